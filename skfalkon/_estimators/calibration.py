@@ -1,0 +1,39 @@
+"""Turns the squared loss's scores into probabilities."""
+
+import math
+
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from .._operators import LogLoss
+
+_BOUNDS = math.log(1e-2), math.log(1e3)
+
+
+def n_calibration_rows(n_rows: int) -> int:
+    """Enough to fix one number, and few enough to cost a small part of the fit."""
+    return min(n_rows, max(400, min(n_rows // 10, 4000)))
+
+
+def fit_sharpness(loss: LogLoss, scores: Tensor, targets: Tensor, weights: Tensor) -> float:
+    """The positive factor on held-out scores that minimises their log loss.
+
+    With no offset it keeps the sign and the argmax, so probabilities agree with
+    `predict`. The targets are softened as Platt's are, or rows that are all classified
+    correctly would drive it to infinity.
+    """
+    doubt = 2 / (len(scores) + 2)
+    neutral = 2 / scores.shape[1] - 1 if loss.multinomial else 0.0
+    targets = (1 - doubt) * targets + doubt * neutral
+    shares = weights[:, None] / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
+    scores = scores.nan_to_num(0.0)
+
+    def slope(log_factor: float) -> float:
+        errors = loss.probabilities(math.exp(log_factor) * scores) - (targets + 1) / 2
+        return float((shares * errors * scores).sum())
+
+    # The loss is convex in the factor, and a root is found to more digits than a minimum.
+    if slope(_BOUNDS[0]) >= 0 or slope(_BOUNDS[1]) <= 0:
+        return math.exp(_BOUNDS[slope(_BOUNDS[0]) < 0])
+    return math.exp(brentq(slope, *_BOUNDS))

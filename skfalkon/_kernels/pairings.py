@@ -1,0 +1,76 @@
+"""The number s(a, b) that a kernel is a function of: a distance or a dot product."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .points import Points, SparsePoints
+
+Pairing = Literal["sqeuclidean", "manhattan", "dot"]
+
+# ‖a‖² + ‖b‖² − 2a·b is off by about eps·‖a‖². Where that shows, squared distances
+# under NEAR·‖a‖² are recomputed from differences.
+NEAR = 1 / 64
+
+
+def largest_safe_norm(dtype: torch.dtype, rough: bool) -> float:
+    """The ‖a‖² up to which the expanded squared distance is accurate enough.
+
+    A rough kernel takes a square root with no zero slope to hide the error.
+    """
+    if rough:
+        return 0.0
+    return 32.0 if dtype == torch.float32 else 1e3
+
+
+def pair(pairing: Pairing, A: Points, B: Points) -> Tensor:
+    """The differentiable (len(A), len(B)) block of a pairing."""
+    if isinstance(A, SparsePoints) and isinstance(B, SparsePoints):
+        return _pair_sparse(pairing, A, B)
+    assert isinstance(A, Tensor) and isinstance(B, Tensor)
+    if pairing == "dot":
+        return A @ B.T
+    if pairing == "manhattan":
+        return torch.cdist(A, B, p=1)
+    block = torch.addmm(B.square().sum(1), A, B.T, alpha=-2)
+    return block.add_(A.square().sum(1, keepdim=True))
+
+
+def refine_(squared: Tensor, A: Tensor, B: Tensor, rough: bool) -> Tensor:
+    """Recompute, in place, the squared distances that lost their digits."""
+    norms = A.square().sum(1, keepdim=True)
+    unsafe = norms > largest_safe_norm(A.dtype, rough)
+    if unsafe.any():
+        near = (squared < torch.where(unsafe, NEAR * norms, -torch.inf)).nonzero()
+        for pairs in near.split(max(1, squared.numel() // A.shape[1])):
+            i, j = pairs.T
+            squared[i, j] = (A[i] - B[j]).square_().sum(1)
+    return squared
+
+
+def _pair_sparse(pairing: Pairing, A: SparsePoints, B: SparsePoints) -> Tensor:
+    """Sum over the columns in which both rows hold a value; norms cover the rest."""
+    columns, positions = B.by_column
+    first = torch.searchsorted(columns, A.columns)
+    counts = torch.searchsorted(columns, A.columns, right=True) - first
+    in_a = torch.repeat_interleave(counts)
+    rank = torch.arange(len(in_a), device=in_a.device) - (counts.cumsum(0) - counts)[in_a]
+    in_b = positions[first[in_a] + rank]
+    a, b = A.values[in_a], B.values[in_b]
+
+    if pairing == "manhattan":
+        shared, power = (a - b).abs() - a.abs() - b.abs(), 1
+    else:
+        shared, power = (a * b if pairing == "dot" else -2 * a * b), 2
+    cells = A.rows[in_a] * len(B) + B.rows[in_b]
+    block = a.new_zeros(len(A) * len(B)).index_add_(0, cells, shared).view(len(A), -1)
+    if pairing == "dot":
+        return block
+    norms = A.row_sums(A.values.abs() ** power)[:, None]
+    block = block + norms + B.row_sums(B.values.abs() ** power)
+    return block.masked_fill_(block <= SPARSE_ZERO * norms, 0.0)
+
+
+# A sparse distance this small against the row's norm is rounding, and becomes zero.
+SPARSE_ZERO = 1e-14

@@ -1,0 +1,257 @@
+"""The CPU backend: a BLAS tile and compiled loops, on threads that each own their rows."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._kernels import Points, ProfileKernel, SparsePoints, kernels
+from ..._kernels.pairings import largest_safe_norm
+from ..._runtime.threads import Result, row_slices, serial_blas, thread_count, thread_map
+from . import numba_loops as loops
+from .torch_tiles import Block, Stored, TorchBackend
+
+_PAIRINGS = {"sqeuclidean": loops.SQEUCLIDEAN, "manhattan": loops.MANHATTAN, "dot": loops.DOT}
+_MATERNS = {0.5: loops.MATERN_1, 1.5: loops.MATERN_3, 2.5: loops.MATERN_5}
+_TILE_BYTES = 2**19
+# Fewer entries than this are not worth waking a thread for.
+_TASK_ENTRIES = 2**18
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(tensor.numpy())
+
+
+class NumbaBackend(TorchBackend):
+    """Fused products for the built-in kernels."""
+
+    name = "numba"
+    kernel: ProfileKernel
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._n_threads = thread_count()
+        self._real = np.float32 if self.dtype == torch.float32 else np.float64
+        self._nothing = np.empty((0, 0), self._real)
+        self._kind = loops.POWER
+        if isinstance(self.kernel, kernels.Matern):
+            self._kind = _MATERNS[self.kernel.nu]
+        elif isinstance(self.kernel, kernels.RBF):
+            self._kind = loops.DECAY
+        elif isinstance(self.kernel, kernels.Sigmoid):
+            self._kind = loops.TANH
+
+    def gain_from_storing(self, entry_cost: float) -> float:
+        # Arithmetic scales with the threads; the bandwidth of memory does not.
+        return (16 + entry_cost) / (4 + 4 * self._n_threads)
+
+    @cached_property
+    def _side(self) -> tuple[Any, ...]:
+        """The centres and the kernel's constants, as the tile loops take them."""
+        pairing = _PAIRINGS[self.kernel.pairing]
+        degree, coef0 = getattr(self.kernel, "degree", 1), getattr(self.kernel, "coef0", 0)
+        constants = np.zeros(len(self.centers), self._real), pairing, degree, float(coef0)
+        if isinstance(self.centers, SparsePoints):
+            columns, positions = self.centers.by_column
+            starts = np.searchsorted(columns.numpy(), self._columns)
+            values = self.centers.values
+            norms = self.centers.row_sums(values.abs() ** self.kernel.power)
+            arrays = map(_array, (self.centers.rows[positions], values[positions], norms))
+            return starts, *arrays, *constants
+        centers = _array(self.centers)
+        factor = -2 if pairing == loops.SQEUCLIDEAN else 1
+        by_feature = np.ascontiguousarray(factor * centers.T)
+        safe_norm = largest_safe_norm(self.dtype, self.kernel.rough)
+        return centers, by_feature, np.einsum("ij,ij->i", centers, centers), *constants, safe_norm
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        """The columns that sparse centres use, and one past the last possible."""
+        assert isinstance(self.centers, SparsePoints)
+        return np.append(np.unique(self.centers.columns.numpy()), self.centers.n_columns)
+
+    def _height(self, depth: int = 0) -> int:
+        """Rows in a tile: it should stay in the L2 cache, yet feed products of `depth`."""
+        if isinstance(self.centers, Tensor):
+            depth = max(depth, self.centers.shape[1])
+        row_bytes = len(self.centers) * self.dtype.itemsize
+        height = max(_TILE_BYTES // row_bytes, 16, min(4 * depth, 512))
+        return max(1, min(height, self.workspace // (3 * self._n_threads * row_bytes)))
+
+    def _map(self, task: Callable[[slice], Result], n_rows: int, laps: int = 1) -> list[Result]:
+        """Run a task on ranges of rows: several for each thread, to even out the load."""
+        n_entries = n_rows * laps * len(self.centers)
+        rounds = min(4, max(1, n_entries // (16 * _TASK_ENTRIES * self._n_threads)))
+        n_tasks = max(1, min(rounds * self._n_threads, n_entries // _TASK_ENTRIES))
+        with serial_blas():
+            return thread_map(task, row_slices(n_rows, -(-n_rows // n_tasks)), self._n_threads)
+
+    def _source(self, rows: Block, slope: int = 0) -> Callable[..., np.ndarray]:
+        """A function from a range of rows, and a buffer, to that tile of K."""
+        if isinstance(rows, Stored):
+            matrix = rows.matrix.numpy()
+            return lambda tile, buffer: matrix[tile]
+        side, kind = self._side, self._kind + slope
+        if isinstance(rows, SparsePoints):
+            values, indptr, columns = map(_array, (rows.values, rows.indptr, rows.columns))
+            slots = np.searchsorted(self._columns, columns)
+            slots[self._columns[slots] != columns] = -1
+        else:
+            points = _array(rows)
+
+        def fill(tile: slice, buffer: np.ndarray) -> np.ndarray:
+            out = buffer[: tile.stop - tile.start]
+            if isinstance(rows, SparsePoints):
+                loops.sparse_tile(values, slots, indptr[tile.start :], side, kind, out)
+            else:
+                loops.dense_tile(points[tile], side, kind, out)
+            return out
+
+        return fill
+
+    def _scratch(self, share: slice, depth: int = 0) -> tuple[list[slice], np.ndarray]:
+        """The tiles of a thread's rows, and a buffer for them."""
+        height = min(self._height(depth), share.stop - share.start)
+        starts = range(share.start, share.stop, height)
+        tiles = [slice(start, min(start + height, share.stop)) for start in starts]
+        return tiles, np.empty((height, len(self.centers)), self._real)
+
+    def matrix(self, rows: Block) -> Tensor:
+        if isinstance(rows, Stored):
+            return rows.matrix
+        # NumPy asks for huge pages, which halves the cost of touching fresh memory.
+        matrix = np.empty((len(rows), len(self.centers)), self._real)
+        fill = self._source(rows)
+
+        def task(share: slice) -> None:
+            for tile in self._scratch(share)[0]:
+                fill(tile, matrix[tile])
+
+        self._map(task, len(rows))
+        return torch.from_numpy(matrix)
+
+    def add_rows(self, rows: Block, scale: Tensor, out: Tensor) -> None:
+        fill, factors, target = self._source(rows), _array(scale), out.numpy()
+        laps = row_slices(len(rows), len(out))
+
+        def task(share: slice) -> None:
+            tiles, buffer = self._scratch(share)
+            for tile in tiles:
+                for lap in laps:
+                    part = slice(lap.start + tile.start, min(lap.start + tile.stop, lap.stop))
+                    if part.start < part.stop:
+                        loops.add_scaled(fill(part, buffer), factors[part], target[tile])
+
+        self._map(task, laps[0].stop, len(laps))
+
+    def add_gram(self, rows: Block, scale: Tensor, targets: Tensor, out: Tensor) -> Tensor:
+        width = len(out)
+        if 16 * width**2 * self._n_threads > min(self.workspace, 2**25 * self._n_threads):
+            return super().add_gram(rows, scale, targets, out)
+        # A small Gram matrix for each thread beats BLAS's threads on one.
+        fill, factors, values = self._source(rows), _array(scale), _array(targets)
+
+        def task(share: slice) -> tuple[np.ndarray, np.ndarray]:
+            features = np.zeros((share.stop - share.start, width))
+            tiles, buffer = self._scratch(share)
+            for tile in tiles:
+                into = features[tile.start - share.start :]
+                loops.add_scaled(fill(tile, buffer), factors[tile], into)
+            return features.T @ features, features.T @ values[share]
+
+        shares = row_slices(len(rows), max(256, -(-len(rows) // self._n_threads)))
+        with serial_blas():
+            grams, sums = zip(*thread_map(task, shares, self._n_threads), strict=True)
+        for gram in grams:
+            out.numpy()[:] += gram
+        return torch.from_numpy(sum(sums))
+
+    def _products(
+        self,
+        rows: Block,
+        scores: np.ndarray,
+        coef: Tensor | None = None,
+        weights: Tensor | None = None,
+        softmax: Tensor | None = None,
+        transposed: bool = True,
+    ) -> Tensor:
+        """Run `loops._reduce` over all tiles: updates `scores`, and returns Kᵀ·scores."""
+        by_column, by_row, shares = (
+            self._nothing if tensor is None else _array(tensor)
+            for tensor in (None if coef is None else coef.T, weights, softmax)
+        )
+        n_columns = scores.shape[1]
+        height = self._height(n_columns)
+        shape = (n_columns, len(self.centers)) if transposed else (0, 0)
+        fill = self._source(rows)
+        points, side = (_array(rows), self._side) if isinstance(rows, Tensor) else (None, ())
+
+        def job(part: slice) -> tuple[np.ndarray, ...]:
+            return by_column, scores[part], by_row[part], shares[part]
+
+        def task(share: slice) -> np.ndarray:
+            total = np.zeros(shape)
+            if points is not None:
+                loops.dense_products(points[share], side, self._kind, height, job(share), total)
+            elif isinstance(rows, Stored):
+                loops.stored_products(fill(share, None), height, job(share), total)
+            else:
+                tiles, buffer = self._scratch(share, n_columns)
+                for tile in tiles:
+                    loops.stored_products(fill(tile, buffer), height, job(tile), total)
+            return total
+
+        return torch.from_numpy(np.sum(self._map(task, len(rows)), axis=0).T)
+
+    def matmul(self, rows: Block, coef: Tensor) -> Tensor:
+        scores = np.zeros((len(rows), coef.shape[1]), self._real)
+        self._products(rows, scores, coef, transposed=False)
+        return torch.from_numpy(scores)
+
+    def rmatmul(self, rows: Block, residuals: Tensor) -> Tensor:
+        return self._products(rows, _array(residuals))
+
+    def normal(
+        self,
+        rows: Block,
+        coef: Tensor,
+        offset: Tensor,
+        weights: Tensor,
+        softmax: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        residuals = np.array(offset.numpy(), order="C")
+        total = self._products(rows, residuals, coef, weights, softmax)
+        return total, torch.from_numpy(residuals)
+
+    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> list[Tensor]:
+        if not isinstance(rows, Tensor) or self.kernel.pairing == "manhattan":
+            return super().pullback(rows, left, right)
+        fill, centers = self._source(rows, loops.SLOPE), self._side[0]
+        factors, others = _array(left), _array(right.T)
+        # A last column of ones makes the products give the row and column sums too.
+        points, poles = (
+            np.pad(x, ((0, 0), (0, 1)), constant_values=1) for x in (rows.numpy(), centers)
+        )
+        by_row = np.empty_like(points)
+
+        def task(share: slice) -> np.ndarray:
+            by_center = np.zeros(poles.shape)
+            tiles, buffer = self._scratch(share, len(others))
+            for tile in tiles:
+                weighted = fill(tile, buffer)
+                weighted *= factors[tile] @ others
+                np.matmul(weighted, poles, out=by_row[tile])
+                by_center += weighted.T @ points[tile]
+            return by_center
+
+        by_center = np.sum(self._map(task, len(rows)), axis=0)
+        if self.kernel.pairing == "dot":
+            of_offset = [np.asarray(by_center[:, -1].sum()) for _ in self.kernel.tensors]
+            gradients = [by_row[:, :-1], by_center[:, :-1], *of_offset]
+        else:
+            pairs = (points, by_row), (poles, by_center)
+            gradients = [2 * (sums[:, -1:] * x[:, :-1] - sums[:, :-1]) for x, sums in pairs]
+        return [torch.from_numpy(gradient) for gradient in gradients]

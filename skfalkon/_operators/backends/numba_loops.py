@@ -1,0 +1,258 @@
+"""Compiled loops over tiles of the kernel matrix that are small enough to stay cached.
+
+The expanded squared distance is ‖a‖² + ‖b‖² − 2a·b: BLAS gives the last term, and the
+loop that applies the profile adds the norms. Dot-product kernels pass coef0 and zeros
+as their "norms". Numba compiles a function when it is first called, so the loops are
+kept apart by what needs them: a dense fit never waits for the sparse code.
+"""
+
+import math
+
+import numpy as np
+from numpy import ndarray
+
+from ..._kernels.pairings import NEAR, SPARSE_ZERO
+from .numba_jit import compiled, exp2, like
+
+# Profiles; each is followed by its slope.
+DECAY, MATERN_1, MATERN_3, MATERN_5, POWER, TANH = range(0, 12, 2)
+SLOPE = 1
+# Pairings.
+SQEUCLIDEAN, MANHATTAN, DOT = range(3)
+_LOG2_E = math.log2(math.e)
+# Up to this many right-hand sides, loops beat a matrix product.
+_FEW = 3
+
+
+@compiled()
+def apply_profile(row: ndarray, own: float, norms: ndarray, kind: int, degree: int) -> None:
+    """Replace row[j] by the profile, or its slope, at s = row[j] + own + norms[j]."""
+    zero, one, rate = like(own, 0), like(own, 1), like(own, -_LOG2_E)
+    sloped = kind & SLOPE
+    kind -= sloped
+    if kind == DECAY:
+        sign = -one if sloped else one
+        for j in range(len(row)):
+            s = row[j] + own + norms[j]
+            row[j] = sign * exp2(rate * (s if s > zero else zero))
+    elif kind == MATERN_1 and sloped:
+        for j in range(len(row)):
+            t = np.sqrt(like(own, 2) * (row[j] + own + norms[j]))
+            row[j] = -exp2(rate * t) / t if t > zero else zero
+    elif kind <= MATERN_5:
+        # (a + b·t + c·t²)·exp(−t)
+        if kind == MATERN_1:
+            constants = 2.0, 1.0, 0.0, 0.0
+        elif kind == MATERN_3:
+            constants = (6.0, -3.0, 0.0, 0.0) if sloped else (6.0, 1.0, 1.0, 0.0)
+        else:
+            constants = (10.0, -5 / 3, -5 / 3, 0.0) if sloped else (10.0, 1.0, 1.0, 1 / 3)
+        # In terms of r = √s, which saves a multiplication.
+        stretch = math.sqrt(constants[0])
+        a, b = like(own, constants[1]), like(own, constants[2] * stretch)
+        c, rate = like(own, constants[3] * constants[0]), like(own, -_LOG2_E * stretch)
+        for j in range(len(row)):
+            s = row[j] + own + norms[j]
+            r = np.sqrt(s if s > zero else zero)
+            row[j] = (a + r * (b + r * c)) * exp2(rate * r)
+    elif kind == POWER:
+        exponent, lead = degree - sloped, like(own, degree if sloped else 1)
+        # Square and multiply, for a fixed number of bits so that it vectorises.
+        for j in range(len(row)):
+            base, value = row[j] + own, lead
+            for bit in range(6):
+                value = value * base if (exponent >> bit) & 1 else value
+                base = base * base if exponent >> (bit + 1) else base
+            row[j] = value
+    else:
+        for j in range(len(row)):
+            s = row[j] + own
+            decay = exp2((rate + rate) * abs(s))
+            value = (one - decay) / (one + decay)
+            row[j] = one - value * value if sloped else (value if s > zero else -value)
+
+
+@compiled(reorder_sums=True)
+def _refine(row: ndarray, own: float, norms: ndarray, point: ndarray, centers: ndarray) -> None:
+    """Add the norms, and recompute from differences what lost its digits."""
+    limit = like(own, NEAR) * own
+    for start in range(0, len(row), 64):
+        part, others = row[start : start + 64], norms[start : start + 64]
+        n_near = np.int32(0)
+        for j in range(len(part)):
+            part[j] += own + others[j]
+            n_near = np.int32(n_near + (part[j] < limit))
+        for j in range(len(part) if n_near else 0):
+            if part[j] < limit:
+                total = like(own, 0)
+                for k in range(len(point)):
+                    difference = point[k] - centers[start + j, k]
+                    total += difference * difference
+                part[j] = total
+
+
+@compiled()
+def _manhattan(row: ndarray, point: ndarray, by_feature: ndarray) -> None:
+    row[:] = 0
+    n_features = len(point)
+    for k in range(0, n_features - 3, 4):
+        a, b, c, d = point[k], point[k + 1], point[k + 2], point[k + 3]
+        p, q, r, s = by_feature[k], by_feature[k + 1], by_feature[k + 2], by_feature[k + 3]
+        for j in range(len(row)):
+            row[j] += (abs(a - p[j]) + abs(b - q[j])) + (abs(c - r[j]) + abs(d - s[j]))
+    for k in range(n_features - n_features % 4, n_features):
+        a, p = point[k], by_feature[k]
+        for j in range(len(row)):
+            row[j] += abs(a - p[j])
+
+
+@compiled(reorder_sums=True)
+def _dot(a: ndarray, b: ndarray) -> float:
+    total = like(a[0], 0)
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@compiled()
+def dense_tile(points: ndarray, side: tuple, kind: int, out: ndarray) -> None:
+    """Fill `out` with the profile `kind` between dense points and the centres."""
+    centers, by_feature, norms, zeros, pairing, degree, coef0, safe_norm = side
+    if pairing != MANHATTAN:
+        np.dot(points, by_feature, out)
+    for i in range(len(points)):
+        row, point = out[i], points[i]
+        own, others = like(row[0], coef0), zeros
+        if pairing == MANHATTAN:
+            _manhattan(row, point, by_feature)
+        elif pairing == SQEUCLIDEAN:
+            norm = _dot(point, point)
+            if norm > safe_norm:
+                _refine(row, norm, norms, point, centers)
+            else:
+                own, others = norm, norms
+        apply_profile(row, own, others, kind, degree)
+
+
+@compiled()
+def sparse_tile(
+    values: ndarray, slots: ndarray, indptr: ndarray, side: tuple, kind: int, out: ndarray
+) -> None:
+    """Fill `out` for CSR rows; `slots` places each column among the centres', or is −1."""
+    starts, owners, center_values, norms, zeros, pairing, degree, coef0 = side
+    sums = np.empty(len(norms))
+    for i in range(len(out)):
+        sums[:] = 0
+        own = 0.0
+        for stored in range(indptr[i], indptr[i + 1]):
+            a, slot = values[stored], slots[stored]
+            own += abs(a) if pairing == MANHATTAN else a * a
+            if slot < 0:
+                continue
+            for match in range(starts[slot], starts[slot + 1]):
+                b = center_values[match]
+                shared = abs(a - b) - abs(a) - abs(b) if pairing == MANHATTAN else a * b
+                sums[owners[match]] += shared
+        row = out[i]
+        factor = -2.0 if pairing == SQEUCLIDEAN else 1.0
+        for j in range(len(row)):
+            distance = factor * sums[j] + own + norms[j]
+            distance = distance if distance > SPARSE_ZERO * own else 0.0
+            row[j] = sums[j] if pairing == DOT else distance
+        apply_profile(row, like(row[0], coef0), zeros, kind, degree)
+
+
+@compiled()
+def _weigh(scores: ndarray, weights: ndarray, softmax: ndarray) -> None:
+    for i in range(len(scores)):
+        row = scores[i]
+        if softmax.size:
+            mean = _dot(row, softmax[i])
+            for k in range(len(row)):
+                row[k] = softmax[i, k] * (row[k] - mean)
+        for k in range(len(row)):
+            row[k] *= weights[i, k if weights.shape[1] > 1 else 0]
+
+
+@compiled()
+def _add_combination(tile: ndarray, factors: ndarray, total: ndarray) -> None:
+    """total += factors·tile, four rows at a time to spare loads and stores of `total`."""
+    n_rows = len(tile)
+    for i in range(0, n_rows - 3, 4):
+        a, b, c, d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        p, q, r, s = tile[i], tile[i + 1], tile[i + 2], tile[i + 3]
+        for j in range(len(total)):
+            total[j] += (a * p[j] + b * q[j]) + (c * r[j] + d * s[j])
+    for i in range(n_rows - n_rows % 4, n_rows):
+        a, p = factors[i], tile[i]
+        for j in range(len(total)):
+            total[j] += a * p[j]
+
+
+@compiled()
+def _reduce(tile: ndarray, first: int, job: tuple, partial: ndarray, total: ndarray) -> None:
+    """The products of `job` for the tile's rows, which start at row `first`.
+
+    With R = scores: R += K·coefᵀ if coef is not empty, R is weighed if the weights are
+    not, and total += Rᵀ·K if it is not.
+    """
+    coef, scores, weights, softmax = job
+    rows = slice(first, first + len(tile))
+    scores = scores[rows]
+    n_columns = scores.shape[1]
+    if coef.size and n_columns <= _FEW:
+        for i in range(len(tile)):
+            for k in range(n_columns):
+                scores[i, k] += _dot(tile[i], coef[k])
+    elif coef.size:
+        products = np.dot(tile, coef.T)
+        for i in range(len(tile)):
+            for k in range(n_columns):
+                scores[i, k] += products[i, k]
+    if weights.size:
+        _weigh(scores, weights[rows], softmax[rows])
+    if not total.size:
+        return
+    if n_columns > _FEW:
+        np.dot(scores.T, tile, partial)
+    for k in range(n_columns):
+        sums, into = partial[k], total[k]
+        if n_columns <= _FEW:
+            sums[:] = 0
+            _add_combination(tile, scores[:, k], sums)
+        for j in range(len(sums)):
+            into[j] += sums[j]
+
+
+@compiled()
+def dense_products(
+    points: ndarray, side: tuple, kind: int, height: int, job: tuple, total: ndarray
+) -> None:
+    """Compute and reduce tiles of `height` rows."""
+    buffer = np.empty((min(height, len(points)), len(side[0])), points.dtype)
+    partial = np.empty(total.shape, points.dtype)
+    for first in range(0, len(points), height):
+        part = points[first : first + height]
+        tile = buffer[: len(part)]
+        dense_tile(part, side, kind, tile)
+        _reduce(tile, first, job, partial, total)
+
+
+@compiled()
+def stored_products(matrix: ndarray, height: int, job: tuple, total: ndarray) -> None:
+    """Reduce tiles of `height` rows of a matrix that is already there."""
+    partial = np.empty(total.shape, matrix.dtype)
+    for first in range(0, len(matrix), height):
+        _reduce(matrix[first : first + height], first, job, partial, total)
+
+
+@compiled()
+def add_scaled(tile: ndarray, scale: ndarray, out: ndarray) -> None:
+    """out[i] += scale[i]·[tile[i], 1], as far as `out` is wide."""
+    width = tile.shape[1]
+    for i in range(len(tile)):
+        factor, row, into = scale[i], tile[i], out[i]
+        for j in range(width):
+            into[j] += factor * row[j]
+        for j in range(width, len(into)):
+            into[j] += factor

@@ -1,0 +1,170 @@
+"""The reference backend: kernel products from torch tiles, on any device.
+
+A backend multiplies by K = k(rows, centres) for one block of mapped rows. The others
+derive from this one and override the products that they fuse.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import torch
+from torch import Tensor
+
+from ..._kernels import Kernel, Points, ProfileKernel, values_of, with_values
+from ..._runtime.linalg import add_gram, zeros
+from ..._runtime.threads import row_slices
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A block whose kernel matrix was kept, in place of its rows."""
+
+    matrix: Tensor
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def __getitem__(self, rows: slice) -> "Stored":
+        return Stored(self.matrix[rows])
+
+
+Block: TypeAlias = Points | Stored
+
+
+def weigh(scores: Tensor, weights: Tensor, softmax: Tensor | None) -> Tensor:
+    """Multiply each row by its weight, and by diag(p) − p·pᵀ if p is given."""
+    if softmax is not None:
+        scores = softmax * (scores - (softmax * scores).sum(1, keepdim=True))
+    return scores * weights
+
+
+class TorchBackend:
+    """Products with the kernel matrix, a tile of rows at a time.
+
+    Arguments and row-sized results have `dtype`; sums over rows are float64.
+    `workspace` bounds the bytes of temporaries.
+    """
+
+    name: ClassVar[str] = "torch"
+
+    def __init__(self, kernel: Kernel, centers: Points, dtype: torch.dtype, workspace: int) -> None:
+        self.device = values_of(centers).device
+        self.kernel = kernel.to(self.device, dtype)
+        self.centers = centers
+        self.dtype = dtype
+        self.workspace = workspace
+
+    def gain_from_storing(self, entry_cost: float) -> float:
+        """How many times as fast it is to read an entry as to compute it.
+
+        `entry_cost` is the multiply-adds in an entry's pairing.
+        """
+        return 5 + entry_cost / 16
+
+    def _tiles(self, n_rows: int) -> list[slice]:
+        width = len(self.centers)
+        if self.device.type == "cpu":
+            # Within the cache, unless that starves the matrix product.
+            deep = isinstance(self.centers, Tensor) and self.centers.shape[1] > 64
+            n_entries = 2**21 if deep else 2**19
+        else:
+            n_entries = 2**26
+        # A kernel holds a few temporaries the size of the tile.
+        n_entries = min(n_entries, self.workspace // (6 * self.dtype.itemsize))
+        return row_slices(n_rows, n_entries // width)
+
+    def _blocks(self, rows: Block) -> Iterator[tuple[slice, Tensor]]:
+        for tile in self._tiles(len(rows)):
+            part = rows[tile]
+            if isinstance(part, Stored):
+                yield tile, part.matrix
+            else:
+                yield tile, self.kernel.block(part, self.centers).to(self.dtype)
+
+    def _zeros(self, *shape: int) -> Tensor:
+        return zeros(shape, self.device)
+
+    def matrix(self, rows: Block) -> Tensor:
+        """K, which the caller must not change."""
+        if isinstance(rows, Stored):
+            return rows.matrix
+        shape = len(rows), len(self.centers)
+        matrix = torch.empty(shape, dtype=self.dtype, device=self.device)
+        for tile, block in self._blocks(rows):
+            matrix[tile] = block
+        return matrix
+
+    def add_rows(self, rows: Block, scale: Tensor, out: Tensor) -> None:
+        """Add scale[i]·[K[i], 1] to out[i mod len(out)], as far as `out` is wide."""
+        width = len(self.centers)
+        for lap in row_slices(len(rows), len(out)):
+            factors = scale[lap, None]
+            for tile, block in self._blocks(rows[lap]):
+                out[tile, :width].addcmul_(block.to(out.dtype), factors[tile])
+                out[tile, width:] += factors[tile]
+
+    def add_gram(self, rows: Block, scale: Tensor, targets: Tensor, out: Tensor) -> Tensor:
+        """With T the rows of `add_rows`, add TᵀT to out's upper triangle; return Tᵀ·targets."""
+        features = self._zeros(len(rows), len(out))
+        self.add_rows(rows, scale, features)
+        add_gram(out, features)
+        return features.T @ targets
+
+    def matmul(self, rows: Block, coef: Tensor) -> Tensor:
+        """K·coef."""
+        scores = coef.new_empty((len(rows), coef.shape[1]))
+        for tile, block in self._blocks(rows):
+            scores[tile] = block @ coef
+        return scores
+
+    def rmatmul(self, rows: Block, residuals: Tensor) -> Tensor:
+        """Kᵀ·residuals."""
+        total = self._zeros(len(self.centers), residuals.shape[1])
+        for tile, block in self._blocks(rows):
+            total += (residuals[tile].T @ block).T
+        return total
+
+    def normal(
+        self,
+        rows: Block,
+        coef: Tensor,
+        offset: Tensor,
+        weights: Tensor,
+        softmax: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Kᵀ·R and R = weigh(K·coef + offset), with K computed once.
+
+        `offset` and `softmax` have R's shape; `weights` has that or one column.
+        """
+        total = self._zeros(*coef.shape)
+        residuals = torch.empty_like(offset)
+        for tile, block in self._blocks(rows):
+            scores = torch.addmm(offset[tile], block, coef)
+            shares = None if softmax is None else softmax[tile]
+            residuals[tile] = weigh(scores, weights[tile], shares)
+            total += (residuals[tile].T @ block).T
+        return total, residuals
+
+    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> list[Tensor]:
+        """Gradients of Σ (left·rightᵀ) ∘ K for the rows, centres and kernel's tensors."""
+        centers = _leaf(self.centers)
+        precision = values_of(centers).dtype
+        n_parts = 1
+        if isinstance(self.kernel, ProfileKernel) and self.kernel.pairing == "manhattan":
+            # Off the CPU, the backward pass of cdist holds every difference.
+            dense = isinstance(centers, Tensor) and self.device.type != "cpu"
+            n_parts = values_of(centers).shape[-1] if dense else 1
+        of_rows: list[Tensor] = []
+        totals: list[Tensor] = []
+        for tile in row_slices(len(rows), self._tiles(len(rows))[0].stop // n_parts):
+            weights = (left[tile] @ right.T).to(precision)
+            first, *rest = self.kernel.pullback(_leaf(rows[tile]), centers, weights)
+            of_rows.append(first)
+            rest = [gradient.double() for gradient in rest]
+            totals = [a + b for a, b in zip(totals, rest, strict=True)] if totals else rest
+        return [torch.cat(of_rows), *totals]
+
+
+def _leaf(points: Points) -> Points:
+    return with_values(points, values_of(points).detach().requires_grad_())

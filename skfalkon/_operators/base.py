@@ -1,0 +1,124 @@
+"""The one seam between the rows and everything else.
+
+An operator owns rows (X, targets Y and weights W) and a basis Φ, and gives out sums
+over the rows whose size depends on the number of centres alone. Such sums add up over
+shards, so several devices or machines are an operator made of operators.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .basis import Basis
+from .compute import Compute
+from .penalty import Penalty
+
+# Maps scores Φ·coef, targets and weights (a column) to a sum over those rows.
+RowFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class LogLoss:
+    """The log loss of ±1 targets, over all columns jointly or each on its own.
+
+    Merged rows have targets in between: (1 + t) / 2 is the share of the class.
+    """
+
+    multinomial: bool
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        return scores.softmax(1) if self.multinomial else scores.sigmoid()
+
+    def by_row(self, scores: Tensor, targets: Tensor) -> Tensor:
+        shares = (targets + 1) / 2
+        if self.multinomial:
+            return -(shares * scores.log_softmax(1)).sum(1, keepdim=True)
+        softplus = torch.logaddexp(scores, scores.new_zeros(()))
+        return (softplus - shares * scores).sum(1, keepdim=True)
+
+    def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        return (weights * self.by_row(scores, targets)).sum()
+
+
+class Curvature(NamedTuple):
+    """Asks for the Hessian of a log loss at `coef`, in place of the row weights."""
+
+    loss: LogLoss
+    coef: Tensor
+
+
+class NormalEquations(NamedTuple):
+    """ΦᵀWΦ (its upper triangle), ΦᵀWY, and each target's ΣwY²."""
+
+    gram: Tensor
+    rhs: Tensor
+    squares: Tensor
+
+
+class Operator(ABC):
+    """Sums over rows. Arguments and results are float64, on `compute.device`."""
+
+    basis: Basis
+    compute: Compute
+    n_rows: int
+    backend_name: str
+
+    @cached_property
+    def penalty(self) -> Penalty:
+        """The kernel matrix of the centres."""
+        return Penalty(self.basis, self.compute)
+
+    @abstractmethod
+    def residual_product(self, coef: Tensor) -> tuple[Tensor, Tensor]:
+        """ΦᵀW(Φ·coef − Y), and each target's weighted sum of squared residuals."""
+
+    @abstractmethod
+    def normal_product(self, vectors: Tensor, at: Curvature | None = None) -> Tensor:
+        """ΦᵀWΦ·vectors."""
+
+    @abstractmethod
+    def normal_equations(self, whitener: Tensor | None = None) -> NormalEquations:
+        """The normal equations of Φ, or of Φ·L⁻ᵀ for a lower triangular `whitener` L."""
+
+    @abstractmethod
+    def sketched_gram(
+        self,
+        fraction: float,
+        seed: int,
+        at: Curvature | None = None,
+        whitener: Tensor | None = None,
+    ) -> Tensor:
+        """An estimate of ΦᵀWΦ's upper triangle, for `fraction` of its arithmetic.
+
+        The rows are added up with random signs into that fraction of their number, so
+        unlike a subsample it misses no rare or heavy row. A curvature is averaged over
+        the columns. `whitener` is as for `normal_equations`.
+        """
+
+    @abstractmethod
+    def row_sum_gradients(
+        self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool
+    ) -> list[Tensor]:
+        """The sum of `function` over the rows, followed by the gradients asked for.
+
+        Those of the basis are for the mapped centres, the kernel's tensors, and the
+        input map's tensors (through the rows alone), in that order.
+        """
+
+    @abstractmethod
+    def predict(self, coef: Tensor) -> Tensor:
+        """Φ·coef, on the CPU."""
+
+    def row_sum(self, function: RowFunction, coef: Tensor) -> Tensor:
+        """Σ function(Φ·coef, Y, W), differentiable for `coef` and the basis.
+
+        The gradients are taken in the same pass, so no graph grows with the rows.
+        """
+        return self.penalty.differentiable(
+            coef, lambda *wanted: self.row_sum_gradients(function, coef.detach(), *wanted)
+        )

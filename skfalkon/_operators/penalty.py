@@ -1,0 +1,132 @@
+"""The penalty's matrix: the kernel between the centres, always in float64."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._kernels import values_of, with_values
+from .._runtime.threads import row_slices
+from .backends import Block, Stored, TorchBackend, choose_backend
+from .basis import Basis
+from .compute import Compute
+
+
+class _KnownGradients(torch.autograd.Function):
+    """Hands autograd a scalar whose gradients were computed along with it."""
+
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, gradients: Sequence[Tensor], *inputs: Tensor) -> Tensor:
+        ctx.gradients = [g.to(x) for g, x in zip(gradients, inputs, strict=True)]
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(upstream.to(g) * g for g in ctx.gradients)
+
+
+class Penalty:
+    """P = K_mm, padded with zeros for the intercept.
+
+    An indefinite kernel takes the absolute values of K_mm's eigenvalues, as
+    scikit-learn's Nystroem does.
+    """
+
+    def __init__(self, basis: Basis, compute: Compute) -> None:
+        self.basis = basis
+        self.compute = compute
+        # Keeps its graph, for `differentiable`.
+        self._mapped = basis.mapped_centers(compute.device, torch.float64)
+        self._centers = with_values(self._mapped, values_of(self._mapped).detach())
+
+    def _backend_in(self, dtype: torch.dtype) -> TorchBackend:
+        compute, kernel, centers = self.compute, self.basis.kernel, self._centers
+        backend = choose_backend(compute.backend, kernel, compute.device, compute.n_entries)
+        centers = centers.to(dtype) if isinstance(centers, Tensor) else centers
+        return backend(kernel, centers, dtype, compute.memory // 8)
+
+    @cached_property
+    def _backend(self) -> TorchBackend:
+        return self._backend_in(torch.float64)
+
+    @cached_property
+    def _spectrum(self) -> tuple[Tensor, Tensor]:
+        return tuple(torch.linalg.eigh(self._backend.matrix(self._centers)))
+
+    @cached_property
+    def _rows(self) -> Block:
+        if not self.basis.kernel.definite:
+            eigenvalues, vectors = self._spectrum
+            return Stored((vectors * eigenvalues.abs()) @ vectors.T)
+        if self.compute.reuse and 8 * self.basis.n_centers**2 <= self.compute.memory // 4:
+            return Stored(self._backend.matrix(self._centers))
+        return self._centers
+
+    def row_blocks(self) -> Iterator[tuple[slice, Tensor]]:
+        """K_mm, a few rows at a time; the caller must not change them."""
+        n_centers = self.basis.n_centers
+        n_entries = min(2**21, self.compute.memory // 64)
+        for rows in row_slices(n_centers, n_entries // n_centers):
+            yield rows, self._backend.matrix(self._rows[rows])
+
+    def matmul(self, vectors: Tensor) -> Tensor:
+        """P·vectors."""
+        n_centers = self.basis.n_centers
+        product = torch.zeros_like(vectors)
+        product[:n_centers] = self._backend.matmul(self._rows, vectors[:n_centers])
+        return product
+
+    def rounding_error(self, coef: Tensor, dtype: torch.dtype) -> Tensor:
+        """Each target's RMS error in K·coef when that is computed in `dtype`.
+
+        It is measured at some centres in float32. In float64 there is nothing better
+        to compare with, so it is estimated from the size of the terms.
+        """
+        dual, some = coef[: self.basis.n_centers], slice(0, 128)
+        if dtype == torch.float64:
+            entries = self._backend.matrix(self._centers[some])
+            return torch.finfo(dtype).eps * (entries.square().mean(0) @ dual.square()).sqrt()
+        rough = self._backend_in(dtype)
+        exact = self._backend.matmul(self._centers[some], dual)
+        errors = rough.matmul(rough.centers[some], dual.to(dtype)) - exact
+        return errors.square().mean(0).sqrt()
+
+    def form(self, left: Tensor, right: Tensor) -> Tensor:
+        """Σ leftᵀ·P·right over the columns, differentiable for the basis alone."""
+        left, right = left.detach(), right.detach()
+
+        def gradients(of_coef: bool, of_basis: bool) -> list[Tensor]:
+            value = (left * self.matmul(right)).sum()
+            if not of_basis:
+                return [value]
+            factors = left[: self.basis.n_centers], right[: self.basis.n_centers]
+            if not self.basis.kernel.definite:
+                factors = self._through_absolute(*factors)
+            as_rows, as_centers, *rest = self._backend.pullback(self._centers, *factors)
+            of_map = [torch.zeros_like(t) for t in self.basis.input_map.tensors]
+            return [value, as_rows + as_centers, *rest, *of_map]
+
+        return self.differentiable(left, gradients)
+
+    def _through_absolute(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        """Pull the weights left·rightᵀ on |K_mm| back to K_mm (Daleckii and Krein)."""
+        eigenvalues, vectors = self._spectrum
+        sizes = eigenvalues.abs()
+        # (|a| − |b|) / (a − b), in a form that holds at a = b.
+        slopes = (eigenvalues + eigenvalues[:, None]) / (sizes + sizes[:, None]).clamp(min=1e-300)
+        return vectors @ (slopes * ((vectors.T @ left) @ (right.T @ vectors))), vectors
+
+    def differentiable(
+        self, coef: Tensor, evaluate: Callable[[bool, bool], list[Tensor]]
+    ) -> Tensor:
+        """Join a result in the form of `Operator.row_sum_gradients` to autograd."""
+        basis = self.basis
+        tensors = [values_of(self._mapped), *basis.kernel.tensors, *basis.input_map.tensors]
+        of_coef = torch.is_grad_enabled() and coef.requires_grad
+        of_basis = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+        value, *gradients = evaluate(of_coef, of_basis)
+        inputs = [coef] * of_coef + tensors * of_basis
+        result: Tensor = _KnownGradients.apply(value, gradients, *inputs)
+        return result

@@ -1,0 +1,212 @@
+"""Training rows before there is a basis: their statistics, samples and operators."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._kernels import Matrix
+from .._runtime.threads import row_slices
+from .base import Operator
+from .basis import Basis
+from .compute import Compute
+from .duplicates import group_equal_rows
+from .local import LocalOperator
+from .moments import Moments
+from .reservoir import Reservoir
+from .sharded import ShardedOperator
+
+# Turns a block of y, as the caller gave it, into a new (rows, n_targets) float64 array.
+Encoder = Callable[[np.ndarray], np.ndarray]
+
+
+def as_columns(y: np.ndarray) -> np.ndarray:
+    return np.array(y, dtype=np.float64, order="C").reshape(len(y), -1)
+
+
+class Rows(ABC):
+    """Features, targets and weights, wherever they lie."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The number of rows and of features."""
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype:
+        """The type that the features are stored in."""
+
+    @property
+    @abstractmethod
+    def n_targets(self) -> int: ...
+
+    @abstractmethod
+    def width(self, dense: bool) -> float:
+        """The mean number of values that a row takes, made dense or as stored."""
+
+    @abstractmethod
+    def cost_of_entry(self, dense: bool) -> float:
+        """The work for one kernel entry's pairing, in dense multiply-adds."""
+
+    @abstractmethod
+    def moments(self) -> tuple[Moments, Moments]:
+        """The weighted moments of the features, and of the targets."""
+
+    @abstractmethod
+    def reencoded(self, function: Encoder) -> "Rows":
+        """The same rows with `function` applied to their targets."""
+
+    @abstractmethod
+    def distinct_sample(
+        self, size: int, seed: int, class_weights: np.ndarray | None = None
+    ) -> Matrix:
+        """Up to `size` distinct feature rows, drawn by weight, in the order drawn.
+
+        Given each class's total weight, a few rows of every class come first.
+        """
+
+    @abstractmethod
+    def sample(self, size: int, seed: int) -> "LocalRows":
+        """About `size` rows, each as likely as any other, with their weights."""
+
+    @abstractmethod
+    def operator(self, basis: Basis, compute: Compute) -> Operator: ...
+
+    @property
+    def n_rows(self) -> int:
+        return self.shape[0]
+
+
+@dataclass(frozen=True)
+class LocalRows(Rows):
+    """Rows on this machine. X is only read, a block at a time.
+
+    `index` picks and orders the rows of X; `y` and `sample_weight` follow that order.
+    """
+
+    X: Matrix
+    y: np.ndarray | None = None
+    sample_weight: np.ndarray | None = None
+    encoders: tuple[Encoder, ...] = (as_columns,)
+    index: np.ndarray | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape[0] if self.index is None else len(self.index), self.X.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.X.dtype)
+
+    @property
+    def n_targets(self) -> int:
+        return 0 if self.y is None else self.targets(slice(0, 1)).shape[1]
+
+    @property
+    def on_disk(self) -> bool:
+        base: Any = self.X
+        while isinstance(base, np.ndarray) and not isinstance(base, np.memmap):
+            base = base.base
+        return isinstance(base, np.memmap)
+
+    def features(self, part: slice | np.ndarray) -> Matrix:
+        return self.X[part if self.index is None else self.index[part]]
+
+    def targets(self, part: slice | np.ndarray) -> np.ndarray:
+        assert self.y is not None
+        return reduce(lambda block, encode: encode(block), self.encoders, self.y[part])
+
+    def weights(self, part: slice | np.ndarray) -> np.ndarray:
+        if self.sample_weight is not None:
+            return np.array(self.sample_weight[part], dtype=np.float64)
+        return np.ones(len(range(self.n_rows)[part]) if isinstance(part, slice) else len(part))
+
+    def blocks(self) -> list[slice]:
+        """Slices that are small enough to convert and to take statistics of."""
+        width = self.width(dense=False) + self.n_targets + 1
+        # A sparse block's statistics cost the full width, however few its rows.
+        n_values = max(2**20, 4 * self.shape[1])
+        return row_slices(self.n_rows, int(n_values / width))
+
+    def width(self, dense: bool) -> float:
+        if dense or not sp.issparse(self.X):
+            return float(self.shape[1])
+        return float(self.X.nnz / self.X.shape[0])
+
+    def cost_of_entry(self, dense: bool) -> float:
+        if dense or not sp.issparse(self.X):
+            return float(self.shape[1])
+        some = self.features(slice(0, self.n_rows, -(-self.n_rows // 1000)))
+        counts = np.unique(some.indices, return_counts=True)[1]
+        shared = float(np.sum(counts * (counts - 1.0))) / some.shape[0] ** 2
+        # A scattered multiply-add costs as much as dozens in a matrix product.
+        return 8 + 50 * shared
+
+    def moments(self) -> tuple[Moments, Moments]:
+        def of(read: Callable[[slice], Matrix]) -> Moments:
+            terms = (Moments.of(read(part), self.weights(part)) for part in self.blocks())
+            return reduce(Moments.merge, terms)
+
+        return of(self.features), of(self.targets)
+
+    def reencoded(self, function: Encoder) -> "LocalRows":
+        return replace(self, encoders=(*self.encoders, function))
+
+    def take(self, rows: slice | np.ndarray) -> "LocalRows":
+        """Some of the rows; dense X is not copied."""
+        y, weights = (None if a is None else a[rows] for a in (self.y, self.sample_weight))
+        if self.index is None and isinstance(rows, slice):
+            return replace(self, X=self.X[rows], y=y, sample_weight=weights)
+        index = np.asarray(rows) if self.index is None else self.index[rows]
+        return replace(self, y=y, sample_weight=weights, index=index)
+
+    def merged(self) -> "LocalRows":
+        """The distinct rows of positive weight, in an order set by their values alone.
+
+        Equal rows become one with their total weight and mean target, which changes
+        either loss by a constant at most.
+        """
+        rows = self.take(np.flatnonzero(self.weights(slice(None))))
+        order, starts = group_equal_rows(rows.features, rows.blocks())
+        weights, targets = rows.weights(order), rows.targets(order)
+        totals = np.add.reduceat(weights, starts)
+        weights /= np.repeat(totals, np.diff(starts, append=len(order)))
+        means = np.add.reduceat(targets * weights[:, None], starts)
+        return LocalRows(self.X, means, totals, index=rows.take(order[starts]).index)
+
+    def reservoir(self, size: int, seed: int, class_weights: np.ndarray | None) -> Reservoir:
+        """The state behind `distinct_sample`, which can be merged with other rows'."""
+        random, reservoir = np.random.default_rng(seed), Reservoir(size, class_weights)
+        for part in self.blocks():
+            weights = self.weights(part)
+            with np.errstate(divide="ignore"):
+                keys = random.standard_exponential(len(weights)) / weights
+            targets = None if class_weights is None else self.targets(part)
+            reservoir.offer(keys, targets, self.take(part).features)
+        return reservoir
+
+    def distinct_sample(
+        self, size: int, seed: int, class_weights: np.ndarray | None = None
+    ) -> Matrix:
+        return self.reservoir(size, seed, class_weights).X
+
+    def sample(self, size: int, seed: int) -> "LocalRows":
+        random = np.random.default_rng(seed)
+        rows = np.sort(random.choice(self.n_rows, min(size, self.n_rows), replace=False))
+        return self.take(rows)
+
+    def operator(self, basis: Basis, compute: Compute) -> Operator:
+        parts = row_slices(self.n_rows, -(-self.n_rows // len(compute.devices)))
+        if len(parts) <= 1:
+            return LocalOperator(self, basis, compute)
+        shards = []
+        for part, device in zip(parts, compute.devices, strict=False):
+            memory = compute.memory // compute.devices.count(device)
+            own = replace(compute, devices=(device,), memory=memory)
+            shards.append(LocalOperator(self.take(part), basis, own))
+        return ShardedOperator(shards)

@@ -1,0 +1,1 @@
+"""The machine: its devices, memory, threads and dense linear algebra."""

@@ -1,0 +1,87 @@
+"""A symmetric matrix and a Cholesky factor that share one buffer."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._operators import Penalty
+from .._runtime.linalg import cholesky_lower, solve_lower, zeros
+from .._runtime.threads import row_slices
+
+
+class Cholesky:
+    """Factorises G + alpha·P + diag(shift), for as many alphas and shifts as needed.
+
+    G stays in the upper triangle while the factor takes the lower one, so that neither
+    another alpha nor a retry with more jitter needs a second matrix.
+    """
+
+    def __init__(self, upper: Tensor, symmetric: bool = False) -> None:
+        self.lower = upper
+        self.diagonal = upper.diagonal().clone()
+        self._mirrored = symmetric
+        #: What was added to the diagonal to make the factorisation succeed.
+        self.jitter = torch.zeros_like(self.diagonal)
+
+    @classmethod
+    def of_penalty(cls, penalty: Penalty, dtype: torch.dtype, size: int) -> "Cholesky":
+        """G = K_mm, continued by the identity up to `size`."""
+        matrix = zeros((size, size), penalty.compute.device, dtype)
+        matrix.diagonal().fill_(1)
+        for rows, block in penalty.row_blocks():
+            matrix[rows, : block.shape[1]] = block
+        return cls(matrix, symmetric=True)
+
+    def _mirror(self) -> None:
+        matrix = self.lower
+        for rows in row_slices(len(matrix), 256):
+            matrix[rows, : rows.start] = matrix[: rows.start, rows].T
+            corner = matrix[rows, rows].triu(1)
+            matrix[rows, rows] = corner + corner.T
+        matrix.diagonal().copy_(self.diagonal)
+
+    def _add_below(self, alpha: float, penalty: Penalty) -> None:
+        for rows, block in penalty.row_blocks():
+            self.lower[rows, : rows.start].add_(block[:, : rows.start], alpha=alpha)
+            self.lower[rows, rows].add_(block[:, rows].tril(), alpha=alpha)
+
+    def factorise(
+        self,
+        shift: Tensor | float = 0.0,
+        alpha: float = 0.0,
+        penalty: Penalty | None = None,
+        least_jitter: float = 0.0,
+    ) -> "Cholesky":
+        """Factorise, with a jitter that starts at rounding level and grows on failure."""
+        size = len(self.lower)
+        relative = max(least_jitter, torch.finfo(self.lower.dtype).eps * max(8.0, size**0.5))
+        while relative < 1e-2:
+            if not self._mirrored:
+                self._mirror()
+            self._mirrored = False
+            if penalty is not None:
+                self._add_below(alpha, penalty)
+            diagonal = self.lower.diagonal().add_(shift)
+            if not diagonal.isfinite().all():
+                raise np.linalg.LinAlgError(
+                    "The kernel's values overflowed or are not numbers. Scale the features, "
+                    "lower gamma or degree, or check the kernel if it is your own."
+                )
+            # Relative to each entry, since a polynomial kernel's can differ vastly.
+            self.jitter = relative * diagonal.where(diagonal > 0, diagonal.max().clamp(min=1e-20))
+            diagonal += self.jitter
+            if cholesky_lower(self.lower):
+                return self
+            relative *= 30
+        raise np.linalg.LinAlgError(
+            "The kernel matrix of the centres is not positive semi-definite. A kernel of "
+            "your own must be symmetric and positive semi-definite, with finite values."
+        )
+
+    def half_solve(self, rhs: Tensor, transpose: bool = False) -> Tensor:
+        """L⁻¹·rhs, or L⁻ᵀ·rhs."""
+        return solve_lower(self.lower, rhs.to(self.lower.dtype), transpose).double()
+
+    def solve(self, rhs: Tensor) -> Tensor:
+        """(L·Lᵀ)⁻¹·rhs."""
+        return self.half_solve(self.half_solve(rhs), transpose=True)

@@ -1,0 +1,110 @@
+"""The cost model: what each way of solving takes, in time and memory.
+
+Only ratios matter, so time is counted in float64 operations of a large matrix product.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+# Up to this many kernel entries, exactness comes before speed.
+SMALL_PROBLEM = 1e7
+# The share of the memory budget that the M×M matrices may take.
+_SYSTEM_SHARE = 0.8
+
+
+def system_bytes(n_centers: int, n_matrices: int = 1) -> int:
+    return 8 * n_matrices * (n_centers + 1) ** 2
+
+
+def largest_n_centers(memory: int, n_matrices: int = 1) -> int:
+    """The most centres whose M×M matrices leave room to work in `memory` bytes."""
+    return max(0, math.isqrt(int(_SYSTEM_SHARE * memory / (8 * n_matrices))) - 1)
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A device's speeds, against its float64 matrix product."""
+
+    float32_speedup: float
+    # Operations in the time that a kernel's profile, or a byte from memory, takes.
+    profile: float
+    byte: float
+
+
+def rates_of(device: torch.device) -> Rates:
+    if device.type == "cpu":
+        return Rates(float32_speedup=2, profile=32, byte=4)
+    # Only the data-centre chips have float64 units in number.
+    if torch.cuda.get_device_capability(device) in ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0)):
+        return Rates(float32_speedup=2, profile=60, byte=15)
+    return Rates(float32_speedup=32, profile=60, byte=1)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Times for one problem. `entry` is the multiply-adds of one entry's pairing."""
+
+    n_rows: int
+    n_centers: int
+    n_targets: int
+    entry: float
+    itemsize: int
+    storable: bool
+    tol: float
+    rates: Rates
+
+    def _arithmetic(self, operations: float) -> float:
+        return operations / (self.rates.float32_speedup if self.itemsize == 4 else 1)
+
+    @property
+    def first_pass(self) -> float:
+        return self.n_rows * self.n_centers * self._arithmetic(self.rates.profile + 2 * self.entry)
+
+    @property
+    def iteration(self) -> float:
+        """A pass over the rows, and a few over M×M matrices."""
+        n_entries = self.n_rows * self.n_centers
+        read = n_entries * self.itemsize * self.rates.byte
+        entries = min(read, self.first_pass) if self.storable else self.first_pass
+        products = self._arithmetic(4 * self.n_targets * (n_entries + 2 * self.n_centers**2))
+        return entries + products + 16 * self.rates.byte * self.n_centers**2
+
+    def gram(self, n_rows: int) -> float:
+        """Forming a Gram matrix of this many rows, and factorising it."""
+        return self.first_pass + (n_rows + self.n_centers / 3) * self.n_centers**2
+
+    def with_sketch(self, n_rows: int) -> float:
+        # Each iteration cuts the gap by about the ratio of centres to sketched rows.
+        ratio = self.n_centers / n_rows if n_rows < self.n_rows else self.tol
+        return self.gram(n_rows) + (2 + math.log(self.tol / 4) / math.log(ratio)) * self.iteration
+
+    @property
+    def sketch_rows(self) -> int:
+        sizes = (min(self.n_rows, factor * self.n_centers) for factor in (3, 4, 6, 8, 16, 32, 64))
+        return min(sizes, key=self.with_sketch)
+
+    @property
+    def with_centers(self) -> float:
+        """CG with Falkon's preconditioner, which took 7 to 35 iterations for tol=1e-3.
+
+        It leaves the directions that matter least for last, so a tight tol rules it out.
+        """
+        if self.tol < 1e-5:
+            return math.inf
+        n_iterations = 3 - 2 * math.log(self.tol)
+        return (
+            self.first_pass
+            + self._arithmetic(self.n_centers**3 / 3)
+            + n_iterations * self.iteration
+        )
+
+    @property
+    def prefers_sketch(self) -> bool:
+        return self.with_sketch(self.sketch_rows) < self.with_centers
+
+    @property
+    def prefers_direct(self) -> bool:
+        iterative = min(self.with_centers, self.with_sketch(self.sketch_rows))
+        return self.n_rows * self.n_centers <= SMALL_PROBLEM or self.gram(self.n_rows) <= iterative

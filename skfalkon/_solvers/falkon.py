@@ -1,0 +1,233 @@
+"""The Falkon method: preconditioned conjugate gradients on the normal equations."""
+
+from enum import IntEnum
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .._operators import LocalOperator, Operator, Without
+from .base import HeldOut, Monitor, Solution, Solver, equal_alphas, rounding_shows
+from .cg import ConjugateGradients
+from .costs import Costs
+from .direct import NormalSystem
+from .preconditioner import CenterPreconditioner
+
+# One factorisation serves the alphas within this factor of its own.
+_ALPHA_REACH = 3.5
+
+
+class Strength(IntEnum):
+    """The preconditioners, by rising cost."""
+
+    CENTERS = 0
+    SKETCH = 1
+    WHITENED_SKETCH = 2
+
+
+class FalkonSolver(Solver):
+    """Starts with the preconditioner that should be cheapest in all.
+
+    The centres can stand badly for the rows, and a sketch's Gram matrix can lose the
+    directions that a tiny alpha needs. When the iterations still to come would cost more
+    than the next stronger preconditioner, it switches. With `hasty` it gives up as soon
+    as rounding shows, because the caller will go on in float64.
+    """
+
+    name = "cg"
+
+    def __init__(
+        self,
+        operator: Operator,
+        costs: Costs,
+        total_weight: float,
+        max_iter: int,
+        seed: int,
+        hasty: bool,
+        can_whiten: bool,
+    ) -> None:
+        self._operator, self._costs, self._total_weight = operator, costs, total_weight
+        self._max_iter, self._seed, self._hasty = max_iter, seed, hasty
+        self._preconditioner: CenterPreconditioner | NormalSystem | None = None
+        self._strength = Strength.SKETCH if costs.prefers_sketch else Strength.CENTERS
+        self._strongest = Strength.WHITENED_SKETCH if can_whiten else Strength.SKETCH
+        self._factorised: float | None = None
+
+    def _prepare(self, alpha: float) -> CenterPreconditioner | NormalSystem:
+        if self._preconditioner is None:
+            self._factorised = None
+            if self._strength == Strength.CENTERS:
+                self._preconditioner = CenterPreconditioner(self._operator, self._total_weight)
+            else:
+                whiten, n_rows = self._strength == Strength.WHITENED_SKETCH, self._costs.sketch_rows
+                self._preconditioner = NormalSystem.sketched(
+                    self._operator, n_rows, self._seed, whiten
+                )
+        known = self._factorised
+        if known is None or not known / _ALPHA_REACH <= alpha <= known * _ALPHA_REACH:
+            self._preconditioner.factorise(alpha)
+            self._factorised = alpha
+        return self._preconditioner
+
+    def solve(
+        self,
+        alpha: Tensor,
+        start: Tensor | None = None,
+        probe: LocalOperator | None = None,
+        monitor: Monitor | None = None,
+    ) -> Solution:
+        if start is None:
+            start = alpha.new_zeros((self._operator.basis.size, len(alpha)))
+        state = Solution(start, torch.zeros_like(alpha), n_iter=0)
+        tol, last_iter = self._costs.tol, self._max_iter
+        if probe is not None:
+            # A rough fit without the probe's rows, which the real one continues from.
+            rest = _Descent(
+                Without(self._operator, probe),
+                alpha,
+                alpha >= 0,
+                state,
+                max(tol, 0.01),
+                self._total_weight,
+            )
+            self._iterate(rest, rest.start(self._prepare(rest.middle)), last_iter // 2, monitor)
+            state.held_out = HeldOut.of(probe, probe.predict(state.coef))
+
+        waiting = torch.ones_like(alpha, dtype=torch.bool)
+        for value, _ in equal_alphas(alpha):
+            targets = waiting & (alpha <= value * _ALPHA_REACH**2)
+            if targets.any():
+                descent = _Descent(self._operator, alpha, targets, state, tol, self._total_weight)
+                state.converged &= self._converge(descent, last_iter, monitor)
+                waiting, last_iter = waiting & ~targets, state.n_iter + self._max_iter
+        state.n_iter = max(1, state.n_iter)
+        return state
+
+    def _converge(self, descent: "_Descent", last_iter: int, monitor: Monitor | None) -> bool:
+        """Run CG until the rows confirm that it has converged, or it cannot.
+
+        CG tracks its residual and objective by recurrences, which rounding leads astray.
+        So each run is checked against the rows, and restarted if it fell short.
+        """
+        while True:
+            outcome = self._iterate(
+                descent, descent.start(self._prepare(descent.middle)), last_iter, monitor
+            )
+            if outcome in ("stopped", "failed"):
+                return outcome == "stopped"
+            stalled = descent.check()
+            if outcome == "slow":
+                self._strengthen()
+                continue
+            energy, hidden = descent.shortfall(self._prepare(descent.middle))
+            # Rounding may keep a tight tol out of reach, but not a loose one.
+            loose = descent.allowed(max(descent.tol, 5e-3))
+            reached = energy <= 2 * torch.where(stalled, loose, descent.allowed(descent.tol))
+            if reached.all() and (hidden <= loose).all():
+                return True
+            if (reached | stalled).all():
+                # In float32 no preconditioner may go below the operator's own rounding.
+                if (
+                    self._strength == self._strongest
+                    or self._operator.compute.dtype == torch.float32
+                ):
+                    return False
+                self._strengthen()
+
+    def _iterate(
+        self, descent: "_Descent", cg: ConjugateGradients, last_iter: int, monitor: Monitor | None
+    ) -> Literal["done", "slow", "stopped", "failed"]:
+        state, costs = descent.state, self._costs
+        while not (cg.gap() <= (allowed := descent.allowed(descent.tol))).all():
+            if state.n_iter >= last_iter:
+                return "failed"
+            if self._strength < self._strongest:
+                needed = cg.steps_until(allowed)
+                too_slow = needed * costs.iteration > 1.5 * costs.with_sketch(costs.sketch_rows)
+                if too_slow or needed > last_iter - state.n_iter >= 10:
+                    return "slow"
+            cg.step()
+            descent.record(cg)
+            if monitor is not None and monitor(state.coef):
+                return "stopped"
+            if (
+                self._hasty
+                and state.n_iter % 8 == 0
+                and rounding_shows(descent.operator, state, self._total_weight)
+            ):
+                return "failed"
+        return "done"
+
+    def _strengthen(self) -> None:
+        self._strength, self._preconditioner = Strength(self._strength + 1), None
+
+
+class _Descent:
+    """The columns `targets` of a solution, as CG improves them."""
+
+    def __init__(
+        self,
+        operator: Operator,
+        alpha: Tensor,
+        targets: Tensor,
+        state: Solution,
+        tol: float,
+        total_weight: float,
+    ) -> None:
+        self.operator, self.state = operator, state
+        self._alpha, self._targets = alpha, targets
+        self.middle = float((alpha[targets].min() * alpha[targets].max()).sqrt())
+        self._eps = torch.finfo(operator.compute.dtype).eps
+        self.tol = max(tol, 10 * self._eps)
+        # A noise-free target's objective is zero, which no fraction of it can reach.
+        self._floor = max((100 * self._eps) ** 2, 1e-9 * self.tol) * total_weight
+        # What the rows last confirmed. Zero coefficients have a known objective, and
+        # stand in for a start that is worse than they are.
+        self._coef = torch.zeros_like(state.coef)
+        self._objective = torch.full_like(alpha, 2 * total_weight)
+        self.check()
+
+    def check(self) -> Tensor:
+        """Take the true objective, and undo what made it worse. Marks what has stalled."""
+        state = self.state
+        for _ in range(2):
+            gradient, squares = self.operator.residual_product(state.coef)
+            penalised = self._alpha * self.operator.penalty.matmul(state.coef)
+            state.objective = squares + (state.coef * penalised).sum(0)
+            worse = ~(state.objective <= (1 + self.tol) * self._objective + self._floor)
+            if not (worse & (state.coef != self._coef).any(0)).any():
+                break
+            state.coef = torch.where(worse, self._coef, state.coef)
+        gain = (self._objective - state.objective)[self._targets]
+        self._coef, self._objective = state.coef, state.objective.clone()
+        self._residual = -(gradient + penalised)[:, self._targets]
+        return gain <= self.allowed(self.tol)
+
+    def allowed(self, tol: float) -> Tensor:
+        """The gap that counts as converged; the recurrence knows no more digits than this."""
+        objective = torch.maximum(self.state.objective, self._eps * self._objective)
+        return tol * objective[self._targets] + self._floor
+
+    def start(self, preconditioner: CenterPreconditioner | NormalSystem) -> ConjugateGradients:
+        operator, alpha = self.operator, self._alpha[self._targets]
+
+        def product(vectors: Tensor) -> Tensor:
+            return operator.normal_product(vectors) + alpha * operator.penalty.matmul(vectors)
+
+        return ConjugateGradients(
+            product, preconditioner.solve, self._coef[:, self._targets], self._residual
+        )
+
+    def record(self, cg: ConjugateGradients) -> None:
+        state = self.state
+        state.n_iter += 1
+        state.coef = state.coef.clone()
+        state.coef[:, self._targets] = cg.x
+        state.objective[self._targets] = self._objective[self._targets] - cg.decrease
+
+    def shortfall(
+        self, preconditioner: CenterPreconditioner | NormalSystem
+    ) -> tuple[Tensor, Tensor]:
+        """The gap that the preconditioner sees, and how much it may be blind to."""
+        energy = (self._residual * preconditioner.solve(self._residual)).sum(0)
+        return energy, preconditioner.hidden(self._coef[:, self._targets])

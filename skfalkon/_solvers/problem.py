@@ -1,0 +1,186 @@
+"""Chooses a solver and a precision, and takes a better one when they do not suffice."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from .._operators import Basis, Compute, LocalOperator, LocalRows, LogLoss, Rows
+from .._operators.duplicates import is_among
+from .base import Monitor, Solution, Solver, rounding_shows
+from .costs import SMALL_PROBLEM, Costs, largest_n_centers, rates_of, system_bytes
+from .direct import DirectSolver, NormalSystem
+from .dual import DualSolver
+from .falkon import FalkonSolver
+from .newton import NewtonSolver
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`loss` is None for the squared loss. `may_widen` allows a move to float64."""
+
+    method: str = "auto"
+    tol: float = 1e-3
+    max_iter: int = 200
+    seed: int = 0
+    loss: LogLoss | None = None
+    may_widen: bool = True
+
+
+class Problem:
+    """Rows and a basis, to be solved for one alpha after another.
+
+    `compute.memory` is the whole budget. `rows_are_centers` says that the centres are
+    exactly the rows, in their order.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        basis: Basis,
+        compute: Compute,
+        settings: Settings,
+        total_weight: float,
+        rows_are_centers: bool = False,
+    ) -> None:
+        self._rows, self._basis, self.compute = rows, basis, compute
+        self._settings, self._total_weight = settings, total_weight
+        self._dual = rows_are_centers and basis.kernel.definite
+        self._can_whiten = basis.n_centers <= largest_n_centers(compute.memory, 2)
+        small = rows.n_rows * basis.n_centers <= SMALL_PROBLEM
+        self._whiten = small and self._can_whiten and compute.dtype == torch.float64
+        self._set_up()
+
+    def _set_up(self) -> None:
+        rows, basis, settings = self._rows, self._basis, self._settings
+        self.__dict__.pop("solver", None)  # Its matrices go before new ones come.
+        # In float32 the rounding of the entries hides what whitening would save.
+        may_whiten = self._whiten or (self._can_whiten and self.compute.dtype == torch.float64)
+        memory = self.compute.memory - system_bytes(basis.n_centers, 1 + may_whiten)
+        itemsize = self.compute.dtype.itemsize
+        costs = Costs(
+            rows.n_rows,
+            basis.n_centers,
+            rows.n_targets,
+            rows.cost_of_entry(dense=not basis.input_map.keep_sparse),
+            itemsize,
+            storable=rows.n_rows * basis.n_centers * itemsize <= memory // 2,
+            tol=min(max(settings.tol, 1e-15), 0.5),
+            rates=rates_of(self.compute.device),
+        )
+        direct = settings.loss is None and (
+            settings.method == "cholesky"
+            or (settings.method == "auto" and (self._dual or costs.prefers_direct))
+        )
+        self._dual &= direct
+        self.operator = operator = rows.operator(
+            basis, replace(self.compute, memory=memory, reuse=not direct)
+        )
+        common = costs, self._total_weight, settings.max_iter, settings.seed
+        # A direct solver is asked to be exact, not merely within `tol`.
+        exact = min(costs.tol, 1e-3) if self._can_whiten and not self._whiten else 1e-2
+        self.solver: Solver
+        if settings.loss is not None:
+            self.solver = NewtonSolver(operator, settings.loss, *common, self._whiten)
+        elif self._dual:
+            assert isinstance(rows, LocalRows)
+            everything = rows.targets(slice(None)), rows.weights(slice(None))
+            targets, weights = map(torch.from_numpy, everything)
+            self.solver = DualSolver(operator.penalty, targets, weights, exact)
+        elif direct:
+            self.solver = DirectSolver(NormalSystem.of(operator, self._whiten), exact)
+        else:
+            self.solver = FalkonSolver(operator, *common, self._can_widen, may_whiten)
+
+    @property
+    def _can_widen(self) -> bool:
+        return self._settings.may_widen and self.compute.dtype == torch.float32
+
+    def _escalate(self, solution: Solution, noisy: bool) -> bool:
+        """Change to a more accurate way of solving, if there is one that would help."""
+        out_of_iterations = solution.n_iter >= self._settings.max_iter and not noisy
+        if self._can_widen and (self.solver.name == "cholesky" or not out_of_iterations):
+            self.compute = replace(self.compute, dtype=torch.float64)
+            if self._dual and solution.converged:  # It solved in float64 anyway.
+                self.operator = self._rows.operator(self._basis, self.compute)
+                return True
+        elif self._dual and (not solution.converged or self.compute.dtype == torch.float64):
+            self._dual, self._whiten = False, self._can_whiten
+        elif (
+            isinstance(self.solver, DirectSolver)
+            and not solution.converged
+            and self._can_whiten
+            and not self._whiten
+        ):
+            self._whiten = True
+        else:
+            return False
+        self._set_up()
+        return True
+
+    def _probe(self, size: int) -> LocalOperator:
+        """Rows to hold out, which are not centres if enough others exist.
+
+        A centre whose own row is left out has nothing to pin it down, so the score there
+        is wilder than at a new row.
+        """
+        n_rows, basis = self._rows.n_rows, self._basis
+        # Only a direct solver can leave rows out without losing them.
+        most = n_rows // (1 if self.solver.name == "cholesky" else 5)
+        size = max(1, min(size, most, self.operator.compute.memory // (32 * basis.size)))
+        n_drawn = size * min(10, -(-n_rows // max(1, n_rows - basis.n_centers)))
+        sample = self._rows.sample(n_drawn, self._settings.seed)
+        usable = np.flatnonzero(~is_among(sample.features(slice(None)), basis.centers))
+        if len(usable) < sample.n_rows / 10:
+            usable = np.arange(sample.n_rows)
+        spread = np.linspace(0, len(usable) - 1, min(size, len(usable))).round().astype(int)
+        compute = replace(self.operator.compute, reuse=False)
+        return LocalOperator(sample.take(usable[spread]), basis, compute)
+
+    def solve(
+        self,
+        alpha: Tensor,
+        start: Tensor | None = None,
+        n_held_out: int = 0,
+        monitor: Monitor | None = None,
+    ) -> Solution:
+        """Solve, and warn if the result cannot be trusted."""
+        alpha = alpha.to(self.compute.device)
+        start = None if start is None else start.to(self.compute.device)
+        while True:
+            probe = self._probe(n_held_out) if n_held_out else None
+            solution = self.solver.solve(alpha, start, probe, monitor)
+            noisy = rounding_shows(self.operator, solution, self._total_weight)
+            if (solution.converged and not noisy) or not self._escalate(solution, noisy):
+                break
+            start = solution.coef if solution.coef.isfinite().all() else start
+        if not solution.coef.isfinite().all():
+            raise FloatingPointError(
+                "The solution is not finite. Scale the features, raise alpha, "
+                "or set dtype='float64'."
+            )
+        if self.solver.name == "cholesky" and monitor is not None:
+            monitor(solution.coef)
+        if noisy or not solution.converged:
+            warnings.warn(self._explain(solution, noisy), ConvergenceWarning, stacklevel=4)
+        return solution
+
+    def _explain(self, solution: Solution, noisy: bool) -> str:
+        max_iter = self._settings.max_iter
+        if self.solver.name != "cholesky" and solution.n_iter >= max_iter and not noisy:
+            return (
+                f"The solver stopped at max_iter={max_iter} before it reached "
+                f"tol={self._settings.tol}. Raise max_iter or alpha."
+            )
+        if self.compute.dtype == torch.float32:
+            return (
+                "Rounding in float32 limits the accuracy of this model. "
+                "Use dtype='auto' or 'float64', or raise alpha or gamma."
+            )
+        return (
+            "The problem is so ill-conditioned that rounding limits the accuracy of this "
+            "model even in float64. Raise alpha or gamma."
+        )

@@ -1,0 +1,125 @@
+"""The package leaves the process as it found it, and stays within the limits it is given."""
+
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import torch
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from skfalkon import FalkonRegressor
+from skfalkon._runtime.memory import container_headroom, parse_size
+from skfalkon._runtime.threads import serial_blas, thread_count
+from tests.reference import assert_close, curve
+
+X, y = curve(3000)
+
+
+def run_python(code, **environment):
+    root = Path(__file__).parents[2]
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=root,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+def test_a_small_fit_loads_no_compiler_and_obeys_omp_num_threads():
+    code = """
+import sys, numpy, torch, skfalkon
+loaded = lambda: any(name in sys.modules for name in ("numba", "pykeops", "triton"))
+print(loaded(), torch.cuda.is_initialized())
+X = numpy.random.default_rng(0).random((1000, 5))
+skfalkon.FalkonRegressor(device="cpu").fit(X, X[:, 0]).predict(X)
+print(loaded(), skfalkon._runtime.threads.thread_count())
+"""
+    assert run_python(code, OMP_NUM_THREADS="1") == ["False", "False", "False", "1"]
+
+
+def test_compiling_works_where_nothing_can_be_cached(monkeypatch):
+    from numba.core import caching
+
+    from skfalkon._operators.backends.numba_jit import compiled
+
+    def double(x):
+        return 2 * x
+
+    assert compiled()(double).stats.cache_path is not None
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+    assert compiled()(double)(21) == 42
+
+
+def test_thread_limits_are_honoured():
+    with threadpool_limits(1):
+        assert thread_count() == 1
+    unlimited = thread_count()
+    with serial_blas():
+        assert thread_count() == unlimited
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        assert joblib.Parallel(2)([joblib.delayed(thread_count)()]) == [1]
+
+
+def process_state():
+    return (
+        [library["num_threads"] for library in threadpool_info()],
+        torch.get_num_threads(),
+        torch.random.get_rng_state().tolist(),
+        np.random.get_state()[1].tolist(),  # noqa: NPY002
+        np.random.get_state()[2],  # noqa: NPY002
+        torch.is_grad_enabled(),
+        threading.active_count(),
+    )
+
+
+def test_overlapping_fits_leave_no_trace():
+    def fit(_):
+        return FalkonRegressor(n_centers=300, backend="numba", solver="cg").fit(X, y).score(X, y)
+
+    fit(0)
+    before = process_state()
+    with ThreadPoolExecutor(3) as pool:
+        assert min(pool.map(fit, range(6))) > 0.95
+    assert process_state() == before
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_callers_torch_modes_do_not_matter(mode):
+    from skfalkon import FalkonClassifier
+
+    model = FalkonClassifier(n_centers=30, loss="log_loss", dtype="float32", random_state=0)
+    expected = model.fit(X, y > 0).decision_function(X)
+    with mode():
+        assert_close(model.fit(X, y > 0).decision_function(X), expected, 1e-12)
+
+
+def test_sizes():
+    assert [parse_size(s) for s in ("4GB", "1.5 mb", "2KiB", "10", 7.0)] == [
+        4e9,
+        1.5e6,
+        2048,
+        10,
+        7,
+    ]
+
+
+def test_container_limits(tmp_path):
+    files = {
+        "memory.max": "max\n",
+        "memory.current": "700\n",
+        "memory.stat": "anon 1\ninactive_file 200\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert container_headroom(tmp_path) is None
+    (tmp_path / "memory.max").write_text("1000\n")
+    assert container_headroom(tmp_path) == 500
