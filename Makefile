@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -q
+
+# Uses the Python at hand, whose torch matches the machine's driver.
+gpu:
+	$(PYTHON) -m benchmarks.gpu
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

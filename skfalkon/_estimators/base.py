@@ -23,7 +23,7 @@ from .._runtime.devices import CPU, DeviceSpec, resolve_devices
 from .._solvers import HeldOut, Problem, Solution
 from .centers import CENTER_METHODS
 from .progress import Progress
-from .resolve import Data, memory_budget, set_up
+from .resolve import Data, Plan, make_plan, memory_budget
 from .state import VersionedState, all_or_nothing, own_torch_state
 from .targets import Standardise
 from .validation import check_features, check_weights, require_y
@@ -185,7 +185,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
                     raise ValueError("y_val must have as many columns as y.")
             self._alphas(data.rows.n_targets)
             start = self._standardised_coef(data) if warm else None
-            problem = self._set_up(data, self.centers_ if warm else None)
+            problem = self._plan(data, self.centers_ if warm else None).problem(data)
             if start is not None and len(start) != problem.operator.basis.size:
                 start = None
             self._solve(problem, data, start, validation)
@@ -221,10 +221,10 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
             dual = np.vstack([dual, self.intercept_ - data.standardise.mean])
         return torch.from_numpy(dual / data.standardise.scale)
 
-    def _set_up(self, data: Data, centers: Matrix = None) -> Problem:
+    def _plan(self, data: Data, centers: Matrix = None) -> Plan:
         """Choose and record everything about the model but its coefficients."""
-        problem, gamma = set_up(self, data, centers)
-        basis, devices = problem.operator.basis, problem.compute.devices
+        plan = make_plan(self, data, centers)
+        basis, gamma, devices = plan.basis, plan.gamma, plan.compute.devices
         input_map, kernel = basis.input_map, basis.kernel
         self.centers_ = basis.centers
         self.gamma_ = gamma if gamma.ndim else float(gamma)
@@ -236,7 +236,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         self._map_factors = [tensor.numpy() for tensor in input_map.tensors]
         self._map_shift = None if input_map.shift is None else input_map.shift.numpy()
         self._map_keeps_sparse = bool(input_map.keep_sparse)
-        return problem
+        return plan
 
     def _solve(
         self,

@@ -129,10 +129,29 @@ def _same_rows(A: Matrix, B: Matrix) -> bool:
     return A.shape == B.shape and sp.issparse(A) == sp.issparse(B) and not (A != B).sum()
 
 
-def set_up(
-    estimator: "BaseFalkon", data: Data, centers: Matrix = None
-) -> tuple[Problem, np.ndarray]:
-    """The problem and its gamma. `centers` overrides the estimator's way to choose them."""
+@dataclass(frozen=True)
+class Plan:
+    """Every choice about a fit, made before any pass over the kernel matrix."""
+
+    basis: Basis
+    gamma: np.ndarray
+    compute: Compute
+    settings: Settings
+    rows_are_centers: bool
+
+    def problem(self, data: Data) -> Problem:
+        return Problem(
+            data.rows,
+            self.basis,
+            self.compute,
+            self.settings,
+            data.features.weight,
+            self.rows_are_centers,
+        )
+
+
+def make_plan(estimator: "BaseFalkon", data: Data, centers: Matrix = None) -> Plan:
+    """Resolve the parameters. `centers` overrides the estimator's way to choose them."""
     rows = data.rows
     devices = resolve_devices(estimator.device)
     memory = memory_budget(estimator.memory_limit, devices)
@@ -175,4 +194,4 @@ def set_up(
     )
     compute = Compute(devices, estimator.backend, dtype, memory, n_entries)
     rows_are_centers = everything is not None and _same_rows(everything, centers)
-    return Problem(rows, basis, compute, settings, data.features.weight, rows_are_centers), gamma
+    return Plan(basis, gamma, compute, settings, rows_are_centers)

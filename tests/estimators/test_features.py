@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from skfalkon import FalkonClassifier, FalkonRegressor
+from skfalkon._solvers.costs import Costs
 from tests.reference import KERNELS, assert_close, curve, dense, kernel_matrix
 
 X, y = curve(900)
@@ -141,14 +142,14 @@ def test_early_stopping_ends_the_iterations():
 
 
 @pytest.mark.parametrize("model", [FalkonRegressor(), FalkonClassifier(loss="log_loss")])
-def test_warm_start_reuses_centres_and_coefficients(model):
-    model = clone(model).set_params(
-        alpha=1e-2, n_centers=100, solver="cg", warm_start=True, tol=1e-5
-    )
+def test_warm_start_reuses_centres_and_coefficients(model, monkeypatch):
+    monkeypatch.setattr(Costs, "prefers_sketch", False)
+    model = clone(model).set_params(alpha=1e-2, n_centers=100, solver="cg", warm_start=True)
     centers, n_iter = model.fit(X, y > 0).centers_.copy(), model.n_iter_
     model.fit(X, y > 0)
     assert_array_equal(model.centers_, centers)
     assert model.n_iter_ <= 1 < n_iter
+    model.set_params(tol=1e-6)
     cold = clone(model).set_params(gamma=30.0, centers=centers).fit(X, y > 0)
     assert_close(model.set_params(gamma=30.0).fit(X, y > 0)._scores(X), cold._scores(X), 0.03)
     assert len(model.set_params(n_centers=20).fit(X, y > 0).centers_) == 20
