@@ -1,7 +1,16 @@
 """Kernel machines for scikit-learn users whose data is too big for KernelRidge and SVC."""
 
 from ._estimators import FalkonClassifier, FalkonRegressor
+from ._preprocessing import make_preprocessor
+from ._search import DescentDisplay, GradientKernelSearchCV, MetricDisplay
 
 __version__ = "0.1.0"
 
-__all__ = ["FalkonClassifier", "FalkonRegressor"]
+__all__ = [
+    "DescentDisplay",
+    "FalkonClassifier",
+    "FalkonRegressor",
+    "GradientKernelSearchCV",
+    "MetricDisplay",
+    "make_preprocessor",
+]

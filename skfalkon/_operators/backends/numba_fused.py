@@ -18,7 +18,7 @@ _PAIRINGS = {"sqeuclidean": loops.SQEUCLIDEAN, "manhattan": loops.MANHATTAN, "do
 _MATERNS = {0.5: loops.MATERN_1, 1.5: loops.MATERN_3, 2.5: loops.MATERN_5}
 _TILE_BYTES = 2**19
 # Fewer entries than this are not worth waking a thread for.
-_TASK_ENTRIES = 2**18
+_TASK_ENTRIES = 2**21
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -84,7 +84,7 @@ class NumbaBackend(TorchBackend):
     def _map(self, task: Callable[[slice], Result], n_rows: int, laps: int = 1) -> list[Result]:
         """Run a task on ranges of rows: several for each thread, to even out the load."""
         n_entries = n_rows * laps * len(self.centers)
-        rounds = min(4, max(1, n_entries // (16 * _TASK_ENTRIES * self._n_threads)))
+        rounds = min(4, max(1, n_entries // (4 * _TASK_ENTRIES * self._n_threads)))
         n_tasks = max(1, min(rounds * self._n_threads, n_entries // _TASK_ENTRIES))
         with serial_blas():
             return thread_map(task, row_slices(n_rows, -(-n_rows // n_tasks)), self._n_threads)

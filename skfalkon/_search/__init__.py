@@ -1,0 +1,6 @@
+"""The gradient search: a meta-estimator around a descent on the hyperparameters."""
+
+from .plots import DescentDisplay, MetricDisplay
+from .search import GradientKernelSearchCV
+
+__all__ = ["DescentDisplay", "GradientKernelSearchCV", "MetricDisplay"]

@@ -1,0 +1,83 @@
+"""Minibatches: a small problem to solve, and other rows to judge it on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._kernels import Matrix
+from .._operators import LocalRows
+from .._operators.reservoir import rank_within
+from .splits import Structure
+
+# Rows of each class in a minibatch, if it has as many.
+_LEAST_OF_A_CLASS = 6
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`centers` are some of the rows of `fit`."""
+
+    fit: LocalRows
+    validation: LocalRows
+    centers: Matrix
+
+
+class Batches:
+    """Draws minibatches from the rows `pool`, at a cost that does not grow with it."""
+
+    def __init__(
+        self,
+        rows: LocalRows,
+        structure: Structure,
+        pool: np.ndarray,
+        n_fit: int,
+        n_centers: int,
+        random: np.random.Generator,
+    ) -> None:
+        self._rows, self._structure, self._random = rows, structure, random
+        self.n_fit, self.n_centers, self.pool = n_fit, n_centers, pool
+        self._strata = [pool]
+        if structure.classes is not None:
+            classes = structure.classes[pool]
+            order = np.argsort(classes, kind="stable")
+            self._strata = np.split(pool[order], np.flatnonzero(np.diff(classes[order])) + 1)
+
+    def _draw(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows in their order, and the factors on their weights that undo any favour."""
+        share = min(1.0, size / len(self.pool))
+        least = min(_LEAST_OF_A_CLASS, max(1, size // len(self._strata)))
+        parts, factors = [], []
+        for stratum in self._strata:
+            count = min(len(stratum), max(least, round(share * len(stratum))))
+            parts.append(stratum[self._random.choice(len(stratum), count, replace=False)])
+            factors.append(np.full(count, share * len(stratum) / count))
+        rows = np.concatenate(parts)
+        order = np.argsort(rows)
+        return rows[order], np.concatenate(factors)[order]
+
+    def _gather(self, rows: np.ndarray, factors: np.ndarray | float = 1.0) -> LocalRows:
+        source = self._rows
+        return LocalRows(
+            source.features(rows), source.targets(rows), source.weights(rows) * factors
+        )
+
+    def _batch(self, rows: np.ndarray, factors: np.ndarray, validation: LocalRows) -> Batch:
+        fit = self._gather(rows, factors)
+        keys = self._random.standard_exponential(len(rows)) / fit.weights(slice(None))
+        order = np.argsort(keys)
+        if self._structure.classes is not None:  # One row of every class comes first.
+            later = rank_within(self._structure.classes[rows[order]]) > 0
+            order = order[np.argsort(later, kind="stable")]
+        return Batch(fit, validation, fit.features(order[: self.n_centers]))
+
+    def draw(self) -> Batch:
+        """Two thirds of a fresh sample to fit, and one third to validate."""
+        rows, factors = self._draw(self.n_fit * 3 // 2)
+        fit, held = self._structure.take(rows).hold_out(1 / 3, self._random)
+        return self._batch(rows[fit], factors[fit], self._gather(rows[held], factors[held]))
+
+    def against(self, held_out: np.ndarray) -> Batch:
+        """A batch that is judged on rows outside the pool."""
+        size = min(len(held_out), self.n_fit)
+        rows = self._random.choice(held_out, size, replace=False)
+        return self._batch(*self._draw(self.n_fit), self._gather(rows))

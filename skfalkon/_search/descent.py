@@ -1,0 +1,104 @@
+"""The loop that every objective and optimiser share."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from .batches import Batch
+from .hyperparameters import Hyperparameters
+from .optimizers import Optimizer
+
+NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
+_CHECK_EVERY = 8
+# Progress has ended when this many checks have not gained this much in log loss.
+_PATIENCE, _LEAST_GAIN = 2, 0.004
+_MOST_FAILURES = 8
+# With more columns than this, the history keeps their length scales' geometric mean.
+_MOST_COLUMNS_KEPT = 2048
+
+
+class Step(NamedTuple):
+    """A row of the history: the values after a step, and the objective that drove it."""
+
+    objective: float
+    seconds: float
+    alpha: float
+    shape: str
+    length_scales: np.ndarray
+
+    @classmethod
+    def of(cls, values: Hyperparameters, objective: float, seconds: float) -> "Step":
+        scales = values.length_scales()
+        if len(scales) > _MOST_COLUMNS_KEPT:
+            scales = np.exp(np.log(scales).mean(keepdims=True))
+        return cls(objective, seconds, float(values.alpha), values.shape, scales)
+
+
+@dataclass
+class Path:
+    """Hyperparameters, the steps that led to them, and their loss on unseen rows."""
+
+    values: Hyperparameters
+    loss: float = math.inf
+    steps: list[Step] = field(default_factory=list)
+
+
+def descend(
+    start: Path,
+    make_optimizer: Callable[[Hyperparameters], Optimizer],
+    draw: Callable[[], Batch],
+    watch: Callable[[Hyperparameters], float] | None,
+    max_iter: int,
+    deadline: float,
+    report: Callable[[float], None],
+    damping: float = 1.0,
+) -> Path:
+    """Take up to `max_iter` steps along a cosine decay.
+
+    `watch` gives the loss on rows that no gradient sees. When that stops falling, the
+    decay is cut short; and the result is the checkpoint where it was lowest. A step
+    that leads to anything non-finite is undone, and later steps are smaller.
+    """
+    best = safe = start
+    values, steps = start.values.copy(), list(start.steps)
+    optimizer = make_optimizer(values)
+    mark, n_idle, n_failures = start.loss, 0, 0
+    # The decay runs from `top` at step `first` to zero at step `last`.
+    top, first, last, n_steps = 1.0, 0, max_iter, 0
+
+    while n_steps < last:
+        began = time.monotonic()
+        level = top * (1 + math.cos(math.pi * (n_steps - first) / (last - first))) / 2
+        n_steps += 1
+        try:
+            before = values.copy()
+            objective = optimizer.step(draw(), damping * level)
+            safe = Path(before, math.inf, list(steps))
+            values.project_()
+            steps.append(Step.of(values, objective, time.monotonic() - began))
+            report(objective)
+            if time.monotonic() >= deadline:
+                last = n_steps
+            if n_steps < last and (watch is None or n_steps % _CHECK_EVERY):
+                continue
+            loss = watch(values) if watch else float(optimizer.objective(values, draw()))
+            if not math.isfinite(loss):
+                raise FloatingPointError("The loss is not finite.")
+        except NUMERICAL_ERRORS:
+            n_failures += 1
+            if n_failures > _MOST_FAILURES or time.monotonic() >= deadline:
+                break
+            values, steps, damping = safe.values.copy(), list(safe.steps), damping / 3
+            optimizer, last = make_optimizer(values), last + 1
+            continue
+
+        if watch is None or loss < best.loss:
+            best = Path(values.copy(), loss, list(steps))
+        mark, n_idle = (loss, 0) if loss < mark - _LEAST_GAIN else (mark, n_idle + 1)
+        if n_idle == _PATIENCE and not first:
+            top, first, last = level, n_steps, min(last, n_steps + max(_CHECK_EVERY, n_steps // 3))
+    return best

@@ -1,0 +1,122 @@
+"""Corrects alpha and the kernel's width at the estimator's real size.
+
+A minibatch has fewer rows and centres than the real problem, so it prefers a wider
+kernel and another alpha.
+"""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._estimators import BaseFalkon
+from .._estimators.resolve import Data
+from .._kernels.kernels import Matern
+from .._operators import LocalRows
+from .._solvers import HeldOut, Problem
+from .hyperparameters import Hyperparameters
+from .splits import Split
+
+# Scores a fitted model on some of the rows; higher is better.
+Judge = Callable[[BaseFalkon, np.ndarray], float]
+_ALPHA_STEP, _GAMMA_STEP = 4.0, 2.5
+_MOST_MOVES = 6
+
+
+class _Trials:
+    """Real fits on one split. Those that differ only in alpha share their set-up."""
+
+    def __init__(self, model: BaseFalkon, rows: LocalRows, split: Split, judge: Judge) -> None:
+        self._model, self._judge, self._test = copy.copy(model), judge, split[1]
+        self._data, self._held = Data.of(model, rows.take(split[0])), rows.take(split[1])
+        self._problem: Problem | None = None
+        self._coef: Tensor | None = None
+
+    def score(self, values: dict[str, Any], same_kernel: bool) -> float:
+        model, data = self._model.set_params(**values), self._data
+        if self._problem is None or not same_kernel:
+            self._problem, self._coef = None, None
+            self._problem = model._plan(data).problem(data)
+        problem = self._problem
+        solution = problem.solve(model._alphas(data.rows.n_targets), self._coef)
+        self._coef = solution.coef
+        model._store(solution, data.standardise)
+        model.dtype_ = str(problem.compute.dtype).removeprefix("torch.")
+        if model._n_held_out(data.rows.n_rows):
+            # One number fitted on the test rows favours no trial over another.
+            held = self._held
+            scores = held.operator(problem.operator.basis, problem.operator.compute).predict(
+                solution.coef
+            )
+            truth = held.targets(slice(None)), held.weights(slice(None))
+            solution.held_out = HeldOut(scores, *map(torch.from_numpy, truth))
+        model._finish(solution)
+        return self._judge(model, self._test)
+
+
+def _climb(score: Callable[[int], float], first: float) -> tuple[float, float]:
+    """Walk from 0 while that gains something. Returns the best place and its score."""
+    scores = {0: first}
+    # A hundredth of what is left, for scores that end at 1 and for negated losses.
+    margin = 0.01 * (1 - first if 0 < first <= 1 else abs(first))
+    for direction in (1, -1):
+        for place in range(direction, direction * (_MOST_MOVES + 1), direction):
+            scores[place] = score(place)
+            if not scores[place] > scores[place - direction] + margin:
+                break
+        if scores[1] >= first - margin:  # Flat or rising: the other way has nothing.
+            break
+    best = max((place for place in scores if scores[place] >= first), key=scores.__getitem__)
+    left, right = scores.get(best - 1, math.nan), scores.get(best + 1, math.nan)
+    bend = 2 * scores[best] - left - right
+    if math.isfinite(bend) and bend > margin:  # The top of their parabola.
+        return best + (right - left) / (2 * bend), scores[best]
+    return best, scores[best]
+
+
+def finish(
+    values: Hyperparameters,
+    as_params: Callable[[Hyperparameters], dict[str, Any]],
+    model: BaseFalkon,
+    rows: LocalRows,
+    splits: list[Split],
+    judge: Judge,
+    deadline: float,
+) -> tuple[float, float]:
+    """The factors on gamma and on alpha that score best."""
+    trials = [_Trials(model, rows, split, judge) for split in splits]
+    current = math.nan
+
+    def score(gamma_factor: float, alpha_factor: float) -> float:
+        nonlocal current
+        if time.monotonic() >= deadline:
+            return -math.inf
+        params = as_params(values.rescaled(gamma_factor, alpha_factor))
+        same_kernel, current = gamma_factor == current, gamma_factor
+        try:
+            result = float(np.mean([trial.score(params, same_kernel) for trial in trials]))
+        except (FloatingPointError, np.linalg.LinAlgError):
+            current = math.nan
+            return -math.inf
+        return result
+
+    gamma_factor, alpha_factor, best = 1.0, 1.0, score(1.0, 1.0)
+    if not math.isfinite(best):
+        return 1.0, 1.0
+    if "alpha" in values.learned:
+        place, best = _climb(lambda k: score(1.0, _ALPHA_STEP**k), best)
+        alpha_factor = _ALPHA_STEP**place
+    if "scale" in values.learned:
+        # A wide Matérn kernel depends on gamma^nu / alpha alone, so follow that ridge.
+        follows = "alpha" in values.learned
+        power = follows * (values.kernel.nu if isinstance(values.kernel, Matern) else 1.0)
+        start = alpha_factor
+        place, _ = _climb(lambda k: score(_GAMMA_STEP**k, start * _GAMMA_STEP ** (k * power)), best)
+        gamma_factor = _GAMMA_STEP**place
+        alpha_factor *= gamma_factor**power
+    return gamma_factor, alpha_factor

@@ -1,0 +1,418 @@
+"""The meta-estimator."""
+
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._compat import (
+    BaseSearchCV,
+    Interval,
+    MultimetricScorer,
+    StrOptions,
+    count_rows,
+    insert_error_scores,
+    report_fit_failures,
+    take_params,
+)
+from .._estimators import BaseFalkon
+from .._estimators.progress import Bar
+from .._estimators.resolve import draw_seed
+from .._estimators.state import VersionedState, all_or_nothing
+from .._estimators.validation import from_foreign, require_y
+from .candidates import RECIPES, GridPoint, grid_points
+from .evaluation import Evaluator, Outcome, Sample
+from .hyperparameters import SHAPES
+from .large import bounded_sample
+from .objectives import OBJECTIVES
+from .optimizers import OPTIMIZERS
+from .splits import Split, Structure, default_splits, runs_forward
+from .summary import history_of, out_of_fold, standardised_metric
+from .tuner import Method
+
+
+class GradientKernelSearchCV(VersionedState, BaseSearchCV):
+    """Learn a kernel's metric and penalty by gradients, in place of `GridSearchCV`.
+
+    A candidate is a recipe: a point of `param_grid` with one shape of gamma, or left
+    untuned. On each split it is tuned on the training rows alone and scored on the test
+    rows. The best recipe is then tuned on all rows and refitted.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A `FalkonRegressor` or `FalkonClassifier`, or a `Pipeline` or
+        `TransformedTargetRegressor` around one.
+    param_grid : dict or list of dicts, default=None
+        Choices to enumerate, such as `kernel`, `nu` or a pipeline step, as in
+        `GridSearchCV`. Alpha and gamma need no grid.
+    learn : "auto", str or list of str, default="auto"
+        Any of "gamma", "alpha", "centers", "coef0" and "kernel" (a module's own
+        parameters). "auto" is alpha and whatever the kernel has, less what the grid fixes.
+    gamma_shape : {"auto", "isotropic", "diagonal", "full"}, default="auto"
+        One factor on the starting gamma, a value for each column, or a matrix. "auto"
+        lets the scores choose, and leaves out a shape that is too large for the data.
+    objective : {"holdout"}, default="holdout"
+        What the descent minimises: the estimator's own loss on validation rows.
+    optimizer : {"adam"}, default="adam"
+        How the descent moves.
+    learning_rate : float or "auto", default="auto"
+        The first step in the logarithm of a length scale; "auto" is 0.08.
+    max_iter : int, default=200
+        The most steps for each shape. A descent ends sooner when progress does.
+    batch_size : int, "auto" or None, default="auto"
+        The rows that a step fits on; half as many again validate. None is all rows.
+    max_time : float, default=None
+        Seconds for all the tuning, shared equally among splits and grid points. The fits
+        that score the candidates, and the refit, come on top.
+    cv : int, splitter or iterable of splits, default=None
+        As in `GridSearchCV`, except that None shuffles: it is 5 folds up to 2500 rows
+        and one hold-out above, stratified for classes and by `groups` if those are given.
+        Minibatches respect groups and a splitter's order in time; a bare list of splits
+        cannot tell them either.
+    scoring : str, callable, list, tuple or dict, default=None
+        As in `GridSearchCV`. It chooses among the candidates, and the final alpha and
+        width. Of several metrics, the one named by `refit` does, or else the first.
+    refit : bool, str or callable, default=True
+        As in `GridSearchCV`. The best recipe is tuned on all rows even if this is False.
+    n_jobs : int, default=None
+        How many pairs of a grid point and a split to work on at once.
+    pre_dispatch : int or str, default="2*n_jobs"
+        As in `GridSearchCV`.
+    error_score : "raise" or float, default=np.nan
+        The score of a candidate that fails.
+    return_train_score : bool, default=False
+        Whether `cv_results_` also has scores on the training rows.
+    keep_cv_estimators : bool, default=False
+        Whether to keep `cv_estimators_` and `oof_predictions_`. With it, ``cv=None`` is
+        5 folds at any size.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the splits, the minibatches and an estimator that has no seed.
+    verbose : int, default=0
+        If positive, show a progress bar with the current loss.
+
+    Attributes
+    ----------
+    cv_results_ : dict of arrays
+        As in `GridSearchCV`. "params" has each candidate's grid point, and "gamma_shape"
+        its shape, "untuned", or "fixed" if it learns other things than gamma.
+    best_estimator_ : estimator
+        The refitted winner, with the preprocessing that its gamma was learned on.
+    best_params_ : dict
+        The winner's grid point and learned values, as constructor values.
+    best_score_ : float
+        The winner's mean test score, from rows that its tuning did not see.
+    best_index_ : int
+        The winner's row in `cv_results_`.
+    history_ : dict of arrays
+        A row for the start and for each step that led to the result: "step",
+        "objective", "time" (seconds of descent so far), "alpha" and "gamma_shape".
+    n_iter_ : int
+        The number of those steps, and at least 1.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of the learned metric in standardised units, for the columns
+        that reach the model.
+    cv_estimators_ : list of estimators
+        The winning recipe as fitted on each split, with `keep_cv_estimators`.
+    oof_predictions_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        Their predictions for their test rows, or a classifier's probabilities. NaN where
+        a row was never tested on, and the mean where it was several times.
+    scorer_ : callable or dict
+        The scorer or scorers.
+    multimetric_ : bool
+        Whether there are several.
+    n_splits_ : int
+        The number of splits.
+    refit_time_ : float
+        The seconds that the refit took.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, for a classifier.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had string column names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from skfalkon import FalkonRegressor, GradientKernelSearchCV
+    >>> X, y = make_friedman1(200, n_features=8, random_state=0)
+    >>> search = GradientKernelSearchCV(FalkonRegressor(), gamma_shape="diagonal", cv=2)
+    >>> search = search.set_params(random_state=0).fit(X, y)
+    >>> sorted(search.best_params_)
+    ['alpha', 'gamma', 'random_state']
+    >>> (search.feature_importances_ > 0.001).tolist()  # Only five columns matter.
+    [True, True, True, True, True, False, False, False]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseSearchCV._parameter_constraints,
+        "param_grid": [dict, list, None],
+        "learn": [str, list, tuple, set, frozenset],
+        "gamma_shape": [StrOptions({"auto", *SHAPES})],
+        "objective": [StrOptions(set(OBJECTIVES))],
+        "optimizer": [StrOptions(set(OPTIMIZERS))],
+        "learning_rate": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "batch_size": [StrOptions({"auto"}), Interval(Integral, 2, None, closed="left"), None],
+        "max_time": [Interval(Real, 0, None, closed="right"), None],
+        "keep_cv_estimators": ["boolean"],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: dict[str, Any] | list[dict[str, Any]] | None = None,
+        *,
+        learn: str | list[str] | tuple[str, ...] = "auto",
+        gamma_shape: str = "auto",
+        objective: str = "holdout",
+        optimizer: Any = "adam",
+        learning_rate: float | str = "auto",
+        max_iter: int = 200,
+        batch_size: int | str | None = "auto",
+        max_time: float | None = None,
+        cv: Any = None,
+        scoring: Any = None,
+        refit: Any = True,
+        n_jobs: int | None = None,
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        keep_cv_estimators: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            estimator,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.param_grid = param_grid
+        self.learn = learn
+        self.gamma_shape = gamma_shape
+        self.objective = objective
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.max_time = max_time
+        self.keep_cv_estimators = keep_cv_estimators
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.target_tags = replace(inner.target_tags, required=True)
+        return tags
+
+    def fit(self, X: Any, y: Any, **params: Any) -> "GradientKernelSearchCV":
+        """Run the search. If that fails or is interrupted, it stays as it was.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Training rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Targets.
+        **params : dict
+            As in `GridSearchCV`: `groups` for the splitter, and `sample_weight` and
+            others for the estimator's `fit` and the scorer.
+
+        Returns
+        -------
+        self : object
+            The fitted search.
+        """
+        self._validate_params()
+        seed = draw_seed(self.random_state)
+        points = grid_points(self.estimator, self.param_grid, self.learn, self.gamma_shape, seed)
+        X, y = from_foreign(X), require_y(self, y)
+        params = {name: from_foreign(value) for name, value in params.items()}
+        with all_or_nothing(self), ExitStack() as stack:
+            for name in [name for name in vars(self) if name.endswith("_")]:
+                delattr(self, name)
+            X_tune, y_tune, params_tune = bounded_sample(X, y, params, seed)
+            sample, splits = self._sample_and_splits(points, X_tune, y_tune, params_tune, seed)
+            evaluator = self._evaluator(len(points) * len(splits))
+            if self.verbose:
+                evaluator = replace(evaluator, report=_reporter(stack))
+            outcomes = self._evaluate(evaluator, points, sample, splits, seed)
+            candidates = self._tabulate(evaluator, points, outcomes)
+            if not hasattr(self, "best_index_"):
+                return self
+
+            index, shape = candidates[self.best_index_]
+            point, earlier = points[index], outcomes[index]
+            largest = int(np.argmax([len(train) for train, _ in splits]))
+            prepared, tuner, path = evaluator.tune_winner(
+                point, shape, sample, earlier[largest], seed
+            )
+            learned = {} if shape == "untuned" else tuner.constructor_values(path.values)
+            self.best_params_ = point.params | point.seeded
+            self.best_params_ |= {prepared.prefix + name: value for name, value in learned.items()}
+            self.history_, self._length_scales = history_of(path.steps)
+            self.n_iter_ = max(1, len(path.steps) - 1)
+            self._metric, self.feature_importances_ = standardised_metric(
+                path.values.gamma(), tuner.data.features.variance, tuner.frame.kernel.power
+            )
+            if self.keep_cv_estimators:
+                self.cv_estimators_ = [
+                    (o.results.get(shape) or {}).get("estimator") for o in earlier
+                ]
+                self.oof_predictions_ = out_of_fold(self.cv_estimators_, sample.X, sample.y, splits)
+            if self.refit:
+                began = time.monotonic()
+                if X_tune is X:
+                    self.best_estimator_ = prepared.fit(learned)
+                else:
+                    best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+                    routed = self._get_routed_params_for_fit(params)
+                    self.best_estimator_ = best.fit(X, y, **routed.estimator.fit)
+                self.refit_time_ = time.monotonic() - began
+                if hasattr(self.best_estimator_, "feature_names_in_"):
+                    self.feature_names_in_ = self.best_estimator_.feature_names_in_
+        return self
+
+    def _sample_and_splits(
+        self, points: list[GridPoint], X: Any, y: Any, params: dict[str, Any], seed: int
+    ) -> tuple[Sample, list[Split]]:
+        if isinstance(first := points[0].estimator, BaseFalkon):
+            # With no preprocessing, bad data can be refused before any work.
+            clone(first)._read(X, y, params.get("sample_weight"))
+        X, y = indexable(X, y)
+        routed = self._get_routed_params_for_fit(take_params(X, params))
+        labels, groups = np.asarray(y), routed.splitter.split.get("groups")
+        structure = Structure(count_rows(X))
+        if groups is not None:
+            structure = replace(
+                structure, groups=np.unique(indexable(X, groups)[1], return_inverse=True)[1].ravel()
+            )
+        if self.cv is None:
+            if is_classifier(self.estimator) and labels.size == len(labels):
+                classes = np.unique(labels.ravel(), return_inverse=True)[1]
+                splits = default_splits(
+                    replace(structure, classes=classes), self.keep_cv_estimators, seed
+                )
+            else:
+                splits = default_splits(structure, self.keep_cv_estimators, seed)
+        else:
+            cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+            rows = np.arange(structure.n_rows)  # Masks become positions.
+            splits = [(rows[a], rows[b]) for a, b in cv.split(X, y, **routed.splitter.split)]
+            structure = replace(structure, ordered=runs_forward(self.cv, splits))
+        if not splits:
+            raise ValueError(
+                "cv gave no splits. A generator of splits is used up by one fit: pass a list."
+            )
+        self.n_splits_ = len(splits)
+        return Sample(X, y, routed.estimator.fit, routed.scorer.score, structure), splits
+
+    def _evaluator(self, n_tasks: int) -> Evaluator:
+        rounds = math.ceil(n_tasks / effective_n_jobs(self.n_jobs)) + 1
+        return Evaluator(
+            Method(
+                self.objective,
+                self.optimizer,
+                self.learning_rate,
+                self.max_iter,
+                self.batch_size,
+                self.scoring is not None,
+            ),
+            self.gamma_shape,
+            self._get_scorers()[0],
+            self.refit if isinstance(self.refit, str) else None,
+            self.error_score,
+            self.return_train_score,
+            self.keep_cv_estimators,
+            math.inf if self.max_time is None else self.max_time / rounds,
+        )
+
+    def _evaluate(
+        self,
+        evaluator: Evaluator,
+        points: list[GridPoint],
+        sample: Sample,
+        splits: list[Split],
+        seed: int,
+    ) -> list[list[Outcome]]:
+        """The outcome of each grid point on each split."""
+        report, parallel = evaluator.report, Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch)
+        elsewhere = effective_n_jobs(self.n_jobs) > 1 and self.verbose
+        if elsewhere:  # Workers cannot reach the bar, so it moves as their results come in.
+            evaluator = replace(evaluator, report=Evaluator.report)
+            parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
+        outcomes = []
+        for outcome in parallel(
+            delayed(evaluator.evaluate)(point, sample, split, seed + number)
+            for point in points
+            for number, split in enumerate(splits, start=1)
+        ):
+            outcomes.append(outcome)
+            for path in outcome.paths.values() if elsewhere else ():
+                for step in path.steps:
+                    report(step.objective)
+        return [
+            outcomes[start : start + len(splits)] for start in range(0, len(outcomes), len(splits))
+        ]
+
+    def _tabulate(
+        self, evaluator: Evaluator, points: list[GridPoint], outcomes: list[list[Outcome]]
+    ) -> list[tuple[int, str]]:
+        """Set `cv_results_` and choose the winner. Returns each row's grid point and shape."""
+        candidates, results = [], []
+        for shape in RECIPES:  # Simple recipes come first, and so win ties.
+            for index, (point, own) in enumerate(zip(points, outcomes, strict=True)):
+                found = [outcome.results.get(shape, outcome.failure) for outcome in own]
+                attempted = shape == "untuned" or any(shape in outcome.results for outcome in own)
+                if point.learn and not any(outcome.paths for outcome in own):
+                    attempted |= shape == "fixed"  # Shows a tuning that failed everywhere.
+                if attempted and all(found):
+                    candidates.append((index, shape))
+                    results += [dict(result) for result in found if result]
+        report_fit_failures(results, self.error_score)
+        if callable(self.scoring):
+            insert_error_scores(results, self.error_score)
+        first = results[0]["test_scores"]
+        self.multimetric_ = isinstance(first, dict)
+        if self.multimetric_:
+            self._check_refit_for_multimetric(first)
+        scorer = evaluator.scorer
+        self.scorer_ = scorer._scorers if isinstance(scorer, MultimetricScorer) else scorer
+
+        for result in results:
+            del result["estimator"]
+        grid = [points[index].params for index, _ in candidates]
+        shapes = {"gamma_shape": [shape for _, shape in candidates]}
+        self.cv_results_ = self._format_results(grid, self.n_splits_, results, shapes)
+        if self.refit or not self.multimetric_:
+            metric = self.refit if self.multimetric_ else "score"
+            self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
+            if not callable(self.refit):
+                self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
+        return candidates
+
+
+def _reporter(stack: ExitStack) -> Any:
+    bar = stack.enter_context(Bar(desc="GradientKernelSearchCV", unit=" steps"))
+
+    def report(objective: float) -> None:
+        bar.set_postfix(loss=math.exp(min(objective, 700)), refresh=False)
+        bar.update()
+
+    return report

@@ -1,0 +1,51 @@
+"""What a fitted search shows of its work."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from .._compat import count_rows, take_rows
+from .descent import Step
+from .splits import Split
+
+
+def history_of(steps: list[Step]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The history's columns, and the length scales at each of its rows."""
+    objective, seconds, alpha, shape, length_scales = map(np.array, zip(*steps, strict=True))
+    columns = {"step": np.arange(len(steps)), "objective": objective, "time": seconds.cumsum()}
+    return columns | {"alpha": alpha, "gamma_shape": shape}, length_scales
+
+
+def standardised_metric(
+    gamma: np.ndarray, variance: np.ndarray, power: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gamma for columns of unit variance, as a vector or matrix, and its diagonal's shares."""
+    spread = np.sqrt(variance)
+    metric = gamma * np.outer(spread, spread) if gamma.ndim == 2 else gamma * spread**power
+    shares = np.diag(metric) if gamma.ndim == 2 else metric
+    return metric, shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
+
+
+def out_of_fold(estimators: list[Any], X: Any, y: Any, splits: list[Split]) -> np.ndarray:
+    """Each row's mean prediction by the estimators that did not train on it."""
+    n_rows = count_rows(X)
+    totals, counts = None, np.zeros(n_rows)
+    for estimator, (_, test) in zip(estimators, splits, strict=True):
+        if estimator is None:  # Its fit failed.
+            continue
+        rows = take_rows(X, test)
+        if not is_classifier(estimator):
+            values = estimator.predict(rows)
+        elif np.size(y) > n_rows:
+            values = estimator.predict_proba(rows)
+        else:  # A split may lack a class.
+            classes = np.unique(np.asarray(y))
+            values = np.zeros((len(test), len(classes)))
+            values[:, np.searchsorted(classes, estimator.classes_)] = estimator.predict_proba(rows)
+        totals = np.zeros((n_rows, *values.shape[1:])) if totals is None else totals
+        np.add.at(totals, test, values)
+        np.add.at(counts, test, 1)
+    totals = counts if totals is None else totals
+    result: np.ndarray = (totals.T / np.where(counts > 0, counts, np.nan)).T
+    return result

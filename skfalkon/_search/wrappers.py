@@ -1,0 +1,107 @@
+"""Reaches the Falkon estimator inside pipelines and target transformers."""
+
+import copy
+from typing import Any
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
+
+from .._estimators import BaseFalkon
+
+
+def locate(estimator: Any) -> tuple[str, BaseFalkon]:
+    """The Falkon estimator, and the prefix of its parameters."""
+    if isinstance(estimator, BaseFalkon):
+        return "", estimator
+    if isinstance(estimator, Pipeline):
+        name, inner = estimator.steps[-1]
+    elif isinstance(estimator, TransformedTargetRegressor):
+        name, inner = "regressor", getattr(estimator, "regressor_", estimator.regressor)
+    else:
+        raise TypeError(
+            "GradientKernelSearchCV tunes a FalkonRegressor or FalkonClassifier, alone, at "
+            "the end of a Pipeline, or in a TransformedTargetRegressor. It got "
+            f"{estimator!r}. Use FalkonRegressor in place of KernelRidge or SVR, and "
+            "FalkonClassifier in place of SVC; for other models use GridSearchCV."
+        )
+    prefix, falkon = locate(inner)
+    return f"{name}__{prefix}", falkon
+
+
+class _Recorder(BaseEstimator):
+    """Stands in for an estimator, and keeps what its `fit` would have been given."""
+
+    def __init__(self, estimator: BaseFalkon) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Any, y: Any, **params: Any) -> "_Recorder":
+        self.arguments_ = X, y, params
+        return self
+
+    def predict(self, X: Any) -> Any:
+        raise TypeError("A recorder is replaced by a fitted model before anything is predicted.")
+
+    def get_metadata_routing(self) -> Any:
+        return self.estimator.get_metadata_routing()
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.estimator)
+
+
+class Preprocessed:
+    """An estimator whose preprocessing is fitted, and whose Falkon model is still to come.
+
+    scikit-learn itself fits the wrappers and routes the parameters; `X`, `y` and
+    `params` are what reached the model.
+    """
+
+    def __init__(self, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
+        estimator = clone(estimator)
+        self.prefix, self.falkon = locate(estimator)
+        recorder = _Recorder(self.falkon)
+        shell = estimator.set_params(**{self.prefix[:-2]: recorder}) if self.prefix else recorder
+        self._shell = inner = shell.fit(X, y, **params)
+        while not isinstance(inner, _Recorder):
+            inner = inner.steps[-1][1] if isinstance(inner, Pipeline) else inner.regressor_
+        self.X, self.y, self.params = inner.arguments_
+
+    def around(self, model: BaseFalkon) -> Any:
+        """The whole estimator, with a fitted model in its place."""
+        return _graft(self._shell, model)
+
+    def fit(self, values: dict[str, Any]) -> Any:
+        """The whole estimator, with the model fitted under these parameter values."""
+        model = clone(self.falkon).set_params(**values)
+        return self.around(model.fit(self.X, self.y, **self.params))
+
+
+def _graft(shell: Any, model: BaseFalkon) -> Any:
+    if isinstance(shell, _Recorder):
+        return model
+    result = copy.copy(shell)
+    if isinstance(shell, Pipeline):
+        name, last = shell.steps[-1]
+        result.steps = [*shell.steps[:-1], (name, _graft(last, model))]
+        return result
+    result.regressor_ = _graft(shell.regressor_, model)
+    result.regressor = clone(result.regressor_)
+    if hasattr(result.regressor_, "feature_names_in_"):
+        result.feature_names_in_ = result.regressor_.feature_names_in_
+    return result
+
+
+def input_names(estimator: Any) -> Any:
+    """The names of the columns that reach a fitted estimator's model, or None."""
+    names = getattr(estimator, "feature_names_in_", None)
+    while not isinstance(estimator, BaseFalkon):
+        if not isinstance(estimator, Pipeline):
+            estimator = estimator.regressor_
+            continue
+        try:
+            names = estimator[:-1].get_feature_names_out(names) if len(estimator) > 1 else names
+        except (AttributeError, ValueError):  # A step that does not name its output.
+            names = None
+        estimator = estimator[-1]
+    return getattr(estimator, "feature_names_in_", names)
