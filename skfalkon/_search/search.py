@@ -34,10 +34,11 @@ from .evaluation import Evaluator, Outcome, Sample
 from .hyperparameters import SHAPES
 from .large import bounded_sample
 from .objectives import OBJECTIVES
-from .optimizers import OPTIMIZERS
+from .optimizers import OPTIMIZERS, check_combination
 from .splits import Split, Structure, default_splits, runs_forward
 from .summary import history_of, out_of_fold, standardised_metric
 from .tuner import Method
+from .wrappers import locate
 
 
 class GradientKernelSearchCV(VersionedState, BaseSearchCV):
@@ -160,7 +161,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         "learn": [str, list, tuple, set, frozenset],
         "gamma_shape": [StrOptions({"auto", *SHAPES})],
         "objective": [StrOptions(set(OBJECTIVES))],
-        "optimizer": [StrOptions(set(OPTIMIZERS))],
+        "optimizer": [StrOptions(set(OPTIMIZERS)), type],
         "learning_rate": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "batch_size": [StrOptions({"auto"}), Interval(Integral, 2, None, closed="left"), None],
@@ -242,6 +243,9 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         self._validate_params()
         seed = draw_seed(self.random_state)
         points = grid_points(self.estimator, self.param_grid, self.learn, self.gamma_shape, seed)
+        for point in points:
+            log_loss = getattr(locate(point.estimator)[1], "loss", None) == "log_loss"
+            check_combination(self.objective, self.optimizer, log_loss)
         X, y = from_foreign(X), require_y(self, y)
         params = {name: from_foreign(value) for name, value in params.items()}
         with all_or_nothing(self), ExitStack() as stack:

@@ -1,0 +1,114 @@
+"""Fits and predictions beside each peer that is installed."""
+
+import time
+
+import numpy as np
+import torch
+
+from skfalkon import FalkonClassifier, FalkonRegressor
+from skfalkon._kernels import make_kernel
+from skfalkon._operators.backends import choose_backend
+
+from . import peers
+from .common import fastest, in_new_process, installed, load, measured, row, timed
+
+N_CENTERS = 4000
+# Any other set gets the RBF kernel with gamma = 1 / n_features and alpha = 0.1.
+SETTINGS = {"kin40k": ("rbf", 0.173, 0.0032), "flights": ("matern", 0.1, 0.1)}
+OURS = {
+    "skfalkon": {},
+    "skfalkon, memory_limit=1GB": {"memory_limit": "1GB"},
+    "skfalkon, exact": {"solver": "cholesky", "dtype": "float64"},
+}
+
+
+def _contender(name, data, kernel, gamma, alpha, n_centers):
+    if name == "Falkon":
+        return peers.FalkonLibrary(data.is_classification, kernel, gamma, alpha, n_centers)
+    if name == "Nystroem + Ridge":
+        return peers.nystroem_ridge(data.is_classification, gamma, alpha, n_centers)
+    kind = FalkonClassifier if data.is_classification else FalkonRegressor
+    model = kind(
+        alpha, kernel=kernel, gamma=gamma, n_centers=n_centers, dtype="float32", random_state=0
+    )
+    return model.set_params(device="cpu", **OURS[name])
+
+
+def _fit_once(folder, dataset, name):
+    data = load(folder, dataset)
+    settings = SETTINGS.get(dataset, ("rbf", 1 / data.X.shape[1], 0.1))
+    warm_up = _contender(name, data, *settings, 200)
+    if name in OURS:
+        warm_up.set_params(backend="numba", solver=OURS[name].get("solver", "cg"))
+    warm_up.fit(data.X[:3000], data.y[:3000])
+    model, seconds, megabytes = measured(
+        _contender(name, data, *settings, N_CENTERS).fit, data.X, data.y
+    )
+    return data.error(model), seconds, megabytes
+
+
+def fit(folder, datasets):
+    """Test error, time and peak memory of one fit, each in a process of its own."""
+    for dataset in datasets:
+        n_rows = len(load(folder, dataset).X)
+        large, kernel = n_rows > 50_000, SETTINGS.get(dataset, ("rbf",))[0]
+        names = ["skfalkon", "skfalkon, memory_limit=1GB" if large else "skfalkon, exact"]
+        # Nystroem holds every row's features, and has no fast Matérn kernel.
+        names += ["Nystroem + Ridge"] * (not large and kernel == "rbf") + ["Falkon"] * installed(
+            "falkon"
+        )
+        row(dataset, "error", "seconds", "peak MB", "time / ours")
+        ours = None
+        for name in names:
+            error, seconds, megabytes = in_new_process(_fit_once, folder, dataset, name)
+            ours = ours or seconds
+            row(f"  {name}", error, seconds, round(megabytes), seconds / ours)
+
+
+def kernel_pass(folder, datasets):
+    """One KᵀK·v with nothing stored, and its arithmetic against a large matrix product's."""
+    square = np.ones((3000, 3000), np.float32)
+    other = square.copy()
+    peak = 2 * 3000**3 / fastest(lambda: square @ other) / 1e9
+    print(f"float32 matrix product: {peak:.0f} GFLOP/s")
+    row("RBF, 20,000 rows", "ns / entry", "of peak", "Falkon ns", "time / ours")
+    kernel, random = make_kernel("rbf", 1.5, 3, 1.0), torch.Generator().manual_seed(0)
+    for width in (8, 28, 88):
+        X = torch.randn(20_000, width, generator=random) / width**0.5
+        centers, vector = X[:N_CENTERS].clone(), torch.randn(N_CENTERS, 1, generator=random)
+        backend = choose_backend("numba", kernel, X.device, 0)(kernel, centers, X.dtype, 2**30)
+        arguments = X, vector, torch.zeros(len(X), 1), torch.ones(len(X), 1)
+        unit = 1e9 / (len(X) * N_CENTERS)
+        ours = unit * fastest(lambda b=backend, a=arguments: b.normal(*a), 15)
+        # The distance; then 2 for the norms, 14 for the exponential and 4 for the products.
+        cells = [ours, f"{(2 * width + 20) / ours / peak:.0%}"]
+        if installed("falkon"):
+            theirs, options = peers.falkon_kernel("rbf", 1.0)
+            arguments = X, centers, vector, None
+            seconds = fastest(lambda k=theirs, a=arguments, o=options: k.dmmv(*a, opt=o))
+            cells += [unit * seconds, unit * seconds / ours]
+        row(f"  d = {width}", *cells)
+
+
+def _rows(n_rows):
+    X = np.random.default_rng(0).standard_normal((n_rows, 8))
+    return X, np.sin(X[:, 0])
+
+
+def _first_fit():
+    return timed(FalkonRegressor().fit, *_rows(1000))[1]
+
+
+def latency(folder, datasets):
+    """Predicting one row of 8 columns, and the first fit in a new process."""
+    X, y = _rows(6000)
+    models = {
+        "skfalkon": FalkonRegressor(kernel="rbf", n_centers=N_CENTERS, device="cpu"),
+        "Nystroem + Ridge": peers.nystroem_ridge(False, 1 / 8, 0.1, N_CENTERS),
+    }
+    for name, model in models.items():
+        model.fit(X, y)
+        time.sleep(1)  # Lets the fit's threads come to rest.
+        times = [timed(model.predict, X[i : i + 1])[1] for i in range(300)]
+        row(f"one row, {name} (ms)", 1e3 * float(np.median(times)))
+    row("first fit, 1000 rows (s)", in_new_process(_first_fit))
