@@ -5,6 +5,7 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
@@ -23,10 +24,12 @@ from .._runtime.devices import CPU, DeviceSpec, resolve_devices
 from .._solvers import HeldOut, Problem, Solution
 from .centers import CENTER_METHODS
 from .progress import Progress
+from .reading import computed, is_dask, read, read_validation, released
 from .resolve import Data, Plan, make_plan, memory_budget
 from .state import VersionedState, all_or_nothing, own_torch_state
-from .targets import Standardise
-from .validation import check_features, check_weights, require_y
+from .streaming import solve_stream
+from .targets import Coding, Standardise, Tally
+from .validation import check_features
 
 Self = TypeVar("Self", bound="BaseFalkon")
 
@@ -62,6 +65,9 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
     }
 
     _flat_output: bool
+    # Plain functions, because Dask's workers run them on each chunk of y.
+    _check_y: Callable[[Any, str], np.ndarray]
+    _tally: Callable[[np.ndarray, np.ndarray | None], Tally]
 
     def __init__(
         self,
@@ -112,11 +118,35 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "dual_coef_" in vars(self)
+        return "dual_coef_" in vars(self) or "_stream" in vars(self)
+
+    # `fit` stores these two. After `partial_fit`, asking for either solves for both.
+    @cached_property
+    def dual_coef_(self) -> np.ndarray:
+        """The coefficient of each centre."""
+        self._settle()
+        return np.asarray(vars(self)["dual_coef_"])
+
+    @cached_property
+    def intercept_(self) -> Any:
+        """The constant term."""
+        self._settle()
+        return vars(self)["intercept_"]
+
+    def _settle(self) -> None:
+        """Check that the model is fitted, and solve for any rows that were streamed since."""
+        check_is_fitted(self)
+        if "dual_coef_" not in vars(self):
+            with own_torch_state():
+                solve_stream(self)
 
     @abstractmethod
-    def _rows(self, X: Matrix, y: Any, weights: np.ndarray | None, reset: bool) -> LocalRows:
-        """Validate y. With `reset`, record what it looks like; otherwise check that."""
+    def _learn_coding(self, tally: Tally) -> Coding:
+        """Record what the training targets look like, and say how to code them."""
+
+    @abstractmethod
+    def _known_coding(self, tally: Tally, name: str) -> Coding:
+        """Check other targets against that record, and code them without class weights."""
 
     @abstractmethod
     def _standardisation(self, targets: Moments) -> Standardise:
@@ -154,7 +184,8 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Training rows. They are never changed.
+            Training rows. They are never changed. A memory map is read a block at a time,
+            and the chunks of a Dask array or DataFrame are used where they lie.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             Targets.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -176,25 +207,23 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         with all_or_nothing(self):
             warm = self.warm_start and self.__sklearn_is_fitted__()
             warm = warm and self._centers_request == self._describe_centers()
-            data = Data.of(self, self._read(X, y, sample_weight, keep_width=warm))
-            validation = None
-            if X_val is not None:
-                X_val = check_features(self, X_val, reset=False, name="X_val")
-                validation = self._rows(X_val, require_y(self, y_val), None, reset=False)
-                if validation.n_targets != data.rows.n_targets:
+            if warm:
+                self._settle()
+            with released(self._read(X, y, sample_weight, keep_width=warm)) as rows:
+                data = Data.of(self, rows)
+                validation = None if X_val is None else read_validation(self, X_val, y_val)
+                if validation is not None and validation.n_targets != rows.n_targets:
                     raise ValueError("y_val must have as many columns as y.")
-            self._alphas(data.rows.n_targets)
-            start = self._standardised_coef(data) if warm else None
-            problem = self._plan(data, self.centers_ if warm else None).problem(data)
-            if start is not None and len(start) != problem.operator.basis.size:
-                start = None
-            self._solve(problem, data, start, validation)
+                self._alphas(rows.n_targets)
+                start = self._standardised_coef(data) if warm else None
+                problem = self._plan(data, self.centers_ if warm else None).problem(data)
+                if start is not None and len(start) != problem.operator.basis.size:
+                    start = None
+                self._solve(problem, data, start, validation)
         return self
 
     def _read(self, X: Any, y: Any, sample_weight: Any, keep_width: bool = False) -> Rows:
-        y = require_y(self, y)
-        X = check_features(self, X, reset=not keep_width)
-        return self._rows(X, y, check_weights(sample_weight, X), reset=True)
+        return read(self, X, y, sample_weight, self._learn_coding, reset=not keep_width)
 
     def _describe_centers(self) -> str:
         """What the centres were chosen by: a warm start keeps them while it holds."""
@@ -223,7 +252,10 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
 
     def _plan(self, data: Data, centers: Matrix = None) -> Plan:
         """Choose and record everything about the model but its coefficients."""
-        plan = make_plan(self, data, centers)
+        return self._adopt(make_plan(self, data, centers))
+
+    def _adopt(self, plan: Plan) -> Plan:
+        self.__dict__.pop("_stream", None)
         basis, gamma, devices = plan.basis, plan.gamma, plan.compute.devices
         input_map, kernel = basis.input_map, basis.kernel
         self.centers_ = basis.centers
@@ -282,9 +314,10 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
     def _store(self, solution: Solution, standardise: Standardise) -> None:
         coef, n_centers = solution.coef.cpu().numpy() * standardise.scale, self.centers_.shape[0]
         dual, intercept = coef[:n_centers], coef[n_centers:].sum(axis=0) + standardise.mean
-        self.dual_coef_ = np.ascontiguousarray(dual[:, 0] if self._flat_output else dual)
         self.intercept_ = float(intercept[0]) if self._flat_output else intercept
         self.n_iter_ = solution.n_iter
+        # Last, because another thread takes it as the sign that a stream has been solved.
+        self.dual_coef_ = np.ascontiguousarray(dual[:, 0] if self._flat_output else dual)
 
     def _basis(self) -> Basis:
         scale, *mixing = map(torch.tensor, self._map_factors)
@@ -300,7 +333,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         try:
             devices, backend = resolve_devices(wanted), self.backend
         except ValueError as error:
-            warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=4)
+            warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=5)
             devices, backend = (CPU,), "auto"
         n_entries = n_rows * self.centers_.shape[0]
         # Asking the system costs more than a few predictions do.
@@ -308,9 +341,26 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         memory = 2**28 if tiny else memory_budget(self.memory_limit, devices)
         return Compute(devices, backend, getattr(torch, self.dtype_), memory, n_entries)
 
+    def _output(self, method: str, X: Any) -> Any:
+        """The result of one of the methods that map local rows; for a Dask X it is lazy."""
+        if not is_dask(X):
+            return getattr(self, method)(X)
+        from .dask_output import lazy_output
+
+        return lazy_output(self, method, X)
+
+    def _measure(self, metric: Callable[..., Any], X: Any, y: Any, weights: Any) -> float:
+        if is_dask(X):
+            from .dask_output import predictions_and_truth
+
+            predicted, y, weights = predictions_and_truth(self, X, y, weights)
+        else:
+            predicted, y, weights = self.predict(X), computed(y), computed(weights)
+        return float(metric(y, predicted, sample_weight=weights))
+
     def _scores(self, X: Any) -> np.ndarray:
         """f(X) in float64."""
-        check_is_fitted(self)
+        self._settle()
         rows = LocalRows(check_features(self, X, reset=False))
         dual = self.dual_coef_.reshape(len(self.dual_coef_), -1)
         # Coefficients of order 1 neither overflow nor underflow in float32.

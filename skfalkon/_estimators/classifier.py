@@ -1,25 +1,38 @@
 """Kernel classification on Nyström centres."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_consistent_length
+from sklearn.utils.metaestimators import available_if
 from torch import Tensor
 
 from .._compat import StrOptions
 from .._kernels import Matrix
-from .._operators import LocalRows, LogLoss, Moments
+from .._operators import LogLoss, Moments
 from .._runtime.devices import DeviceSpec
 from .._solvers import Solution
 from .base import BaseFalkon
 from .calibration import fit_sharpness, n_calibration_rows
 from .docstrings import with_shared_docs
-from .targets import SignCode, Standardise, check_labels, weigh_classes
+from .state import all_or_nothing
+from .streaming import extend_stream
+from .targets import ClassCoding, Coding, Standardise, Tally, check_labels, class_factors
+
+
+def _has_squared_loss(classifier: "FalkonClassifier") -> bool:
+    if classifier.loss != "squared_error":
+        raise AttributeError(
+            "partial_fit needs loss='squared_error': the log loss takes many passes over "
+            "the rows. For large data, give fit a memory map or a Dask array."
+        )
+    return True
 
 
 @with_shared_docs
@@ -121,27 +134,59 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _rows(self, X: Matrix, y: Any, weights: np.ndarray | None, reset: bool) -> LocalRows:
-        labels = check_labels(y)
-        check_consistent_length(X, labels)
-        if reset:
-            # Multilabel predictions come in the dtype of y; None says there is one label.
-            self._multilabel = labels.dtype.name if labels.ndim == 2 else None
-            self.classes_ = np.arange(labels.shape[1]) if self._multilabel else np.unique(labels)
-            self._flat_output = not self._multilabel and len(self.classes_) == 2
-        elif labels.ndim == 1 and not np.isin(labels, self.classes_).all():
-            unseen = np.setdiff1d(labels, self.classes_).tolist()
-            raise ValueError(f"y_val has the labels {unseen}, which y lacks. Drop those rows.")
-        codes = labels if labels.ndim == 2 else np.searchsorted(self.classes_, labels)
-        if reset:
-            weights = weigh_classes(self.class_weight, self.classes_, codes, weights)
-            n_classes = np.count_nonzero(np.bincount(codes, weights)) if codes.ndim == 1 else 2
-            if n_classes < 2:
+    _check_y = staticmethod(check_labels)
+    _tally = staticmethod(Tally.of_labels)
+
+    def _record_classes(self, classes: np.ndarray, tally: Tally) -> None:
+        # Multilabel predictions come in the dtype of y; None says there is one label.
+        self._multilabel = tally.dtype if tally.columns else None
+        self.classes_ = classes
+        self._flat_output = not self._multilabel and len(classes) == 2
+
+    def _learn_coding(self, tally: Tally) -> Coding:
+        self._record_classes(tally.labels, tally)
+        factors = class_factors(self.class_weight, self.classes_, tally)
+        n_classes = np.count_nonzero(tally.totals * (1 if factors is None else factors))
+        if n_classes < 2:
+            raise ValueError(
+                f"y has {n_classes} class with a positive weight, and a classifier needs "
+                "at least 2 classes. Add rows of another class."
+            )
+        return ClassCoding(self.classes_, factors)
+
+    def _known_coding(self, tally: Tally, name: str) -> Coding:
+        if tally.columns != ((len(self.classes_),) if self._multilabel else ()):
+            expected = f"{len(self.classes_)} columns" if self._multilabel else "one column"
+            raise ValueError(
+                f"{name} must have as many columns as the classifier was set up for: {expected}."
+            )
+        known = set(self.classes_.tolist())
+        if unseen := [label for label in tally.labels.tolist() if label not in known]:
+            raise ValueError(
+                f"{name} has the labels {unseen}, which are not among the classes "
+                f"{self.classes_.tolist()}. Drop those rows, or start again with every class."
+            )
+        return ClassCoding(self.classes_)
+
+    def _stream_coding(self, classes: ArrayLike | None, tally: Tally) -> Coding:
+        listed = None if classes is None else np.unique(np.asarray(classes))
+        if self.__sklearn_is_fitted__():
+            if listed is not None and listed.tolist() != self.classes_.tolist():
                 raise ValueError(
-                    f"y has {n_classes} class with a positive weight, and a classifier needs "
-                    "at least 2 classes. Add rows of another class."
+                    f"classes={listed.tolist()} is not the same as the classes so far, "
+                    f"{self.classes_.tolist()}. For other classes, start with a clone."
                 )
-        return LocalRows(X, codes, weights, (SignCode(len(self.classes_)),))
+        elif tally.columns:
+            self._record_classes(tally.labels, tally)
+        elif listed is None or len(listed) < 2:
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit: every label that "
+                "the stream will hold, and at least 2."
+            )
+        else:
+            self._record_classes(listed, tally)
+        self._known_coding(tally, "y")
+        return ClassCoding(self.classes_, class_factors(self.class_weight, self.classes_, tally))
 
     def _standardisation(self, targets: Moments) -> Standardise:
         return Standardise(np.zeros_like(targets.mean), np.ones_like(targets.mean))
@@ -169,6 +214,49 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
             return float(np.mean(scores.argmax(axis=1) == targets.argmax(axis=1)))
         return float(np.mean(((scores > 0) == (targets > 0)).all(axis=1)))
 
+    @available_if(_has_squared_loss)
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> "FalkonClassifier":
+        """Add a chunk of rows to a stream. If that fails, the estimator stays as it was.
+
+        However the rows are chunked, the scores are those of one `fit` on all of them
+        with the same centres and gamma. Unless the constructor gives those, they come
+        from the first chunk. The model is solved for when it is next used, and its
+        probabilities are calibrated on a sample of at most 4000 rows that it keeps.
+        Only the squared loss has this method.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The next rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            Their labels. A chunk need not hold every class.
+        classes : array-like of shape (n_classes,), default=None
+            Every label of the stream. The first call needs it, unless y is multilabel.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights.
+
+        Returns
+        -------
+        self : object
+            The estimator.
+        """
+        self._validate_params()
+        if self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' is not supported by partial_fit, which cannot count "
+                "the rows still to come. Pass a dict, such as "
+                "sklearn.utils.class_weight.compute_class_weight gives for a sample."
+            )
+        with all_or_nothing(self):
+            extend_stream(self, X, y, sample_weight, partial(self._stream_coding, classes))
+        return self
+
     def decision_function(self, X: Any) -> np.ndarray:
         """Compute the scores of the classes.
 
@@ -182,7 +270,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
             With two classes, one score that is positive for ``classes_[1]``.
         """
-        return self._scores(X)
+        return self._output("_scores", X)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.
@@ -197,7 +285,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         y : ndarray of shape (n_samples,) or (n_samples, n_classes)
             The class with the highest score, or a 0/1 matrix for multilabel targets.
         """
-        return self._labels(self._scores(X))
+        return self._output("_predictions", X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate the probabilities of the classes; they always agree with `predict`.
@@ -212,7 +300,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of `classes_`. Rows sum to 1, except for multilabel targets.
         """
-        return self._squash(self._scores(X), expit, softmax)
+        return self._output("_probabilities", X)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Estimate the logarithms of the probabilities, without underflow.
@@ -227,6 +315,34 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         log_probabilities : ndarray of shape (n_samples, n_classes)
             In the order of `classes_`.
         """
+        return self._output("_log_probabilities", X)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the accuracy of the predictions.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to classify.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            Their true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights.
+
+        Returns
+        -------
+        score : float
+            The share of rows whose label, or every label, is right.
+        """
+        return self._measure(accuracy_score, X, y, sample_weight)
+
+    def _predictions(self, X: Any) -> np.ndarray:
+        return self._labels(self._scores(X))
+
+    def _probabilities(self, X: Any) -> np.ndarray:
+        return self._squash(self._scores(X), expit, softmax)
+
+    def _log_probabilities(self, X: Any) -> np.ndarray:
         return self._squash(self._scores(X), log_expit, log_softmax)
 
     def _labels(self, scores: np.ndarray) -> np.ndarray:

@@ -3,15 +3,16 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_consistent_length
 
-from .._kernels import Matrix
 from .._operators import LocalRows, Moments
 from .base import BaseFalkon
 from .docstrings import with_shared_docs
-from .targets import Standardise, check_numeric_targets
+from .state import all_or_nothing
+from .streaming import extend_stream
+from .targets import Coding, Standardise, Tally, check_numeric_targets
 
 
 @with_shared_docs
@@ -48,12 +49,15 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         "alpha": [*BaseFalkon._parameter_constraints["alpha"], "array-like"],
     }
 
-    def _rows(self, X: Matrix, y: Any, weights: np.ndarray | None, reset: bool) -> LocalRows:
-        y = check_numeric_targets(y, "y" if reset else "y_val")
-        check_consistent_length(X, y)
-        if reset:
-            self._flat_output = y.ndim == 1
-        return LocalRows(X, y, weights)
+    _check_y = staticmethod(check_numeric_targets)
+    _tally = staticmethod(Tally.of_numbers)
+
+    def _learn_coding(self, tally: Tally) -> Coding:
+        self._flat_output = not tally.columns
+        return LocalRows
+
+    def _known_coding(self, tally: Tally, name: str) -> Coding:
+        return LocalRows
 
     def _standardisation(self, targets: Moments) -> Standardise:
         mean = targets.mean * self.fit_intercept
@@ -64,6 +68,36 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
 
     def _validation_score(self, scores: np.ndarray, targets: np.ndarray) -> float:
         return float(r2_score(targets, scores))
+
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None
+    ) -> "FalkonRegressor":
+        """Add a chunk of rows to a stream. If that fails, the estimator stays as it was.
+
+        However the rows are chunked, the model is that of one `fit` on all of them with
+        the same centres and gamma. Unless the constructor gives those, they come from
+        the first chunk. The model is solved for when it is next used.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The next rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights.
+
+        Returns
+        -------
+        self : object
+            The estimator.
+        """
+        self._validate_params()
+        with all_or_nothing(self):
+            going_on = "_stream" in vars(self)
+            coding = (lambda tally: LocalRows) if going_on else self._learn_coding
+            extend_stream(self, X, y, sample_weight, coding)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
@@ -76,6 +110,25 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         Returns
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions, in float64.
+            The predictions, in float64. For a Dask X, a lazy Dask array.
         """
-        return self._scores(X)
+        return self._output("_scores", X)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the coefficient of determination, R², of the predictions.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to predict for.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Their true targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights.
+
+        Returns
+        -------
+        score : float
+            R², averaged over the targets.
+        """
+        return self._measure(r2_score, X, y, sample_weight)

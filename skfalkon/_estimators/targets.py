@@ -1,17 +1,22 @@
 """How y becomes the float columns that the solvers fit."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_array, column_or_1d
 
+from .._kernels import Matrix
+from .._operators import LocalRows
+from .._runtime.threads import row_slices
 from .validation import check_finite
 
 _MISSING_LABELS = "Input y contains NaN or missing labels. Drop those rows."
+_BLOCK = 2**20
 
 
 @dataclass(frozen=True)
@@ -60,16 +65,16 @@ def check_numeric_targets(y: Any, name: str = "y") -> np.ndarray:
     return array
 
 
-def check_labels(y: Any) -> np.ndarray:
+def check_labels(y: Any, name: str = "y") -> np.ndarray:
     """One label for each row, or a 0/1 matrix with a column for each label."""
     y = y.toarray() if sp.issparse(y) else y
     if hasattr(y, "isna") and np.any(y.isna()):
         raise ValueError(_MISSING_LABELS)
     # NumPy keeps nullable integers and booleans what they are; check_array makes floats.
     labels: np.ndarray = check_array(
-        np.asarray(y), ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y"
+        np.asarray(y), ensure_2d=False, dtype=None, ensure_all_finite=False, input_name=name
     )
-    check_finite(labels, "y")
+    check_finite(labels, name)
     if labels.dtype == object:
         if any(label is None or label != label for label in labels.flat):
             raise ValueError(_MISSING_LABELS)
@@ -88,22 +93,82 @@ def check_labels(y: Any) -> np.ndarray:
     return labels
 
 
-def weigh_classes(
-    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
-) -> np.ndarray | None:
-    """The rows' weights times their classes'. "balanced" counts by weight."""
+@dataclass(frozen=True)
+class Tally:
+    """What must be known of all of y before any of it is coded. It merges over chunks.
+
+    `totals` is the weight of each of the `labels`. For multilabel targets it is the
+    number of zeros and of ones in each column, and for numeric targets it is empty.
+    """
+
+    columns: tuple[int, ...]
+    dtype: str
+    labels: np.ndarray
+    totals: np.ndarray
+
+    @classmethod
+    def of_numbers(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
+        return cls(y.shape[1:], y.dtype.name, np.empty(0), np.empty(0))
+
+    @classmethod
+    def of_labels(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
+        if y.ndim == 2:
+            ones = np.count_nonzero(y, axis=0)
+            return cls(y.shape[1:], y.dtype.name, np.arange(len(ones)), np.c_[len(y) - ones, ones])
+        labels = np.unique(y)
+        totals = np.bincount(np.searchsorted(labels, y), weights, len(labels))
+        return cls((), y.dtype.name, labels, totals)
+
+    def merge(self, other: "Tally") -> "Tally":
+        if self.columns != other.columns:
+            raise ValueError(
+                f"The rows of y have the shape {self.columns} in one chunk and "
+                f"{other.columns} in another. Give every chunk the same columns."
+            )
+        if self.columns:
+            return replace(self, totals=self.totals + other.totals)
+        labels, codes = np.unique(np.append(self.labels, other.labels), return_inverse=True)
+        totals = np.bincount(codes, np.append(self.totals, other.totals))
+        return replace(self, labels=labels, totals=totals)
+
+
+# Makes rows of a validated X, y and weights: of all the data, or of any chunk of it.
+Coding: TypeAlias = Callable[[Matrix, np.ndarray, np.ndarray | None], LocalRows]
+
+
+@dataclass(frozen=True)
+class ClassCoding:
+    """Numbers the classes, and multiplies the rows' weights by their classes' `factors`."""
+
+    classes: np.ndarray
+    factors: np.ndarray | None = None
+
+    def __call__(self, X: Matrix, y: np.ndarray, weights: np.ndarray | None) -> LocalRows:
+        codes = y
+        if y.ndim == 1:
+            codes = np.empty(len(y), np.min_scalar_type(len(self.classes)))
+            for part in row_slices(len(y), _BLOCK):
+                codes[part] = np.searchsorted(self.classes, y[part])
+        if self.factors is not None:
+            by_row = self.factors[codes] if y.ndim == 1 else np.ones(len(y))
+            if y.ndim == 2:
+                for column, (if_zero, if_one) in zip(y.T, self.factors, strict=True):
+                    by_row *= np.where(column == 1, if_one, if_zero)
+            weights = by_row if weights is None else by_row * weights
+        return LocalRows(X, codes, weights, (SignCode(len(self.classes)),))
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, tally: Tally) -> np.ndarray | None:
+    """The factor for each class, or for 0 and 1 in each column of multilabel targets."""
     if class_weight is None:
-        return weights
-    if codes.ndim == 2:
-        if class_weight != "balanced":
-            class_weight = [class_weight] * codes.shape[1]
-        factors = compute_sample_weight(class_weight, codes)
-    elif class_weight == "balanced":
-        totals = np.bincount(codes, weights, len(classes))
-        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)[codes]
-    else:
-        factors = compute_class_weight(class_weight, classes=classes, y=classes)[codes]
+        return None
+    if class_weight == "balanced":
+        totals = tally.totals
+        n_present = np.count_nonzero(totals, axis=-1, keepdims=True)
+        each = totals.sum(axis=-1, keepdims=True) / n_present
+        return np.asarray(each / np.where(totals > 0, totals, 1))
+    values = np.arange(2) if tally.columns else classes
+    factors: np.ndarray = compute_class_weight(class_weight, classes=values, y=values)
     if not (np.isfinite(factors) & (factors >= 0)).all():
         raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")
-    result: np.ndarray = factors if weights is None else factors * weights
-    return result
+    return np.tile(factors, (*tally.columns, 1)) if tally.columns else factors
