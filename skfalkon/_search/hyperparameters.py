@@ -17,9 +17,8 @@ SHAPES = ("isotropic", "diagonal", "full")
 # Above this many columns, a full metric is a diagonal one with a low-rank correction.
 _DENSE_UP_TO, _RANK = 128, 24
 # Adam's step sizes.
-_RATES = {"scale": 0.08, "alpha": 0.16, "coef0": 0.05, "kernel": 0.05, "centers": 0.04}
+_RATES = {"scale": 0.12, "alpha": 0.16, "coef0": 0.05, "kernel": 0.08, "centers": 0.1}
 _MIXING_RATE = 0.024
-_MIXING_PRIOR = 1.0
 
 
 @dataclass(frozen=True)
@@ -167,7 +166,7 @@ class Hyperparameters:
         # Heavy tails: a column that clearly does not matter is let go.
         total = 2 * (1 + (scale - scale.mean()).square() / 2).log().sum()
         for factor in self.groups.get("mixing", ())[:1]:
-            total = total + _MIXING_PRIOR * len(factor) * factor.square().sum()
+            total = total + len(factor) * factor.square().sum()
         return total / self.frame.n_rows
 
     @torch.no_grad()

@@ -67,7 +67,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
     optimizer : {"adam"}, default="adam"
         How the descent moves.
     learning_rate : float or "auto", default="auto"
-        The first step in the logarithm of a length scale; "auto" is 0.08.
+        The first step in the logarithm of a length scale; "auto" is 0.12.
     max_iter : int, default=200
         The most steps for each shape. A descent ends sooner when progress does.
     batch_size : int, "auto" or None, default="auto"

@@ -25,11 +25,11 @@ from .objectives import OBJECTIVES, Holdout
 from .optimizers import OPTIMIZERS
 from .splits import Structure, held_out_share
 
-_BATCH_ROWS, _ROWS_PER_CENTER = 3000, 7.5
+_BATCH_ROWS, _ROWS_PER_CENTER = 2400, 6
 _LEARNED_CENTERS = 512
 _POLISH_STEPS = 16
 # The diagonal shape's steps when a full matrix continues from it.
-_LEAD_IN_STEPS = 64
+_LEAD_IN_STEPS = 40
 # Below these, for rows of weight 1, rounding would show in a step's gradient.
 _LEAST_ALPHA = {torch.float32: 1e-4, torch.float64: 1e-6}
 # Fewer rows than this cannot tell one alpha from another any better than the descent.
