@@ -11,8 +11,11 @@ from dask.highlevelgraph import HighLevelGraph
 
 from .._compat import count_rows, take_rows
 from .._operators.dask_chunks import Lazy, literal, unique_name
+from .._operators.dask_rows import draw_from_chunks
 from .reading import is_dask
 from .validation import from_foreign
+
+NO_ROWS = "X has 0 rows: every chunk is empty. Give at least one row."
 
 
 def header(X: Any) -> Any:
@@ -43,7 +46,7 @@ def _count(blocks: tuple[Any, ...]) -> int:
     return int(blocks[0].shape[0])
 
 
-def _lengths(data: Any) -> tuple[int, ...]:
+def chunk_lengths(data: Any) -> tuple[int, ...]:
     """The rows in each chunk, for the price of reading the chunks if they are not known."""
     lengths = stated_lengths(data)
     if np.isnan(lengths).any():
@@ -70,9 +73,8 @@ def _pair(function: Callable[[Any], Any], names: Sequence[str], *columns: Any) -
 
 
 def _matches(X: Any, other: Any) -> bool:
-    """Whether the chunks may hold the same rows. Unknown sizes are checked as they are read."""
-    ours, theirs = np.array(stated_lengths(X)), np.array(stated_lengths(other))
-    return len(ours) == len(theirs) and not (np.abs(ours - theirs) > 0).any()
+    """Whether they are chunked alike. Sizes that neither knows are checked as they are read."""
+    return np.array_equal(stated_lengths(X), stated_lengths(other), equal_nan=True)
 
 
 def _plain(pieces: tuple[Any, ...]) -> Any:
@@ -82,7 +84,7 @@ def _plain(pieces: tuple[Any, ...]) -> Any:
 def _cut(other: Any, lengths: tuple[int, ...], name: str) -> Any:
     """A Dask array in chunks of these lengths, or a list of local pieces."""
     if is_dask(other):
-        own = _lengths(other)
+        own = chunk_lengths(other)
         nothing = _plain((other._meta,))
         lazy, key = side_by_side(other, {}, _plain), unique_name("array")
         widths = [(int(width),) for width in other.shape[1:]]
@@ -102,7 +104,9 @@ def _cut(other: Any, lengths: tuple[int, ...], name: str) -> Any:
     return [take_rows(other, slice(stop - n, stop)) for stop, n in zip(stops, lengths, strict=True)]
 
 
-def side_by_side(X: Any, others: dict[str, Any], function: Callable[[Any], Any]) -> Lazy:
+def side_by_side(
+    X: Any, others: dict[str, Any], function: Callable[[Any], Any], lengths: tuple[int, ...] = ()
+) -> Lazy:
     """`function((X, *others))` for each chunk of rows. The others may be Dask, local or None.
 
     The graphs are joined as they are. Optimised one by one, X and y could each get a
@@ -110,10 +114,10 @@ def side_by_side(X: Any, others: dict[str, Any], function: Callable[[Any], Any])
     """
     keys, name = _row_keys(X), unique_name("read")
     columns: list[Sequence[Any]] = [keys]
-    collections, lengths = [X], None
+    collections = [X]
     for label, other in others.items():
         if other is not None and not (is_dask(other) and _matches(X, other)):
-            lengths = lengths or _lengths(X)
+            lengths = lengths or chunk_lengths(X)
             other = _cut(other, lengths, label)
         if other is None:
             columns.append([[None]] * len(keys))
@@ -138,6 +142,23 @@ def stacked(pieces: Sequence[Any]) -> Any:
 
         return concat(list(pieces))
     return sp.vstack(pieces, format="csr") if sp.issparse(pieces[0]) else np.concatenate(pieces)
+
+
+def _taken(rows: np.ndarray, pieces: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(
+        take_rows(piece.tocsr() if sp.issparse(piece) else piece, rows) for piece in pieces
+    )
+
+
+def sample_rows(
+    X: Any, others: dict[str, Any], lengths: tuple[int, ...], size: int, seed: int
+) -> list[Any]:
+    """A uniform sample of the rows of X and the others, unconverted and in their order."""
+    if not sum(lengths):
+        raise ValueError(NO_ROWS)
+    chunks = side_by_side(X, others, tuple, lengths)
+    taken = chunks.map("sample", draw_from_chunks(lengths, size, seed, _taken)).compute()
+    return [stacked(pieces) for pieces in zip(*taken, strict=True)]
 
 
 def fetch_rows(X: Any, y: Any) -> tuple[Any, Any]:

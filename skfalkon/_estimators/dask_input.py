@@ -13,7 +13,7 @@ from .._operators.dask_chunks import Chunks
 from .._operators.dask_operator import Chunk, Wishes
 from .._operators.dask_rows import DaskRows, Outline
 from .._runtime.memory import parse_size
-from .dask_align import header, side_by_side
+from .dask_align import NO_ROWS, header, side_by_side
 from .targets import Coding, Tally
 from .validation import check_weights, to_matrix
 
@@ -74,7 +74,7 @@ def read_chunks(
         survey = dict.fromkeys(range(len(lazy.keys)), partial(_survey, estimator._tally))
         surveys = {i: found for i, found in enumerate(raw.gather("survey", survey)) if found}
         if not surveys:
-            raise ValueError("X has 0 rows: every chunk is empty. Give at least one row.")
+            raise ValueError(NO_ROWS)
         if not (useful := [i for i, found in surveys.items() if found.weighted]):
             raise ValueError(
                 "sample_weight is zero for every row. Give some row a positive weight."

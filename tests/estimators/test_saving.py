@@ -1,0 +1,94 @@
+"""A saved model predicts as it did, and a saved stream goes on."""
+
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+from skfalkon import FalkonClassifier, FalkonRegressor
+from skfalkon._estimators import state
+from tests.reference import assert_close, curve
+
+X, y = curve(300)
+LABELS = np.array(["low", "mid", "top"])[np.digitize(y, [-0.5, 0.5])]
+SPARSE = sp.random_array((300, 2000), density=0.01, random_state=0, format="csr")
+
+
+def by_pickle(model, path):
+    return pickle.loads(pickle.dumps(model))
+
+
+def by_joblib(model, path):
+    joblib.dump(model, path)
+    return joblib.load(path, mmap_mode="r")
+
+
+def by_skops(model, path):
+    skops = pytest.importorskip("skops.io")
+    skops.dump(model, path)
+    # The estimator's own class is all that a user should have to trust.
+    return skops.load(path, trusted=[type(model), sp.csr_array])
+
+
+@pytest.fixture(params=[by_pickle, by_joblib, by_skops])
+def reloaded(request, tmp_path):
+    return lambda model: request.param(model, tmp_path / "model")
+
+
+def outputs(model, rows):
+    return getattr(model, "predict_proba", model.predict)(rows)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "target"),
+    [
+        (FalkonRegressor(), X, y),
+        (FalkonRegressor(gamma=np.eye(3) / 4 + 0.1, kernel="rbf"), X, np.c_[y, y**2]),
+        (FalkonRegressor(kernel="poly", dtype="float32"), SPARSE, y),
+        (FalkonClassifier(), X, LABELS),
+        (FalkonClassifier(loss="log_loss"), X, X > 0),
+    ],
+    ids=["plain", "matrix gamma", "sparse centres", "labels", "multilabel"],
+)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_fitted_model(model, rows, target, reloaded):
+    model = clone(model).set_params(n_centers=30, random_state=0).fit(rows, target)
+    loaded = reloaded(model)
+    assert vars(loaded).keys() == vars(model).keys()
+    assert sp.issparse(loaded.centers_) == sp.issparse(rows)
+    assert_array_equal(loaded.predict(rows), model.predict(rows), strict=True)
+    assert_array_equal(outputs(loaded, rows), outputs(model, rows))
+
+
+@pytest.mark.parametrize("solved", [False, True])
+@pytest.mark.parametrize(
+    ("model", "rows", "target", "params"),
+    [
+        (FalkonRegressor(gamma=np.eye(3) / 4 + 0.1), X, y, {}),
+        (FalkonClassifier(), SPARSE, LABELS, {"classes": np.unique(LABELS)}),
+    ],
+    ids=["regressor", "sparse classifier"],
+)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_stream_resumes(model, rows, target, params, solved, reloaded):
+    model = clone(model).set_params(n_centers=30, random_state=0)
+    model.partial_fit(rows[:100], target[:100], **params)
+    if solved:
+        model.predict(rows)
+    loaded = reloaded(model)
+    assert_close(outputs(loaded, rows), outputs(model, rows), 1e-12)
+    for stream in (model, loaded):
+        stream.partial_fit(rows[100:], target[100:])
+    assert_close(outputs(loaded, rows), outputs(model, rows), 1e-12)
+
+
+def test_a_newer_format_is_refused(monkeypatch):
+    with monkeypatch.context() as future:
+        future.setattr(state, "FORMAT_VERSION", state.FORMAT_VERSION + 1)
+        saved = pickle.dumps(FalkonRegressor(n_centers=5).fit(X, y))
+    with pytest.raises(ValueError, match=r"FalkonRegressor was saved in format.*Upgrade skfalkon"):
+        pickle.loads(saved)
