@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from .._kernels import CustomKernel, InputMap, Kernel, Matrix, check_gamma, make_kernel
 from .._operators import Basis, Compute, LocalRows, LogLoss, Moments, Rows
-from .._runtime.devices import resolve_devices
+from .._runtime.devices import CPU, resolve_devices
 from .._runtime.memory import free_memory, parse_size
 from .._solvers import SMALL_PROBLEM, Problem, Settings, largest_n_centers
 from .centers import choose_centers
@@ -102,7 +102,13 @@ class Data:
 
 
 def _n_centers(
-    estimator: "BaseFalkon", data: Data, kernel: Kernel, width: float, memory: int, given: Matrix
+    estimator: "BaseFalkon",
+    data: Data,
+    kernel: Kernel,
+    width: float,
+    memory: int,
+    given: Matrix,
+    device: torch.device = CPU,
 ) -> int:
     """The number of centres, checked against the memory before anything large exists."""
     automatic = given is None and estimator.n_centers == "auto"
@@ -113,6 +119,9 @@ def _n_centers(
         wanted = given.shape[0]
     # An indefinite kernel needs an eigendecomposition beside the system.
     most = largest_n_centers(memory, 1 if kernel.definite else 5)
+    if wanted > most and kernel.definite and device.type != "cpu":
+        # Out of core, the host holds the matrix and the device at least some of its rows.
+        most = max(most, min(largest_n_centers(free_memory(CPU)), memory // 1024))
     most = min(most, int(memory / (32 * width + 1)))
     if wanted <= most:
         return int(wanted)
@@ -153,7 +162,7 @@ class Plan:
 def make_plan(estimator: "BaseFalkon", data: Data, centers: Matrix = None) -> Plan:
     """Resolve the parameters. `centers` overrides the estimator's way to choose them."""
     rows = data.rows
-    devices = resolve_devices(estimator.device)
+    devices = resolve_devices(estimator.device, rows.device)
     memory = memory_budget(estimator.memory_limit, devices)
     seed = draw_seed(estimator.random_state)
     kernel = make_kernel(estimator.kernel, estimator.nu, estimator.degree, estimator.coef0)
@@ -169,14 +178,16 @@ def make_plan(estimator: "BaseFalkon", data: Data, centers: Matrix = None) -> Pl
                 "features. Give one row for each centre, in the units of X."
             )
     width = rows.width(dense=not input_map.keep_sparse)
-    n_centers = _n_centers(estimator, data, kernel, width, memory, centers)
+    n_centers = _n_centers(estimator, data, kernel, width, memory, centers, devices[0])
     everything = None
     if data.distinct and n_centers == rows.n_rows:
         assert isinstance(rows, LocalRows)
         everything = rows.features(slice(None))
     if centers is None and (centers := everything) is None:
+        # Centres are chosen on the host.
+        room = memory if devices[0].type == "cpu" else min(memory, free_memory(CPU))
         centers = choose_centers(
-            estimator.centers, rows, n_centers, kernel, input_map, data.class_weights, seed, memory
+            estimator.centers, rows, n_centers, kernel, input_map, data.class_weights, seed, room
         )
     basis = Basis(kernel, input_map, centers.astype(np.float64), bool(estimator.fit_intercept))
 

@@ -1,4 +1,4 @@
-"""Turns input as it comes into NumPy or CSR arrays, or says what is wrong with it."""
+"""Turns input as it comes into NumPy, CSR or GPU arrays, or says what is wrong with it."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from .._compat import check_sample_weight
 from .._kernels import Matrix
+from .._operators import Resident
 from .._runtime.threads import row_slices
 
 _REMEDY = "Put skfalkon.make_preprocessor() before the model in a Pipeline"
@@ -29,8 +30,23 @@ def from_foreign(array: Any) -> Any:
     return array.numpy()
 
 
+def _left_on_gpu(X: Any) -> Any:
+    """Like `from_foreign`, but a dense matrix on a GPU stays there."""
+    if not isinstance(X, np.ndarray | torch.Tensor) and hasattr(X, "__dlpack__"):
+        X = torch.from_dlpack(X)
+    dense = isinstance(X, torch.Tensor) and X.layout == torch.strided and not X.is_complex()
+    if dense and X.device.type == "cuda" and X.ndim == 2 and X.numel():
+        return Resident(X.detach())
+    return from_foreign(X)
+
+
 def check_finite(X: Matrix, name: str = "X") -> None:
     """Check a block at a time, so that a memory map is never held whole."""
+    if isinstance(X, Resident):
+        for part in row_slices(len(X), 2**22 // X.shape[1]):
+            if not X.on_device(part).isfinite().all():
+                check_finite(X[part], name)
+        return
     values = X.data if sp.issparse(X) else X
     if values.dtype.kind != "f" or not values.size:
         return
@@ -100,11 +116,13 @@ def to_matrix(X: Any, name: str = "X", estimator: Any = None) -> Matrix:
 
 def check_features(estimator: Any, X: Any, reset: bool, name: str = "X") -> Matrix:
     """Validate X, and record or check its width and column names."""
-    X = from_foreign(X)
+    X = _left_on_gpu(X)
     if hasattr(X, "columns"):  # Wrong names explain more than the NaN they can cause.
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         return to_matrix(X, name, estimator)
-    matrix = to_matrix(X, name, estimator)
+    if isinstance(X, Resident):
+        check_finite(X, name)
+    matrix = X if isinstance(X, Resident) else to_matrix(X, name, estimator)
     as_fitted = matrix.shape[1] == getattr(estimator, "n_features_in_", None)
     if reset or not as_fitted or hasattr(estimator, "feature_names_in_"):
         validate_data(estimator, matrix, reset=reset, skip_check_array=True)

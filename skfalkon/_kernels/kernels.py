@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .pairings import Pairing, pair, refine_
+from .pairings import Pairing, distances_by_parts, largest_safe_norm, pair, refine_
 from .points import Points, values_of
 
 KERNEL_NAMES = ("matern", "rbf", "laplacian", "poly", "polynomial", "sigmoid", "linear")
@@ -36,12 +36,16 @@ class Kernel(ABC):
         """An equal kernel for such rows, cut off from autograd."""
         return self
 
+    def needs_care(self, B: Points) -> bool:
+        """Whether `block` and `pullback` must be `careful` with these points, for any A."""
+        return False
+
     @abstractmethod
-    def block(self, A: Points, B: Points) -> Tensor:
+    def block(self, A: Points, B: Points, careful: bool = True) -> Tensor:
         """The (len(A), len(B)) kernel matrix."""
 
     @abstractmethod
-    def pullback(self, A: Points, B: Points, weights: Tensor) -> list[Tensor]:
+    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> list[Tensor]:
         """Gradients of Σ weights ∘ block(A, B) for A, B and each of `tensors`.
 
         The values of A and B must require gradients.
@@ -66,20 +70,31 @@ class ProfileKernel(Kernel):
     def slope_(self, s: Tensor) -> Tensor:
         """dk/ds, taken as zero where it is unbounded; may overwrite s."""
 
-    def _accurate(self, s: Tensor, A: Points, B: Points) -> Tensor:
-        if self.pairing == "sqeuclidean" and isinstance(A, Tensor):
-            return refine_(s, A, values_of(B), self.rough).clamp_(min=0)
-        return s
+    def needs_care(self, B: Points) -> bool:
+        if self.pairing != "sqeuclidean" or not isinstance(B, Tensor):
+            return False
+        # Only near pairs lose digits, and their norms are alike, so one side tells.
+        return self.rough or bool(B.square().sum(1).max() > largest_safe_norm(B.dtype, False))
+
+    def _pairing(self, A: Points, B: Points, careful: bool, s: Tensor | None = None) -> Tensor:
+        """The pairing with all its digits; `s` is the plain one if known, to be overwritten."""
+        expanded = self.pairing == "sqeuclidean" and isinstance(A, Tensor)
+        if expanded and careful and values_of(A).device.type != "cpu":
+            return distances_by_parts(values_of(A), values_of(B))
+        s = pair(self.pairing, A, B) if s is None else s
+        if expanded and careful:
+            refine_(s, values_of(A), values_of(B), self.rough)
+        return s.clamp_(min=0) if expanded else s
 
     @torch.no_grad()
-    def block(self, A: Points, B: Points) -> Tensor:
-        return self.profile_(self._accurate(pair(self.pairing, A, B), A, B))
+    def block(self, A: Points, B: Points, careful: bool = True) -> Tensor:
+        return self.profile_(self._pairing(A, B, careful))
 
-    def pullback(self, A: Points, B: Points, weights: Tensor) -> list[Tensor]:
+    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> list[Tensor]:
         with torch.enable_grad():
             s = pair(self.pairing, A, B)
         with torch.no_grad():
-            weighted = self.slope_(self._accurate(s.clone(), A, B)).mul_(weights)
+            weighted = self.slope_(self._pairing(A, B, careful, s.clone())).mul_(weights)
         gradients = torch.autograd.grad(s, (values_of(A), values_of(B)), weighted)
         # The only tensor of a built-in kernel is coef0, which is added to s.
         return [*gradients, *(weighted.sum() for _ in self.tensors)]
@@ -229,10 +244,10 @@ class CustomKernel(Kernel):
         return block.to(values_of(A).dtype)
 
     @torch.no_grad()
-    def block(self, A: Points, B: Points) -> Tensor:
+    def block(self, A: Points, B: Points, careful: bool = True) -> Tensor:
         return self._call(A, B)
 
-    def pullback(self, A: Points, B: Points, weights: Tensor) -> list[Tensor]:
+    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> list[Tensor]:
         with torch.enable_grad():
             block = self._call(A, B)
         inputs = (values_of(A), values_of(B), *self.tensors)

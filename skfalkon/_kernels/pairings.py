@@ -49,6 +49,31 @@ def refine_(squared: Tensor, A: Tensor, B: Tensor, rough: bool) -> Tensor:
     return squared
 
 
+def distances_by_parts(A: Tensor, B: Tensor) -> Tensor:
+    """Accurate squared distances for a GPU, where `refine_` would wait to count its pairs.
+
+    Float32 rows are expanded in float64. Float64 rows are split into a part on a lattice,
+    whose expansion is exact, and a remainder so small that its rounding does not show.
+    """
+    dtype, A, B = A.dtype, A.double(), B.double()
+    if dtype == torch.float32:
+        squared, size = pair("sqeuclidean", A, B), A.square().sum(1, keepdim=True)
+    else:
+        bits = (51 - A.shape[1].bit_length()) // 2
+        largest = torch.maximum(A.abs().max(), B.abs().max()).clamp(min=1e-100)
+        spacing = (largest.log2().ceil() - bits).exp2()
+        coarse_a, coarse_b = ((x / spacing).round_().mul_(spacing) for x in (A, B))
+        fine_a, fine_b = A - coarse_a, B - coarse_b
+        # The terms of ‖a‖² − ‖coarse a‖².
+        terms = fine_a * (A + coarse_a)
+        rest = torch.addmm((fine_b * (B + coarse_b)).sum(1), coarse_a, fine_b.T, alpha=-2)
+        rest.addmm_(fine_a, B.T, alpha=-2).add_(terms.sum(1, keepdim=True))
+        squared = pair("sqeuclidean", coarse_a, coarse_b).add_(rest)
+        size = terms.abs().sum(1, keepdim=True)
+    # What is left of a zero distance is rounding, which a rough kernel's slope would magnify.
+    return squared.masked_fill_(squared < 1e-14 * size, 0.0).clamp_(min=0).to(dtype)
+
+
 def _pair_sparse(pairing: Pairing, A: SparsePoints, B: SparsePoints) -> Tensor:
     """Sum over the columns in which both rows hold a value; norms cover the rest."""
     columns, positions = B.by_column

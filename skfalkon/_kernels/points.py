@@ -75,4 +75,4 @@ def to_dense(X: Matrix, device: torch.device) -> Tensor:
     if not isinstance(X, Tensor):
         X = X.toarray() if sp.issparse(X) else X
         X = torch.from_numpy(np.array(X, dtype=np.float64, order="C"))
-    return X.to(device, torch.float64)
+    return X.to(device).double()

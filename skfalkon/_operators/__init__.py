@@ -7,6 +7,7 @@ from .compute import Compute
 from .local import LocalOperator
 from .moments import Moments
 from .penalty import Penalty
+from .resident import Resident
 from .rows import LocalRows, Rows
 from .sharded import ShardedOperator, Without
 
@@ -22,6 +23,7 @@ __all__ = [
     "NormalEquations",
     "Operator",
     "Penalty",
+    "Resident",
     "RowFunction",
     "Rows",
     "ShardedOperator",

@@ -1,36 +1,60 @@
 """The operator for rows on this machine and one device."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._kernels import Points, values_of, with_values
+from .._kernels import Matrix, values_of, with_values
 from .._runtime.linalg import add_gram, solve_lower, zeros
 from .._runtime.threads import row_slices
-from .backends import Block, Stored, choose_backend
+from .backends import Block, Work, choose_backend
 from .base import Curvature, NormalEquations, Operator, RowFunction
 from .basis import Basis
+from .blocks import Batch, RowBlocks
 from .compute import Compute
 
 if TYPE_CHECKING:
     from .rows import LocalRows
 
-# Rows that are on disk because they are many should not pile up in memory.
-_KEPT_OF_A_FILE = 2**28
-_KEPT_FOR_A_SMALL_GAIN = 2**30
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 # Enough rows for the Gram product to run at full speed.
 _GRAM_ROWS = 2048
+_MOST_HALVINGS = 12
+
+
+def _whole_pass(method: Method) -> Method:
+    """When the device runs out of memory, take the pass again with half the block.
+
+    It starts over because a sum may already hold a part of the block that failed.
+    """
+
+    @wraps(method)
+    def shrinking(self: "LocalOperator", *args: Any, **kwargs: Any) -> Any:
+        while True:
+            try:
+                return method(self, *args, **kwargs)
+            except torch.cuda.OutOfMemoryError as error:
+                if self._n_halvings == _MOST_HALVINGS:
+                    raise MemoryError(
+                        f"{self.compute.device} ran out of memory, even for {self._blocks.height} "
+                        "rows at a time. Free some of it, or lower n_centers or memory_limit."
+                    ) from error
+            # Out here the traceback, and with it the failed pass's tensors, are gone.
+            self._halve()
+
+    return cast(Method, shrinking)
 
 
 class LocalOperator(Operator):
-    """Walks over blocks of rows, and keeps as many as the budget allows.
+    """Walks over blocks of rows, and adds up what the backend makes of each.
 
     An eighth of the budget goes to the backend's tiles, an eighth to the block in hand,
-    a quarter to the penalty, and half to kept blocks. These are kernel entries where
-    reading beats computing, and mapped rows otherwise.
+    a quarter to the penalty, and half to kept blocks.
     """
 
     def __init__(self, rows: "LocalRows", basis: Basis, compute: Compute) -> None:
@@ -39,59 +63,21 @@ class LocalOperator(Operator):
         self._device, self._dtype = compute.device, compute.dtype
         self._map = basis.input_map.to(self._device)
         self._map = self._map.with_tensors(tuple(t.detach() for t in self._map.tensors))
-        backend = choose_backend(compute.backend, basis.kernel, self._device, compute.n_entries)
         with torch.no_grad():
             centers = self._map(basis.centers, self._dtype)
-        self._backend = backend(basis.kernel, centers, self._dtype, compute.memory // 8)
-        self.backend_name = backend.name
-
-        dense = not self._map.keep_sparse
-        width = rows.width(dense)
-        self._mapped_bytes = width * (self._dtype.itemsize if dense else 16)
-        self._stored_bytes = basis.n_centers * self._dtype.itemsize
-        room = compute.memory // 2 if compute.reuse else 0
-        self._room = min(room, _KEPT_OF_A_FILE) if rows.on_disk else room
-        self._kept: dict[int, Block] = {}
+        work = Work.of(centers, self._dtype, rows.n_targets)
+        make = choose_backend(compute.backend, basis.kernel, self._device, compute.n_entries, work)
+        self._backend = make(basis.kernel, centers, self._dtype, compute.memory // 8)
+        self.backend_name = self._backend.name
+        self._blocks = RowBlocks(rows, self._map, self._backend, compute)
         self._curvature: tuple[Curvature, dict[int, Tensor]] | None = None
-        gain = self._backend.gain_from_storing(rows.cost_of_entry(dense))
-        self._store = gain > 1.5 or self.n_rows * self._stored_bytes <= 2**25
-        if self._store and gain < 4:
-            self._room = min(self._room, _KEPT_FOR_A_SMALL_GAIN)
+        self._n_halvings = 0
 
-        # A block is short enough for Ctrl-C to be prompt.
-        n_entries = 2**28 if self._device.type == "cpu" else 2**34
-        block_bytes = min(compute.memory // 8, n_entries // 4)
-        row_bytes = 24 * width + 48 * rows.n_targets + 16
-        height = min(n_entries // basis.n_centers, int(block_bytes / row_bytes))
-        if self._store and 0 < self._room < self.n_rows * self._stored_bytes:
-            # Small blocks let a part of the matrix be kept when all of it cannot.
-            height = min(height, max(256, self._room // (8 * self._stored_bytes)))
-        self._blocks = row_slices(self.n_rows, height)
-
-    def _points(self, part: slice) -> Points:
-        return self._map(self.rows.features(part), self._dtype)
-
-    def _block(self, part: slice) -> Block:
-        if (kept := self._kept.get(part.start)) is not None:
-            return kept
-        block: Block = self._points(part)
-        size = len(block) * self._mapped_bytes
-        if self._store and len(block) * self._stored_bytes <= self._room:
-            block, size = Stored(self._backend.matrix(block)), len(block) * self._stored_bytes
-        if size <= self._room:
-            self._room -= int(size)
-            self._kept[part.start] = block
-        return block
-
-    def _walk(self) -> Iterator[tuple[slice, Block]]:
-        for part in self._blocks:
-            yield part, self._block(part)
-
-    def _targets(self, part: slice) -> Tensor:
-        return torch.from_numpy(self.rows.targets(part)).to(self._device)
-
-    def _weights(self, part: slice) -> Tensor:
-        return torch.from_numpy(self.rows.weights(part)).to(self._device)[:, None]
+    def _halve(self) -> None:
+        self._n_halvings += 1
+        self._blocks.halve()
+        self._backend.workspace //= 2
+        self._curvature = None
 
     def _zeros(self, *shape: int) -> Tensor:
         return zeros(shape, self._device)
@@ -110,75 +96,82 @@ class LocalOperator(Operator):
         total[: len(by_center)] += by_center
         total[len(by_center) :] += by_row.sum(0, dtype=torch.float64)
 
-    def _hessian(
-        self, part: slice, block: Block, at: Curvature | None
-    ) -> tuple[Tensor, Tensor | None]:
-        """The rows' weights, and their probabilities if those couple the columns."""
-        weights = self._weights(part)
+    def _hessians(self, at: Curvature | None) -> Iterator[tuple[Batch, Tensor, Tensor | None]]:
+        """Each batch, its weights, and its probabilities if those couple the columns."""
         if at is None:
-            return weights, None
+            yield from ((batch, batch.weights, None) for batch in self._blocks.walk("weights"))
+            return
         # A Newton step asks for the same point in every product.
         known = self._curvature
         if known is None or known[0].loss != at.loss or not known[0].coef.equal(at.coef):
             known = self._curvature = Curvature(at.loss, at.coef.clone()), {}
-        if (shares := known[1].get(part.start)) is None:
-            shares = at.loss.probabilities(self._scores(block, at.coef))
-            if 8 * self.n_rows * shares.shape[1] <= self.compute.memory // 8:
-                known[1][part.start] = shares
-        if at.loss.multinomial:
-            return weights, shares
-        return weights * shares * (1 - shares), None
+        for batch in self._blocks.walk("weights"):
+            if (shares := known[1].get(batch.part.start)) is None:
+                shares = at.loss.probabilities(self._scores(batch.block, at.coef))
+                if 8 * self.n_rows * shares.shape[1] <= self._backend.workspace:
+                    known[1][batch.part.start] = shares
+            if at.loss.multinomial:
+                yield batch, batch.weights, shares
+            else:
+                yield batch, batch.weights * shares * (1 - shares), None
 
+    @_whole_pass
     def residual_product(self, coef: Tensor) -> tuple[Tensor, Tensor]:
         dual, intercept = self._split(coef)
         total, squares = self._zeros(*coef.shape), self._zeros(coef.shape[1])
-        for part, block in self._walk():
-            weights = self._weights(part)
-            offset = (intercept - self._targets(part)).to(self._dtype)
+        for batch in self._blocks.walk("targets", "weights"):
+            block, weights = batch.block, batch.weights
+            offset = (intercept - batch.targets).to(self._dtype)
             product, weighted = self._backend.normal(block, dual, offset, weights.to(self._dtype))
             self._add(total, product, weighted)
             squares += (weighted.double().square() / weights.where(weights != 0, 1)).sum(0)
         return total, squares
 
+    @_whole_pass
     def normal_product(self, vectors: Tensor, at: Curvature | None = None) -> Tensor:
         dual, intercept = self._split(vectors)
         total = self._zeros(*vectors.shape)
-        for part, block in self._walk():
-            weights, shares = self._hessian(part, block, at)
-            offset = intercept.to(self._dtype).expand(len(block), -1)
+        for batch, weights, shares in self._hessians(at):
+            offset = intercept.to(self._dtype).expand(len(batch.block), -1)
             shares = None if shares is None else shares.to(self._dtype)
-            self._add(
-                total, *self._backend.normal(block, dual, offset, weights.to(self._dtype), shares)
-            )
+            weights = weights.to(self._dtype)
+            self._add(total, *self._backend.normal(batch.block, dual, offset, weights, shares))
         return total
 
     def _gram_rows(self) -> int:
-        height = max(_GRAM_ROWS, 2**22 // self.basis.size)
-        return max(1, min(height, self.compute.memory // (64 * self.basis.size)))
+        row_bytes = 8 * self.basis.size
+        if self.compute.system_memory is not None:
+            # Each batch of rows sends the whole matrix to the host, so they must be few.
+            return max(1, (self.compute.system_memory >> self._n_halvings) // (6 * row_bytes))
+        n_entries = 2**22 if self._device.type == "cpu" else 2**26
+        height = max(_GRAM_ROWS, n_entries // self.basis.size)
+        return max(1, min(height, self._backend.workspace // row_bytes))
 
     def _whitened(self, features: Tensor, whitener: Tensor | None) -> Tensor:
         return features if whitener is None else solve_lower(whitener, features.T).T.contiguous()
 
+    @_whole_pass
     def normal_equations(self, whitener: Tensor | None = None) -> NormalEquations:
         size, n_targets = self.basis.size, self.rows.n_targets
-        gram, rhs = self._zeros(size, size), self._zeros(size, n_targets)
-        squares = self._zeros(n_targets)
+        gram, rhs = self.compute.square_zeros(size), self._zeros(size, n_targets)
+        squares, tiling = self._zeros(n_targets), self.compute.tiling(gram)
         whitener = None if whitener is None else whitener.to(self._device)
-        for part, block in self._walk():
-            roots = self._weights(part).sqrt()
-            targets = roots * self._targets(part)
+        for batch in self._blocks.walk("targets", "weights"):
+            block, roots = batch.block, batch.weights.sqrt()
+            targets = roots * batch.targets
             squares += targets.square().sum(0)
             for tile in row_slices(len(block), self._gram_rows()):
-                if whitener is None:
+                if whitener is None and tiling is None:
                     rhs += self._backend.add_gram(block[tile], roots[tile, 0], targets[tile], gram)
                     continue
                 features = self._zeros(tile.stop - tile.start, size)
                 self._backend.add_rows(block[tile], roots[tile, 0], features)
                 features = self._whitened(features, whitener)
-                add_gram(gram, features)
+                add_gram(gram, features, tiling)
                 rhs += features.T @ targets[tile]
         return NormalEquations(gram, rhs, squares)
 
+    @_whole_pass
     def sketched_gram(
         self,
         fraction: float,
@@ -187,7 +180,7 @@ class LocalOperator(Operator):
         whitener: Tensor | None = None,
     ) -> Tensor:
         size = self.basis.size
-        gram, random = self._zeros(size, size), np.random.default_rng(seed)
+        gram, random = self.compute.square_zeros(size), np.random.default_rng(seed)
         whitener = None if whitener is None else whitener.to(self._device)
         # Consecutive rows go to different buckets. When a set of buckets has had its
         # share of the rows, it is added to the Gram matrix and emptied.
@@ -195,12 +188,12 @@ class LocalOperator(Operator):
         n_sets = -(-n_buckets // self._gram_rows())
         buckets = self._zeros(-(-n_buckets // n_sets), size)
         share = -(-self.n_rows // n_sets)
-        for part, block in self._walk():
-            weights, shares = self._hessian(part, block, at)
+        for batch, weights, shares in self._hessians(at):
+            part, block = batch.part, batch.block
             if shares is not None:
                 weights = weights * shares * (1 - shares)
             signs = torch.from_numpy(random.choice([-1.0, 1.0], len(block)))
-            scale = weights.mean(1).sqrt() * signs.to(self._device)
+            scale = weights.mean(1).sqrt() * signs.to(self._device, non_blocking=True)
             row = part.start
             while row < part.stop:
                 first_bucket = row % share % len(buckets)
@@ -210,20 +203,23 @@ class LocalOperator(Operator):
                 run = slice(row - part.start, stop - part.start)
                 self._backend.add_rows(block[run], scale[run], buckets[first_bucket:])
                 if stop % share == 0 or stop == self.n_rows:
-                    add_gram(gram, self._whitened(buckets, whitener))
+                    add_gram(gram, self._whitened(buckets, whitener), self.compute.tiling(gram))
                     buckets.zero_()
                 row = stop
         return gram
 
+    @_whole_pass
     def row_sum_gradients(
         self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool
     ) -> list[Tensor]:
         value, by_coef = self._zeros(), self._zeros(*coef.shape)
         by_basis: list[Tensor] = []
-        for part, block in self._walk():
+        coef = coef.to(self._device)
+        for batch in self._blocks.walk("targets", "weights", *["features"] * of_basis):
+            block = batch.block
             scores = self._scores(block, coef).requires_grad_(of_coef or of_basis)
             with torch.enable_grad():
-                term = function(scores, self._targets(part), self._weights(part))
+                term = function(scores, batch.targets, batch.weights)
             value += term.detach()
             if not scores.requires_grad:
                 continue
@@ -231,29 +227,36 @@ class LocalOperator(Operator):
             if of_coef:
                 self._add(by_coef, self._backend.rmatmul(block, by_row), by_row)
             if of_basis:
-                terms = self._pullback(part, by_row, self._split(coef)[0])
+                terms = self._pullback(batch.features, by_row, self._split(coef)[0])
                 by_basis = (
                     [a + b for a, b in zip(by_basis, terms, strict=True)] if by_basis else terms
                 )
         return [value, *[by_coef] * of_coef, *by_basis]
 
-    def _pullback(self, part: slice, left: Tensor, right: Tensor) -> list[Tensor]:
+    def _pullback(self, features: Matrix, left: Tensor, right: Tensor) -> list[Tensor]:
         tensors = tuple(t.detach().requires_grad_() for t in self._map.tensors)
         with torch.enable_grad():
-            points = self._map.with_tensors(tensors)(self.rows.features(part), self._dtype)
+            points = self._map.with_tensors(tensors)(features, self._dtype)
         values = values_of(points)
         of_rows, *rest = self._backend.pullback(with_values(points, values.detach()), left, right)
         return [*rest, *torch.autograd.grad(values, tensors, of_rows)]
 
+    @_whole_pass
     def predict(self, coef: Tensor) -> Tensor:
         scores = torch.empty((self.n_rows, coef.shape[1]), dtype=torch.float64, device="cpu")
-        for part, block in self._walk():
-            scores[part] = self._scores(block, coef)
+        coef, part, pending = coef.to(self._device), slice(0), scores[:0]
+        for batch in self._blocks.walk():
+            # Fetching waits for the device, so it comes after the next block has been sent.
+            scores[part].copy_(pending)
+            part, pending = batch.part, self._scores(batch.block, coef)
+        scores[part].copy_(pending)
         return scores
 
+    @_whole_pass
     def design_matrix(self) -> Tensor:
         """Φ itself, for an operator on a small sample."""
         matrix = self._zeros(self.n_rows, self.basis.size)
-        for part, block in self._walk():
-            self._backend.add_rows(block, matrix.new_ones(len(block)), matrix[part])
+        for batch in self._blocks.walk():
+            ones = matrix.new_ones(len(batch.block))
+            self._backend.add_rows(batch.block, ones, matrix[batch.part])
         return matrix

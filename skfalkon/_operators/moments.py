@@ -4,8 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from .._kernels import Matrix
+
+
+def _on_device(X: torch.Tensor, shares: np.ndarray) -> np.ndarray:
+    """The mean and the variance, as two rows."""
+    origin, factors = X[int(shares.argmax())].double(), torch.from_numpy(shares).to(X.device)
+    deviations = (X - origin).masked_fill_(factors[:, None] == 0, 0.0)
+    mean = factors @ deviations
+    return torch.stack([origin + mean, factors @ deviations.sub_(mean).square_()]).cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,8 @@ class Moments:
         total, n_columns = float(weights.sum()), X.shape[1]
         if total == 0:
             return cls(0.0, np.zeros(n_columns), np.zeros(n_columns))
+        if isinstance(X, torch.Tensor):
+            return cls(total, *_on_device(X, weights / total))
         if not weights.all():
             X, weights = X[weights > 0], weights[weights > 0]
         shares = weights / total

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._kernels import values_of, with_values
 from .._runtime.threads import row_slices
-from .backends import Block, Stored, TorchBackend, choose_backend
+from .backends import Block, Stored, TorchBackend, Work, choose_backend
 from .basis import Basis
 from .compute import Compute
 
@@ -43,7 +43,8 @@ class Penalty:
 
     def _backend_in(self, dtype: torch.dtype) -> TorchBackend:
         compute, kernel, centers = self.compute, self.basis.kernel, self._centers
-        backend = choose_backend(compute.backend, kernel, compute.device, compute.n_entries)
+        work = Work.of(centers, dtype)
+        backend = choose_backend(compute.backend, kernel, compute.device, compute.n_entries, work)
         centers = centers.to(dtype) if isinstance(centers, Tensor) else centers
         return backend(kernel, centers, dtype, compute.memory // 8)
 
@@ -67,7 +68,8 @@ class Penalty:
     def row_blocks(self) -> Iterator[tuple[slice, Tensor]]:
         """K_mm, a few rows at a time; the caller must not change them."""
         n_centers = self.basis.n_centers
-        n_entries = min(2**21, self.compute.memory // 64)
+        n_entries = 2**21 if self.compute.device.type == "cpu" else 2**26
+        n_entries = min(n_entries, self.compute.memory // 64)
         for rows in row_slices(n_centers, n_entries // n_centers):
             yield rows, self._backend.matrix(self._rows[rows])
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from .._kernels import Matrix
-from .._runtime.threads import row_slices
+from .._runtime.threads import row_slices, thread_count, thread_map
 from .base import Operator
 from .basis import Basis
 from .compute import Compute
@@ -18,7 +19,8 @@ from .duplicates import group_equal_rows
 from .local import LocalOperator
 from .moments import Moments
 from .reservoir import Reservoir
-from .sharded import ShardedOperator
+from .resident import Resident, view_rows
+from .sharded import OutOfCoreOperator, ShardedOperator
 
 # Turns a block of y, as the caller gave it, into a new (rows, n_targets) float64 array.
 Encoder = Callable[[np.ndarray], np.ndarray]
@@ -81,6 +83,11 @@ class Rows(ABC):
     def n_rows(self) -> int:
         return self.shape[0]
 
+    @property
+    def device(self) -> torch.device | None:
+        """The GPU that the features lie on, if any."""
+        return None
+
 
 @dataclass(frozen=True)
 class LocalRows(Rows):
@@ -114,8 +121,18 @@ class LocalRows(Rows):
             base = base.base
         return isinstance(base, np.memmap)
 
+    @property
+    def device(self) -> torch.device | None:
+        return self.X.tensor.device if isinstance(self.X, Resident) else None
+
     def features(self, part: slice | np.ndarray) -> Matrix:
         return self.X[part if self.index is None else self.index[part]]
+
+    def features_in_place(self, part: slice) -> Matrix:
+        """Like `features`, but rows on a GPU stay there, as a tensor."""
+        if not isinstance(self.X, Resident):
+            return self.features(part)
+        return self.X.on_device(part if self.index is None else self.index[part])
 
     def targets(self, part: slice | np.ndarray) -> np.ndarray:
         assert self.y is not None
@@ -148,11 +165,19 @@ class LocalRows(Rows):
         return 8 + 50 * shared
 
     def moments(self) -> tuple[Moments, Moments]:
+        blocks = self.blocks()
+        # Beside a GPU's passes, one thread's statistics of many rows would be the slow part.
+        threaded = isinstance(self.X, np.ndarray) and not self.on_disk and self.shape[1] < 1000
+        n_threads = min(thread_count(), len(blocks) // 32) if threaded and len(blocks) > 32 else 1
+
         def of(read: Callable[[slice], Matrix]) -> Moments:
-            terms = (Moments.of(read(part), self.weights(part)) for part in self.blocks())
+            def term(part: slice) -> Moments:
+                return Moments.of(read(part), self.weights(part))
+
+            terms = thread_map(term, blocks, n_threads) if n_threads > 1 else map(term, blocks)
             return reduce(Moments.merge, terms)
 
-        return of(self.features), of(self.targets)
+        return of(self.features_in_place), of(self.targets)
 
     def reencoded(self, function: Encoder) -> "LocalRows":
         return replace(self, encoders=(*self.encoders, function))
@@ -161,7 +186,7 @@ class LocalRows(Rows):
         """Some of the rows; dense X is not copied."""
         y, weights = (None if a is None else a[rows] for a in (self.y, self.sample_weight))
         if self.index is None and isinstance(rows, slice):
-            return replace(self, X=self.X[rows], y=y, sample_weight=weights)
+            return replace(self, X=view_rows(self.X, rows), y=y, sample_weight=weights)
         index = np.asarray(rows) if self.index is None else self.index[rows]
         return replace(self, y=y, sample_weight=weights, index=index)
 
@@ -209,4 +234,6 @@ class LocalRows(Rows):
             memory = compute.memory // compute.devices.count(device)
             own = replace(compute, devices=(device,), memory=memory)
             shards.append(LocalOperator(self.take(part), basis, own))
-        return ShardedOperator(shards)
+        if compute.system_memory is None:
+            return ShardedOperator(shards)
+        return OutOfCoreOperator(shards, LocalOperator(self, basis, replace(compute, reuse=False)))

@@ -2,17 +2,28 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._runtime.threads import thread_map
+from .._runtime.devices import device_map
+from .._runtime.threads import row_slices
 from .base import Curvature, NormalEquations, Operator, RowFunction
 
 
 def as_tensors(result: Tensor | Sequence[Tensor]) -> list[Tensor]:
     return [result] if isinstance(result, Tensor) else list(result)
+
+
+def _add_to(total: Tensor, term: Tensor, alpha: float = 1) -> Tensor:
+    """In place, and in strips between devices, where a copy of an M×M term might not fit."""
+    if term.ndim < 2 or term.device == total.device:
+        return total.add_(term.to(total.device), alpha=alpha)
+    for rows in row_slices(len(term), max(256, len(term) // 64)):
+        total[rows].add_(term[rows].to(total.device), alpha=alpha)
+    return total
 
 
 class CompositeOperator(Operator):
@@ -52,29 +63,43 @@ class ShardedOperator(CompositeOperator):
 
     def __init__(self, shards: Sequence[Operator]) -> None:
         self.shards = shards
-        self.basis, self.compute = shards[0].basis, shards[0].compute
+        self.basis = shards[0].basis
+        devices = tuple(dict.fromkeys(shard.compute.device for shard in shards))
+        self.compute = replace(shards[0].compute, devices=devices)
         self.backend_name = shards[0].backend_name
         self.n_rows = sum(shard.n_rows for shard in shards)
 
     def _each(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Any]:
-        # One shard on the CPU already uses every core.
-        n_threads = len({shard.compute.device for shard in self.shards})
-        return thread_map(
+        return device_map(
             lambda i: getattr(self.shards[i], method)(*arguments(i)),
             range(len(self.shards)),
-            n_threads,
+            self.compute.devices,
         )
 
     def _sum(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Tensor]:
-        results = [as_tensors(result) for result in self._each(method, arguments)]
-        totals = [tensor.to(self.compute.device) for tensor in results[0]]
-        for result in results[1:]:
-            for total, term in zip(totals, result, strict=True):
-                total += term.to(total.device)
+        totals, *others = map(as_tensors, self._each(method, arguments))
+        for terms in others:
+            totals = [_add_to(total, term) for total, term in zip(totals, terms, strict=True)]
         return totals
 
     def predict(self, coef: Tensor) -> Tensor:
         return torch.cat(self._each("predict", lambda i: (coef,)))
+
+
+class OutOfCoreOperator(ShardedOperator):
+    """Shards whose Gram matrix lies in host memory, where there is room for only one.
+
+    `whole` has all their rows, and builds that matrix with its tiles shared among the devices.
+    """
+
+    def __init__(self, shards: Sequence[Operator], whole: Operator) -> None:
+        super().__init__(shards)
+        self._whole, self.compute = whole, replace(self.compute, devices=whole.compute.devices)
+
+    def _sum(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Tensor]:
+        if method in ("normal_equations", "sketched_gram"):
+            return as_tensors(getattr(self._whole, method)(*arguments(0)))
+        return super()._sum(method, arguments)
 
 
 class Without(CompositeOperator):
@@ -89,7 +114,7 @@ class Without(CompositeOperator):
     def _sum(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Tensor]:
         whole = as_tensors(getattr(self._whole, method)(*arguments(0)))
         part = as_tensors(getattr(self._part, method)(*arguments(1)))
-        return [total.sub_(term) for total, term in zip(whole, part, strict=True)]
+        return [_add_to(total, term, -1) for total, term in zip(whole, part, strict=True)]
 
     def sketched_gram(
         self,

@@ -1,8 +1,11 @@
 """Turns the `device` parameter into torch devices that are known to work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import torch
+
+from .threads import Result, Task, thread_map
 
 CPU = torch.device("cpu")
 DeviceSpec = str | torch.device | Sequence[str | torch.device]
@@ -48,11 +51,55 @@ def _resolve_one(name: str | torch.device) -> torch.device:
     return device
 
 
-def resolve_devices(spec: DeviceSpec) -> tuple[torch.device, ...]:
-    """The devices that share the rows; the first also holds the solver's state."""
+def resolve_devices(spec: DeviceSpec, home: torch.device | None = None) -> tuple[torch.device, ...]:
+    """The devices that share the rows; the first also holds the solver's state.
+
+    `home` is the GPU that the rows lie on, which is taken if `spec` leaves the choice open.
+    """
+    if home is not None and isinstance(spec, str) and spec in ("auto", "cuda"):
+        return (home,)
     if isinstance(spec, str) and spec == "auto":
         spec = "cuda" if is_usable(torch.device("cuda")) else "cpu"
     names = [spec] if isinstance(spec, str | torch.device) else list(spec)
     if not names:
         raise ValueError("The 'device' list is empty. Name a device, or use 'auto'.")
     return tuple(_resolve_one(name) for name in names)
+
+
+def current_device(device: torch.device) -> AbstractContextManager[object]:
+    """Make a device the current one, which is where Triton launches."""
+    return nullcontext() if device.type == "cpu" else torch.cuda.device(device)
+
+
+def exact_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """A type in which torch's matrix products there have at least the digits of `dtype`.
+
+    The caller may have let float32 products round to TF32, which ruins squared distances.
+    That switch belongs to the whole process, so it is read and never set.
+    """
+    if dtype != torch.float32 or device.type == "cpu":
+        return dtype
+    matmul = torch.backends.cuda.matmul
+    # From torch 2.9 the older flag may raise once the newer one has been set.
+    newer = getattr(matmul, "fp32_precision", None)
+    rounds = matmul.allow_tf32 if newer is None else newer == "tf32"
+    return torch.float64 if rounds and torch.cuda.get_device_capability(device) >= (8, 0) else dtype
+
+
+def device_map(
+    function: Callable[[Task], Result], tasks: Sequence[Task], devices: Sequence[torch.device]
+) -> list[Result]:
+    """Map on one thread for each distinct device; one task on a CPU already uses every core."""
+    distinct = set(devices)
+    if len(distinct) == 1:
+        return [function(task) for task in tasks]
+    streams = [torch.cuda.current_stream(device) for device in distinct if device.type == "cuda"]
+
+    def run(task: Task) -> Result:
+        # A new thread starts on the default streams, which would not wait for the caller's.
+        with ExitStack() as stack, torch.no_grad():
+            for stream in streams:
+                stack.enter_context(torch.cuda.stream(stream))
+            return function(task)
+
+    return thread_map(run, tasks, len(distinct))

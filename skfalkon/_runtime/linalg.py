@@ -3,6 +3,8 @@
 On a CPU they call SciPy on zero-copy views: torch has no ``syrk``, and its Cholesky
 factorisation and triangular solves copy the matrix. A row-major matrix is its own
 transpose to LAPACK, which is why "upper" and "lower" swap in those calls.
+
+A matrix on a GPU, or out of core, is left to a `Tiling`.
 """
 
 from contextlib import AbstractContextManager
@@ -12,12 +14,19 @@ import torch
 from scipy.linalg import blas, lapack
 from torch import Tensor
 
+from .blocked import Tiling
 from .threads import serial_blas
 
 
 def _threads_for(flops: float) -> AbstractContextManager[None]:
     # BLAS threads keep spinning after a call, on cores that the next pass needs.
     return serial_blas(flops < 1e9)
+
+
+def _tiling_for(matrix: Tensor, given: Tiling | None) -> Tiling | None:
+    if given is None and matrix.device.type != "cpu":
+        return Tiling((matrix.device,), 2**30, out_of_core=False)
+    return given
 
 
 def zeros(
@@ -29,35 +38,34 @@ def zeros(
     return torch.zeros(shape, dtype=dtype, device=device)
 
 
-def add_gram(upper: Tensor, rows: Tensor) -> None:
+def add_gram(upper: Tensor, rows: Tensor, tiling: Tiling | None = None) -> None:
     """Add rowsᵀ·rows to the upper triangle; the lower one is left undefined."""
-    if upper.device.type != "cpu":
-        upper.addmm_(rows.T, rows)
+    if tiling := _tiling_for(upper, tiling):
+        tiling.add_gram(upper, rows)
         return
     with _threads_for(len(rows) * upper.numel()):
         blas.dsyrk(1.0, rows.numpy().T, 1.0, upper.numpy().T, lower=1, overwrite_c=1)
 
 
-def cholesky_lower(matrix: Tensor) -> bool:
+def cholesky_lower(matrix: Tensor, tiling: Tiling | None = None) -> bool:
     """Factorise the lower triangle as L·Lᵀ, keeping the strictly upper one.
 
     Returns False if the matrix is not positive definite.
     """
-    if matrix.device.type != "cpu":
-        factor, info = torch.linalg.cholesky_ex(matrix)
-        matrix.triu_(1).add_(factor.tril_())
-    else:
-        with _threads_for(len(matrix) ** 3 / 3):
-            view = matrix.numpy().T
-            _, info = lapack.get_lapack_funcs("potrf", (view,))(view, clean=0, overwrite_a=1)
+    if tiling := _tiling_for(matrix, tiling):
+        return tiling.cholesky_lower(matrix)
+    with _threads_for(len(matrix) ** 3 / 3):
+        view = matrix.numpy().T
+        _, info = lapack.get_lapack_funcs("potrf", (view,))(view, clean=0, overwrite_a=1)
     return bool(info == 0) and bool(matrix.diagonal().isfinite().all())
 
 
-def solve_lower(lower: Tensor, rhs: Tensor, transpose: bool = False) -> Tensor:
+def solve_lower(
+    lower: Tensor, rhs: Tensor, transpose: bool = False, tiling: Tiling | None = None
+) -> Tensor:
     """Solve L·X = rhs, or Lᵀ·X = rhs, reading only the lower triangle."""
-    if lower.device.type != "cpu":
-        matrix = lower.T if transpose else lower
-        return torch.linalg.solve_triangular(matrix, rhs, upper=transpose)
+    if tiling := _tiling_for(lower, tiling):
+        return tiling.solve_lower(lower, rhs, transpose)
     view, trans = lower.numpy().T, int(not transpose)
     trsv, trsm = blas.get_blas_funcs(("trsv", "trsm"), (view,))
     with _threads_for(lower.numel() * rhs.shape[1]):

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._operators import Penalty
-from .._runtime.linalg import cholesky_lower, solve_lower, zeros
+from .._operators import Compute, Penalty
+from .._runtime.linalg import cholesky_lower, solve_lower
 from .._runtime.threads import row_slices
 
 
@@ -13,12 +13,17 @@ class Cholesky:
     """Factorises G + alpha·P + diag(shift), for as many alphas and shifts as needed.
 
     G stays in the upper triangle while the factor takes the lower one, so that neither
-    another alpha nor a retry with more jitter needs a second matrix.
+    another alpha nor a retry with more jitter needs a second matrix. Given `compute`, that
+    buffer may be out of core; vectors are on `compute.device` all the same.
     """
 
-    def __init__(self, upper: Tensor, symmetric: bool = False) -> None:
+    def __init__(
+        self, upper: Tensor, symmetric: bool = False, compute: Compute | None = None
+    ) -> None:
         self.lower = upper
-        self.diagonal = upper.diagonal().clone()
+        self._tiling = None if compute is None else compute.tiling(upper)
+        device = upper.device if compute is None else compute.device
+        self.diagonal = upper.diagonal().clone().to(device)
         self._mirrored = symmetric
         #: What was added to the diagonal to make the factorisation succeed.
         self.jitter = torch.zeros_like(self.diagonal)
@@ -26,11 +31,11 @@ class Cholesky:
     @classmethod
     def of_penalty(cls, penalty: Penalty, dtype: torch.dtype, size: int) -> "Cholesky":
         """G = K_mm, continued by the identity up to `size`."""
-        matrix = zeros((size, size), penalty.compute.device, dtype)
+        matrix = penalty.compute.square_zeros(size, dtype)
         matrix.diagonal().fill_(1)
         for rows, block in penalty.row_blocks():
-            matrix[rows, : block.shape[1]] = block
-        return cls(matrix, symmetric=True)
+            matrix[rows, : block.shape[1]].copy_(block)
+        return cls(matrix, symmetric=True, compute=penalty.compute)
 
     def _mirror(self) -> None:
         matrix = self.lower
@@ -42,8 +47,14 @@ class Cholesky:
 
     def _add_below(self, alpha: float, penalty: Penalty) -> None:
         for rows, block in penalty.row_blocks():
-            self.lower[rows, : rows.start].add_(block[:, : rows.start], alpha=alpha)
-            self.lower[rows, rows].add_(block[:, rows].tril(), alpha=alpha)
+            strip = block[:, : rows.stop].to(self.lower.device)
+            self.lower[rows, : rows.start].add_(strip[:, : rows.start], alpha=alpha)
+            self.lower[rows, rows].add_(strip[:, rows].tril(), alpha=alpha)
+
+    @property
+    def pivots(self) -> Tensor:
+        """The factor's diagonal."""
+        return self.lower.diagonal().to(self.diagonal.device)
 
     def factorise(
         self,
@@ -61,7 +72,7 @@ class Cholesky:
             self._mirrored = False
             if penalty is not None:
                 self._add_below(alpha, penalty)
-            diagonal = self.lower.diagonal().add_(shift)
+            diagonal = self.pivots.add_(shift)
             if not diagonal.isfinite().all():
                 raise np.linalg.LinAlgError(
                     "The kernel's values overflowed or are not numbers. Scale the features, "
@@ -69,8 +80,8 @@ class Cholesky:
                 )
             # Relative to each entry, since a polynomial kernel's can differ vastly.
             self.jitter = relative * diagonal.where(diagonal > 0, diagonal.max().clamp(min=1e-20))
-            diagonal += self.jitter
-            if cholesky_lower(self.lower):
+            self.lower.diagonal().copy_(diagonal + self.jitter)
+            if cholesky_lower(self.lower, self._tiling):
                 return self
             relative *= 30
         raise np.linalg.LinAlgError(
@@ -80,7 +91,7 @@ class Cholesky:
 
     def half_solve(self, rhs: Tensor, transpose: bool = False) -> Tensor:
         """L⁻¹·rhs, or L⁻ᵀ·rhs."""
-        return solve_lower(self.lower, rhs.to(self.lower.dtype), transpose).double()
+        return solve_lower(self.lower, rhs.to(self.lower.dtype), transpose, self._tiling).double()
 
     def solve(self, rhs: Tensor) -> Tensor:
         """(L·Lᵀ)⁻¹·rhs."""

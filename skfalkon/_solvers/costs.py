@@ -23,6 +23,16 @@ def largest_n_centers(memory: int, n_matrices: int = 1) -> int:
     return max(0, math.isqrt(int(_SYSTEM_SHARE * memory / (8 * n_matrices))) - 1)
 
 
+def spilled_system_bytes(n_centers: int, memory: int, itemsize: int) -> int:
+    """What to set aside on a device that cannot hold a float64 M×M matrix.
+
+    The centres' preconditioner has the entries' type, and may fit. Otherwise it is for tiles.
+    """
+    narrow = itemsize * n_centers**2
+    fits = itemsize < 8 and narrow <= _SYSTEM_SHARE * memory
+    return narrow if fits else memory // 2
+
+
 @dataclass(frozen=True)
 class Rates:
     """A device's speeds, against its float64 matrix product."""
@@ -31,20 +41,30 @@ class Rates:
     # Operations in the time that a kernel's profile, or a byte from memory, takes.
     profile: float
     byte: float
+    # How often a normal product computes each entry.
+    sweeps: int = 1
+    # Operations in the time that a byte of host memory takes.
+    host_byte: float = 4
 
 
-def rates_of(device: torch.device) -> Rates:
+def rates_of(device: torch.device, fused: bool = False) -> Rates:
+    """A GPU's rates follow from its data sheet. `fused` says that tiles stay on the chip."""
     if device.type == "cpu":
         return Rates(float32_speedup=2, profile=32, byte=4)
     # Only the data-centre chips have float64 units in number.
-    if torch.cuda.get_device_capability(device) in ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0)):
-        return Rates(float32_speedup=2, profile=60, byte=15)
-    return Rates(float32_speedup=32, profile=60, byte=1)
+    full = torch.cuda.get_device_capability(device) in ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0))
+    speedup, byte, host_byte = (2, 15, 1000) if full else (32, 1, 20)
+    # The torch tiles move a float32 entry to or from memory some twenty times.
+    profile = 160 if fused else 80 * byte * speedup
+    return Rates(speedup, profile, byte, 1 + fused, host_byte)
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Times for one problem. `entry` is the multiply-adds of one entry's pairing."""
+    """Times for one problem. `entry` is the multiply-adds of one entry's pairing.
+
+    `system_memory` is as in `Compute`: larger M×M matrices are out of core.
+    """
 
     n_rows: int
     n_centers: int
@@ -54,6 +74,13 @@ class Costs:
     storable: bool
     tol: float
     rates: Rates
+    system_memory: int | None = None
+
+    def _from_host(self, itemsize: int) -> float:
+        """Reading an M×M matrix once, if it is out of core."""
+        n_bytes = itemsize * self.n_centers**2
+        in_core = self.system_memory is None or n_bytes <= self.system_memory
+        return 0.0 if in_core else n_bytes * self.rates.host_byte
 
     def _arithmetic(self, operations: float) -> float:
         return operations / (self.rates.float32_speedup if self.itemsize == 4 else 1)
@@ -67,18 +94,21 @@ class Costs:
         """A pass over the rows, and a few over M×M matrices."""
         n_entries = self.n_rows * self.n_centers
         read = n_entries * self.itemsize * self.rates.byte
-        entries = min(read, self.first_pass) if self.storable else self.first_pass
+        computed = self.rates.sweeps * self.first_pass
+        entries = min(read, computed) if self.storable else computed
         products = self._arithmetic(4 * self.n_targets * (n_entries + 2 * self.n_centers**2))
         return entries + products + 16 * self.rates.byte * self.n_centers**2
 
     def gram(self, n_rows: int) -> float:
         """Forming a Gram matrix of this many rows, and factorising it."""
-        return self.first_pass + (n_rows + self.n_centers / 3) * self.n_centers**2
+        arithmetic = (n_rows + self.n_centers / 3) * self.n_centers**2
+        return self.first_pass + arithmetic + 8 * self._from_host(8)
 
     def with_sketch(self, n_rows: int) -> float:
         # Each iteration cuts the gap by about the ratio of centres to sketched rows.
         ratio = self.n_centers / n_rows if n_rows < self.n_rows else self.tol
-        return self.gram(n_rows) + (2 + math.log(self.tol / 4) / math.log(ratio)) * self.iteration
+        n_iterations = 2 + math.log(self.tol / 4) / math.log(ratio)
+        return self.gram(n_rows) + n_iterations * (self.iteration + self._from_host(8))
 
     @property
     def sketch_rows(self) -> int:
@@ -97,7 +127,7 @@ class Costs:
         return (
             self.first_pass
             + self._arithmetic(self.n_centers**3 / 3)
-            + n_iterations * self.iteration
+            + n_iterations * (self.iteration + 2 * self._from_host(self.itemsize))
         )
 
     @property

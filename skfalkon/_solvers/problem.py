@@ -9,9 +9,17 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from .._operators import Basis, Compute, LocalOperator, LocalRows, LogLoss, Rows
+from .._operators.backends import Work, is_fused
 from .._operators.duplicates import is_among
 from .base import Monitor, Solution, Solver, rounding_shows
-from .costs import SMALL_PROBLEM, Costs, largest_n_centers, rates_of, system_bytes
+from .costs import (
+    SMALL_PROBLEM,
+    Costs,
+    largest_n_centers,
+    rates_of,
+    spilled_system_bytes,
+    system_bytes,
+)
 from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
 from .falkon import FalkonSolver
@@ -54,31 +62,41 @@ class Problem:
         self._whiten = small and self._can_whiten and compute.dtype == torch.float64
         self._set_up()
 
+    def _for_operator(self, n_matrices: int) -> Compute:
+        """The budget, less what the M×M matrices or their tiles take."""
+        compute, n_centers = self.compute, self._basis.n_centers
+        if n_centers <= largest_n_centers(compute.memory):
+            return replace(compute, memory=compute.memory - system_bytes(n_centers, n_matrices))
+        set_aside = spilled_system_bytes(n_centers, compute.memory, compute.dtype.itemsize)
+        return replace(compute, memory=compute.memory - set_aside, system_memory=set_aside)
+
     def _set_up(self) -> None:
         rows, basis, settings = self._rows, self._basis, self._settings
-        self.__dict__.pop("solver", None)  # Its matrices go before new ones come.
+        for old in ("solver", "operator"):  # Their matrices go before new ones come.
+            self.__dict__.pop(old, None)
         # In float32 the rounding of the entries hides what whitening would save.
         may_whiten = self._whiten or (self._can_whiten and self.compute.dtype == torch.float64)
-        memory = self.compute.memory - system_bytes(basis.n_centers, 1 + may_whiten)
-        itemsize = self.compute.dtype.itemsize
+        compute = self._for_operator(1 + may_whiten)
+        itemsize, dense = compute.dtype.itemsize, not basis.input_map.keep_sparse
+        work = Work(compute.dtype, rows.shape[1] if dense else None, rows.n_targets)
+        fused = is_fused(compute.backend, basis.kernel, compute.device, compute.n_entries, work)
         costs = Costs(
             rows.n_rows,
             basis.n_centers,
             rows.n_targets,
-            rows.cost_of_entry(dense=not basis.input_map.keep_sparse),
+            rows.cost_of_entry(dense),
             itemsize,
-            storable=rows.n_rows * basis.n_centers * itemsize <= memory // 2,
+            storable=rows.n_rows * basis.n_centers * itemsize <= compute.memory // 2,
             tol=min(max(settings.tol, 1e-15), 0.5),
-            rates=rates_of(self.compute.device),
+            rates=rates_of(compute.device, fused),
+            system_memory=compute.system_memory,
         )
         direct = settings.loss is None and (
             settings.method == "cholesky"
             or (settings.method == "auto" and (self._dual or costs.prefers_direct))
         )
         self._dual &= direct
-        self.operator = operator = rows.operator(
-            basis, replace(self.compute, memory=memory, reuse=not direct)
-        )
+        self.operator = operator = rows.operator(basis, replace(compute, reuse=not direct))
         common = costs, self._total_weight, settings.max_iter, settings.seed
         # A direct solver is asked to be exact, not merely within `tol`.
         exact = min(costs.tol, 1e-3) if self._can_whiten and not self._whiten else 1e-2
@@ -105,7 +123,7 @@ class Problem:
         if self._can_widen and (self.solver.name == "cholesky" or not out_of_iterations):
             self.compute = replace(self.compute, dtype=torch.float64)
             if self._dual and solution.converged:  # It solved in float64 anyway.
-                self.operator = self._rows.operator(self._basis, self.compute)
+                self.operator = self._rows.operator(self._basis, self._for_operator(1))
                 return True
         elif self._dual and (not solution.converged or self.compute.dtype == torch.float64):
             self._dual, self._whiten = False, self._can_whiten

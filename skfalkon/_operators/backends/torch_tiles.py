@@ -6,12 +6,14 @@ derive from this one and override the products that they fuse.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, TypeAlias
 
 import torch
 from torch import Tensor
 
 from ..._kernels import Kernel, Points, ProfileKernel, values_of, with_values
+from ..._runtime.devices import exact_dtype
 from ..._runtime.linalg import add_gram, zeros
 from ..._runtime.threads import row_slices
 
@@ -54,6 +56,21 @@ class TorchBackend:
         self.centers = centers
         self.dtype = dtype
         self.workspace = workspace
+        # Tiles are multiplied in float64 while the caller lets torch round float32 products.
+        self._exact = exact_dtype(dtype, self.device)
+
+    @cached_property
+    def careful(self) -> bool:
+        """Whether distances may lose their digits. Asking once spares every tile a wait."""
+        return self.kernel.needs_care(self.centers)
+
+    @cached_property
+    def _exact_kernel(self) -> Kernel:
+        same = self._exact == self.dtype
+        return self.kernel if same else self.kernel.to(self.device, self._exact)
+
+    def _widened(self, points: Points) -> Points:
+        return points.to(self._exact) if isinstance(points, Tensor) else points
 
     def gain_from_storing(self, entry_cost: float) -> float:
         """How many times as fast it is to read an entry as to compute it.
@@ -69,18 +86,26 @@ class TorchBackend:
             deep = isinstance(self.centers, Tensor) and self.centers.shape[1] > 64
             n_entries = 2**21 if deep else 2**19
         else:
-            n_entries = 2**26
+            # Careful distances are taken in float64.
+            n_entries = min(2**26, self.workspace // 48)
         # A kernel holds a few temporaries the size of the tile.
-        n_entries = min(n_entries, self.workspace // (6 * self.dtype.itemsize))
+        n_entries = min(n_entries, self.workspace // (6 * self._exact.itemsize))
         return row_slices(n_rows, n_entries // width)
 
     def _blocks(self, rows: Block) -> Iterator[tuple[slice, Tensor]]:
+        centers = self._widened(self.centers)
         for tile in self._tiles(len(rows)):
             part = rows[tile]
             if isinstance(part, Stored):
-                yield tile, part.matrix
+                block = part.matrix
             else:
-                yield tile, self.kernel.block(part, self.centers).to(self.dtype)
+                block = self._exact_kernel.block(self._widened(part), centers, self._wary)
+            yield tile, block.to(self._exact)
+
+    @property
+    def _wary(self) -> bool:
+        # On a CPU a tile's own check costs no wait, and is finer.
+        return self.device.type == "cpu" or self.careful
 
     def _zeros(self, *shape: int) -> Tensor:
         return zeros(shape, self.device)
@@ -114,6 +139,7 @@ class TorchBackend:
     def matmul(self, rows: Block, coef: Tensor) -> Tensor:
         """K·coef."""
         scores = coef.new_empty((len(rows), coef.shape[1]))
+        coef = coef.to(self._exact)
         for tile, block in self._blocks(rows):
             scores[tile] = block @ coef
         return scores
@@ -121,6 +147,7 @@ class TorchBackend:
     def rmatmul(self, rows: Block, residuals: Tensor) -> Tensor:
         """Kᵀ·residuals."""
         total = self._zeros(len(self.centers), residuals.shape[1])
+        residuals = residuals.to(self._exact)
         for tile, block in self._blocks(rows):
             total += (residuals[tile].T @ block).T
         return total
@@ -138,17 +165,19 @@ class TorchBackend:
         `offset` and `softmax` have R's shape; `weights` has that or one column.
         """
         total = self._zeros(*coef.shape)
+        coef, offset = coef.to(self._exact), offset.to(self._exact)
         residuals = torch.empty_like(offset)
         for tile, block in self._blocks(rows):
             scores = torch.addmm(offset[tile], block, coef)
             shares = None if softmax is None else softmax[tile]
             residuals[tile] = weigh(scores, weights[tile], shares)
             total += (residuals[tile].T @ block).T
-        return total, residuals
+        return total, residuals.to(self.dtype)
 
     def pullback(self, rows: Points, left: Tensor, right: Tensor) -> list[Tensor]:
         """Gradients of Σ (left·rightᵀ) ∘ K for the rows, centres and kernel's tensors."""
-        centers = _leaf(self.centers)
+        centers = _leaf(self._widened(self.centers))
+        left, right = left.to(self._exact), right.to(self._exact)
         precision = values_of(centers).dtype
         n_parts = 1
         if isinstance(self.kernel, ProfileKernel) and self.kernel.pairing == "manhattan":
@@ -159,8 +188,9 @@ class TorchBackend:
         totals: list[Tensor] = []
         for tile in row_slices(len(rows), self._tiles(len(rows))[0].stop // n_parts):
             weights = (left[tile] @ right.T).to(precision)
-            first, *rest = self.kernel.pullback(_leaf(rows[tile]), centers, weights)
-            of_rows.append(first)
+            part = _leaf(self._widened(rows[tile]))
+            first, *rest = self._exact_kernel.pullback(part, centers, weights, self._wary)
+            of_rows.append(first.to(values_of(rows).dtype))
             rest = [gradient.double() for gradient in rest]
             totals = [a + b for a, b in zip(totals, rest, strict=True)] if totals else rest
         return [torch.cat(of_rows), *totals]

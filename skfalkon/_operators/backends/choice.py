@@ -1,0 +1,141 @@
+"""Chooses the backend for a job."""
+
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import torch
+
+from ..._kernels import Kernel, Points, ProfileKernel
+from .fused import FusedBackend, is_broken, report_failure
+from .torch_tiles import TorchBackend
+
+BACKEND_NAMES = ("auto", "numba", "triton", "keops", "torch")
+# Below this many kernel entries, torch is done before a compiler has even been loaded.
+_WORTH_COMPILING = {"cpu": 2e7, "cuda": 2e8}
+# The compiled loops raise to a power of at most six bits.
+_LARGEST_FUSED_DEGREE = 63
+_OLDEST_TRITON = (3, 6)
+
+# Takes the kernel, the mapped centres, the dtype and the workspace.
+Factory = Callable[[Kernel, Points, torch.dtype, int], TorchBackend]
+
+
+class Work(NamedTuple):
+    """The shape of a job's products. `width` is None for rows that stay sparse."""
+
+    dtype: torch.dtype
+    width: int | None
+    n_vectors: int = 1
+
+    @classmethod
+    def of(cls, centers: Points, dtype: torch.dtype, n_vectors: int = 1) -> "Work":
+        width = centers.shape[1] if isinstance(centers, torch.Tensor) else None
+        return cls(dtype, width, max(1, n_vectors))
+
+
+@cache
+def _missing(name: str) -> str | None:
+    """What must be installed before a backend can be tried."""
+    if name == "keops":
+        return None if find_spec("pykeops") else "pykeops"
+    try:
+        version = import_module("triton").__version__
+    except ImportError:
+        version = ""
+    recent = tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLDEST_TRITON
+    return None if recent else "triton>={}.{}".format(*_OLDEST_TRITON)
+
+
+def _is_built_in(kernel: Kernel) -> bool:
+    degree = getattr(kernel, "degree", 1)
+    return isinstance(kernel, ProfileKernel) and degree <= _LARGEST_FUSED_DEGREE
+
+
+def _preferences(
+    name: str, kernel: Kernel, device: torch.device, n_entries: float, work: Work | None
+) -> list[str]:
+    """The backends to try before the torch tiles, best first."""
+    if name != "auto":
+        return [] if name == "torch" else [name]
+    if not _is_built_in(kernel) or n_entries <= _WORTH_COMPILING[device.type]:
+        return []
+    if device.type == "cpu":
+        return ["numba"]
+    if work is None or work.width is None:
+        return []
+    # A fused normal product computes K twice. That stops paying where the time goes into
+    # matrix products, which the Manhattan distance has none of.
+    widest = 512 if work.dtype == torch.float32 else 64
+    matrix_free = isinstance(kernel, ProfileKernel) and kernel.pairing == "manhattan"
+    suits = {
+        "triton": torch.cuda.get_device_capability(device) >= (8, 0)
+        and (work.width <= widest or matrix_free)
+        and work.n_vectors <= 128,
+        "keops": work.width <= 50 and work.n_vectors <= 8,
+    }
+    return [name for name, suitable in suits.items() if suitable and not is_broken(name, device)]
+
+
+def is_fused(name: str, kernel: Kernel, device: torch.device, n_entries: float, work: Work) -> bool:
+    """Whether Triton or KeOps is likely to be chosen, without compiling to find out."""
+    names = {"triton", "keops"}.intersection(_preferences(name, kernel, device, n_entries, work))
+    return work.width is not None and any(not _missing(name) for name in names)
+
+
+def _load(name: str) -> type[FusedBackend]:
+    if name == "triton":
+        from .triton_fused import TritonBackend
+
+        return TritonBackend
+    from .keops_fused import KeOpsBackend
+
+    return KeOpsBackend
+
+
+def _first_that_works(
+    names: list[str],
+    device: torch.device,
+    n_vectors: int,
+    required: bool,
+    *arguments: object,
+) -> TorchBackend:
+    for name in names:
+        try:
+            if missing := _missing(name):
+                if not required:
+                    continue
+                raise ImportError(f"install {missing}")
+            kind = _load(name)
+        except Exception as error:  # A compiler's import can fail in any way.
+            report_failure(name, device, error, required)
+            continue
+        backend = kind(*arguments, required=required)
+        if backend.works("matmul", n_vectors):
+            return backend
+    return TorchBackend(*arguments)  # type: ignore[arg-type]
+
+
+def choose_backend(
+    name: str, kernel: Kernel, device: torch.device, n_entries: float, work: Work | None = None
+) -> Factory:
+    """What makes the backend for a job of about `n_entries` distinct kernel entries."""
+    names = _preferences(name, kernel, device, n_entries, work)
+    if not names:
+        return TorchBackend
+    if not _is_built_in(kernel) or (name == "numba" and device.type != "cpu"):
+        raise ValueError(
+            f"backend={name!r} computes only the built-in kernels, up to degree "
+            f"{_LARGEST_FUSED_DEGREE}{', on the CPU' if name == 'numba' else ''}. "
+            "Use backend='auto' or 'torch'."
+        )
+    if names == ["numba"]:
+        from .numba_fused import NumbaBackend
+
+        return NumbaBackend
+    if work is None or work.width is None:
+        return TorchBackend
+    return partial(_first_that_works, names, device, work.n_vectors, name != "auto")

@@ -1,0 +1,121 @@
+"""The KeOps backend: fused products from differences, for GPUs that Triton does not serve.
+
+A formula takes seconds to compile, so one serves many cases: a transposed product swaps
+its arguments, and the radial profiles differ only in numbers that are passed at run time.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._kernels import kernels
+from ..._runtime.threads import row_slices
+from . import keops_build
+from .fused import FusedBackend
+
+_PAIRINGS = {"sqeuclidean": "SqDist(a,b)", "manhattan": "Sum(Abs(a-b))", "dot": "(a|b)"}
+# The pairings' gradients for a.
+_DIRECTIONS = {"sqeuclidean": "(IntCst(2)*(a-b))", "manhattan": "Sign(a-b)", "dot": "b"}
+# A thread keeps its sums in registers, so many vectors are taken a few at a time.
+_MOST_VECTORS = 16
+
+
+class Radial(NamedTuple):
+    """(constant + linear·t + square·t² + inverse/t)·exp(−t), at t = direct·s + √(rooted·s)."""
+
+    direct: float = 0
+    rooted: float = 0
+    constant: float = 0
+    linear: float = 0
+    square: float = 0
+    inverse: float = 0
+
+
+# For each nu (None is exp(−s)), the profile and its slope.
+_RADIALS = {
+    None: (Radial(direct=1, constant=1), Radial(direct=1, constant=-1)),
+    0.5: (Radial(0, 2, 1), Radial(0, 2, inverse=-1)),
+    1.5: (Radial(0, 6, 1, 1), Radial(0, 6, -3)),
+    2.5: (Radial(0, 10, 1, 1, 1 / 3), Radial(0, 10, -5 / 3, -5 / 3)),
+}
+
+
+def _radial(s: str, slope: bool) -> str:
+    direct, rooted, constant, linear, square, inverse = (f"Elem(p,{i})" for i in range(6))
+    t = f"({direct}*{s}+Sqrt({rooted}*{s}))"
+    # KeOps takes 1/√0 as 0, as the slope of a rough kernel must.
+    last = f"{inverse}*Rsqrt({rooted}*{s})" if slope else f"{square}*Square({t})"
+    # exp(−42) is just under 2^UNDERFLOW.
+    return f"({constant}+{linear}*{t}+{last})*Exp(-{t})*Step(IntCst(42)-{t})"
+
+
+def _power(x: str, degree: int) -> str:
+    """By squaring: a GPU's fast `pow` fails for a negative base."""
+    if degree <= 1:
+        return x if degree else "IntCst(1)"
+    return f"(Square({_power(x, degree // 2)}){f'*{x}' * (degree % 2)})"
+
+
+def _tanh(x: str) -> str:
+    return f"(IntCst(1)-IntCst(2)/(Exp(IntCst(2)*Clamp({x},IntCst(-20),IntCst(20)))+IntCst(1)))"
+
+
+class KeOpsBackend(FusedBackend):
+    """Fused products for narrow rows and few vectors. Each call waits for the GPU."""
+
+    name = "keops"
+
+    def check_device(self) -> None:
+        if not keops_build.load().config.gpu_available and self.device.type != "cpu":
+            raise RuntimeError("KeOps found no CUDA toolkit; point CUDA_PATH at one")
+
+    def _profile(self, slope: bool) -> str:
+        s = _PAIRINGS[self.kernel.pairing]
+        if self.kernel.stationary:
+            return _radial(s, slope)
+        x, degree = f"({s}+p)", getattr(self.kernel, "degree", 1)
+        if isinstance(self.kernel, kernels.Sigmoid):
+            return f"(IntCst(1)-Square({_tanh(x)}))" if slope else _tanh(x)
+        return f"IntCst({degree})*{_power(x, degree - 1)}" if slope else _power(x, degree)
+
+    @cached_property
+    def _parameters(self) -> tuple[Tensor, ...]:
+        """The `p` of the profile, and of its slope."""
+        if not self.kernel.stationary:
+            return self.coef0, self.coef0
+        return tuple(map(self.centers.new_tensor, _RADIALS[getattr(self.kernel, "nu", None)]))
+
+    def _sum(
+        self, formula: str, p: Tensor, own: dict[str, Tensor], other: dict[str, Tensor]
+    ) -> Tensor:
+        """For each row of `own`, the formula's sum over the rows of `other`."""
+        aliases = [f"{name}=Vi({x.shape[1]})" for name, x in own.items()]
+        aliases += [f"{name}=Vj({x.shape[1]})" for name, x in other.items()]
+        A, B = own["a"], other["b"]
+        scheme, span = "CPU", len(B)
+        if self.device.type != "cpu":
+            # One thread for each centre leaves most of a GPU idle. The 2D scheme also
+            # splits the sum, and keeps a partial result for every 64 or more terms.
+            scheme = "GPU_2D" if A is self.centers else "GPU_1D"
+        if scheme == "GPU_2D":
+            row_bytes = sum(x.shape[1] for x in other.values()) * self.dtype.itemsize
+            span = 64 * max(1, min(self.workspace, 2**28) // (len(A) * row_bytes))
+        total = self._zeros()
+        for part in row_slices(len(B), span):
+            tensors = *own.values(), *(x[part] for x in other.values()), p
+            total = total + keops_build.reduce(
+                formula, (*aliases, f"p=Pm({len(p)})"), scheme, [x.contiguous() for x in tensors]
+            ).to(total.dtype)
+        return total
+
+    def fused_product(self, A: Tensor, B: Tensor, vectors: Tensor) -> Tensor:
+        formula, p = f"{self._profile(slope=False)}*v", self._parameters[0]
+        chunks = vectors.split(_MOST_VECTORS, dim=1)
+        return torch.cat([self._sum(formula, p, {"a": A}, {"b": B, "v": v}) for v in chunks], 1)
+
+    def fused_gradient(self, A: Tensor, B: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        direction = f"Concat({_DIRECTIONS[self.kernel.pairing]},IntCst(1))"
+        formula = f"{self._profile(slope=True)}*(u|v)*{direction}"
+        return self._sum(formula, self._parameters[1], {"a": A, "u": left}, {"b": B, "v": right})
