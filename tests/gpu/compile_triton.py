@@ -33,7 +33,7 @@ class Compiling:
     def __getitem__(self, grid):
         return self.compile
 
-    def compile(self, *arguments, num_warps, num_stages, **constants):
+    def compile(self, *arguments, num_warps, num_stages, enable_fp_fusion, **constants):
         types = [POINTERS[x.dtype] if torch.is_tensor(x) else "i32" for x in arguments]
         types += ["constexpr"] * len(constants)
         signature = dict(zip(self.kernel.arg_names, types, strict=True))
@@ -41,7 +41,11 @@ class Compiling:
         compiled = triton.compile(
             ASTSource(self.kernel, signature, constants, aligned),
             GPUTarget("cuda", self.capability, 32),
-            {"num_warps": num_warps, "num_stages": num_stages},
+            {
+                "num_warps": num_warps,
+                "num_stages": num_stages,
+                "enable_fp_fusion": enable_fp_fusion,
+            },
         )
         self.reports.append(
             {
@@ -51,7 +55,6 @@ class Compiling:
                 "plain_tf32": bool(re.search(r"inputPrecision = tf32\b", compiled.asm["ttir"])),
             }
         )
-        self.compiled = compiled
 
 
 def main(capability, cases):

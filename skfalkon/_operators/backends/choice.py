@@ -109,12 +109,13 @@ def _first_that_works(
                 if not required:
                     continue
                 raise ImportError(f"install {missing}")
-            kind = _load(name)
+            backend = _load(name)(*arguments, required=required)
+            backend.check_device()
         except Exception as error:  # A compiler's import can fail in any way.
             report_failure(name, device, error, required)
             continue
-        backend = kind(*arguments, required=required)
-        if backend.works("matmul", n_vectors):
+        # Each routine is tried at its first use. Trying one now leaves a second choice open.
+        if required or backend.works("matmul", n_vectors):
             return backend
     return TorchBackend(*arguments)  # type: ignore[arg-type]
 

@@ -120,7 +120,6 @@ class FusedBackend(TorchBackend, ABC):
         return True
 
     def _try(self, routine: str, width: int, n_columns: int) -> None:
-        self.check_device()
         random, kernel = np.random.default_rng(0), self.kernel
         if isinstance(kernel, OffsetKernel):
             kernel = replace(kernel, coef0=torch.full_like(kernel.coef0, 0.5))

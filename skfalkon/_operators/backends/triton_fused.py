@@ -104,6 +104,7 @@ class TritonBackend(FusedBackend):
                 **constants,
                 num_warps=tile.warps,
                 num_stages=tile.stages,
+                enable_fp_fusion=True,
             )
 
     def _sweep(
