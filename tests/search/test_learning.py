@@ -29,7 +29,9 @@ def error(model, X=X[500:], y=y[500:]):
 
 def test_irrelevant_columns_are_found():
     search = tuned(FalkonRegressor(), max_iter=200)
-    assert search.feature_importances_[1:4].sum() < 0.02
+    # Each starts at a fifth. The descent stops once they no longer harm unseen rows.
+    importances = search.feature_importances_
+    assert importances[1:4].max() < min(0.02, importances[4] / 2)
     assert error(search) < 0.5 * error(FalkonRegressor().fit(X[:200], y[:200]))
     assert {len(column) for column in search.history_.values()} == {search.n_iter_ + 1}
     assert (np.diff(search.history_["time"]) > 0).all()
@@ -117,7 +119,7 @@ def test_learned_centres_beat_drawn_ones():
     bumps = np.sin(2 * X[:, 0]) * np.sin(2 * X[:, 1])
     model, data = FalkonRegressor(kernel="rbf", n_centers=12), (X[:500, :2], bumps[:500])
     learned, drawn = (
-        tuned(model, *data, learn=["gamma", "alpha", *more], max_iter=80)
+        tuned(model, *data, learn=["gamma", "alpha", *more], max_iter=200)
         for more in (["centers"], [])
     )
     assert learned.best_params_["centers"].shape == (12, 2)
