@@ -12,6 +12,7 @@ BENCHMARKS = {
     "pass": (solver.kernel_pass, ""),
     "latency": (solver.latency, ""),
     "search": (search.accuracy, EIGHT),
+    "kernels": (search.kernels, "bike adult"),
     "grid": (search.grid, "kin40k pol california"),
     "step": (search.step, ""),
     "centers": (search.centers, "kin40k"),

@@ -46,6 +46,19 @@ def accuracy(folder, datasets):
     row("geometric mean of the ratios", float(np.exp(np.mean(np.log(ratios)))))
 
 
+def kernels(folder, datasets):
+    """The search with a choice between the Matérn and Laplacian kernels."""
+    _warm_up()
+    row("", "error", "seconds", "kernel")
+    for name in datasets:
+        data = load(folder, name)
+        search = default_search(
+            data.is_classification, param_grid={"kernel": ["matern", "laplacian"]}
+        )
+        _, seconds = timed(search.fit, data.X, data.y)
+        row(name, data.error(search), seconds, search.best_params_["kernel"])
+
+
 def grid(folder, datasets):
     """Test error and time against a grid search on the Falkon library."""
     if not installed("falkon"):

@@ -1,6 +1,6 @@
 """The CPU backend: a BLAS tile and compiled loops, on threads that each own their rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -226,23 +226,50 @@ class NumbaBackend(TorchBackend):
         total = self._products(rows, residuals, coef, weights, softmax)
         return total, torch.from_numpy(residuals)
 
-    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> list[Tensor]:
-        if not isinstance(rows, Tensor) or self.kernel.pairing == "manhattan":
-            return super().pullback(rows, left, right)
-        fill, centers = self._source(rows, loops.SLOPE), self._side[0]
-        factors, others = _array(left), _array(right.T)
-        # A last column of ones makes the products give the row and column sums too.
-        points, poles = (
-            np.pad(x, ((0, 0), (0, 1)), constant_values=1) for x in (rows.numpy(), centers)
-        )
-        by_row = np.empty_like(points)
+    def _weighted_slopes(
+        self, rows: Tensor, left: Tensor, right: Tensor
+    ) -> Callable[[slice], Iterator[tuple[slice, np.ndarray]]]:
+        """A function from a thread's rows to its tiles of (left·rightᵀ) ∘ dk/ds."""
+        fill, factors, others = self._source(rows, loops.SLOPE), _array(left), _array(right.T)
 
-        def task(share: slice) -> np.ndarray:
-            by_center = np.zeros(poles.shape)
+        def walk(share: slice) -> Iterator[tuple[slice, np.ndarray]]:
             tiles, buffer = self._scratch(share, len(others))
             for tile in tiles:
                 weighted = fill(tile, buffer)
                 weighted *= factors[tile] @ others
+                yield tile, weighted
+
+        return walk
+
+    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> list[Tensor]:
+        if not isinstance(rows, Tensor):
+            return super().pullback(rows, left, right)
+        walk = self._weighted_slopes(rows, left, right)
+        finish = self._pull_signs if self.kernel.pairing == "manhattan" else self._pull_products
+        return [torch.from_numpy(gradient) for gradient in finish(_array(rows), walk)]
+
+    def _pull_signs(self, points: np.ndarray, walk: Callable[..., Any]) -> list[np.ndarray]:
+        by_feature, of_points = self._side[1], np.empty_like(points)
+
+        def task(share: slice) -> np.ndarray:
+            of_centers = np.zeros_like(by_feature)
+            for tile, weighted in walk(share):
+                loops.manhattan_pullback(
+                    weighted, points[tile], by_feature, of_points[tile], of_centers
+                )
+            return of_centers
+
+        totals = self._map(task, len(points), laps=max(1, points.shape[1] // 8))
+        return [of_points, np.sum(totals, axis=0, dtype=np.float64).T]
+
+    def _pull_products(self, rows: np.ndarray, walk: Callable[..., Any]) -> list[np.ndarray]:
+        # A last column of ones makes the products give the row and column sums too.
+        points, poles = (np.c_[x, np.ones(len(x), self._real)] for x in (rows, self._side[0]))
+        by_row = np.empty_like(points)
+
+        def task(share: slice) -> np.ndarray:
+            by_center = np.zeros(poles.shape)
+            for tile, weighted in walk(share):
                 np.matmul(weighted, poles, out=by_row[tile])
                 by_center += weighted.T @ points[tile]
             return by_center
@@ -250,8 +277,6 @@ class NumbaBackend(TorchBackend):
         by_center = np.sum(self._map(task, len(rows)), axis=0)
         if self.kernel.pairing == "dot":
             of_offset = [np.asarray(by_center[:, -1].sum()) for _ in self.kernel.tensors]
-            gradients = [by_row[:, :-1], by_center[:, :-1], *of_offset]
-        else:
-            pairs = (points, by_row), (poles, by_center)
-            gradients = [2 * (sums[:, -1:] * x[:, :-1] - sums[:, :-1]) for x, sums in pairs]
-        return [torch.from_numpy(gradient) for gradient in gradients]
+            return [by_row[:, :-1], by_center[:, :-1], *of_offset]
+        pairs = (points, by_row), (poles, by_center)
+        return [2 * (sums[:, -1:] * x[:, :-1] - sums[:, :-1]) for x, sums in pairs]

@@ -256,3 +256,21 @@ def add_scaled(tile: ndarray, scale: ndarray, out: ndarray) -> None:
             into[j] += factor * row[j]
         for j in range(width, len(into)):
             into[j] += factor
+
+
+@compiled(reorder_sums=True)
+def manhattan_pullback(
+    weighted: ndarray, points: ndarray, by_feature: ndarray, of_points: ndarray, of_centers: ndarray
+) -> None:
+    """Gradients of Σ weighted ∘ distance: sets the points', adds to the centres' (by feature)."""
+    zero = like(points[0, 0], 0)
+    for k in range(len(by_feature)):
+        others, into = by_feature[k], of_centers[k]
+        for i in range(len(points)):
+            row, own, total = weighted[i], points[i, k], zero
+            for j in range(len(row)):
+                weight, other = row[j], others[j]
+                term = (weight if own > other else zero) - (weight if own < other else zero)
+                total += term
+                into[j] -= term
+            of_points[i, k] = total
