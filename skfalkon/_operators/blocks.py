@@ -87,7 +87,8 @@ class RowBlocks:
     def halve(self) -> None:
         """Let go of what is kept, and from now on make do with half the memory."""
         self._kept.clear()
-        self._room = self._budget = self._budget // 2
+        # Half of what was really kept: the budget has just proved to be wrong.
+        self._room = self._budget = (self._budget - self._room) // 2
         self.height = max(1, self.height // 2)
 
     def walk(self, *wanted: str) -> Iterator[Batch]:

@@ -76,7 +76,9 @@ class LocalOperator(Operator):
     def _halve(self) -> None:
         self._n_halvings += 1
         self._blocks.halve()
-        self._backend.workspace //= 2
+        # No more than the torch tiles can use on such a block.
+        of_block = 48 * self._blocks.height * self.basis.n_centers
+        self._backend.workspace = min(self._backend.workspace // 2, of_block)
         self._curvature = None
 
     def _zeros(self, *shape: int) -> Tensor:

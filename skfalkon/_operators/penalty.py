@@ -86,7 +86,9 @@ class Penalty:
         It is measured at some centres in float32. In float64 there is nothing better
         to compare with, so it is estimated from the size of the terms.
         """
-        dual, some = coef[: self.basis.n_centers], slice(0, 128)
+        n_centers = self.basis.n_centers
+        n_probed = max(1, min(128, self.compute.memory // (64 * n_centers)))
+        dual, some = coef[:n_centers], slice(0, n_probed)
         if dtype == torch.float64:
             entries = self._backend.matrix(self._centers[some])
             return torch.finfo(dtype).eps * (entries.square().mean(0) @ dual.square()).sqrt()

@@ -105,7 +105,8 @@ def _power(x: tensor, DEGREE: constexpr) -> tensor:
     for bit in tl.static_range(6):
         if (DEGREE >> bit) & 1:
             result *= x
-        x *= x
+        if DEGREE >> (bit + 1):
+            x *= x
     return result
 
 
