@@ -1,0 +1,81 @@
+"""Lets the GPU backends run without a GPU, and keeps that affordable."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+
+# Triton reads this once, when it is imported.
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+KEOPS_FOLDER = Path(__file__).parents[1] / ".pytest_cache" / "keops"
+KEOPS_HEADERS = "pybind11/pybind11.h", "cmath", "omp.h"
+
+
+@cache
+def compile_keops_quickly():
+    """Most of a formula's time goes into parsing and optimising pybind11, so spare it both.
+
+    Such slow code must not reach the user's own KeOps cache.
+    """
+    compiler = shutil.which("g++")
+    if compiler is None or torch.cuda.is_available():
+        return
+    KEOPS_FOLDER.mkdir(parents=True, exist_ok=True)
+    header, script = KEOPS_FOLDER / "common.h", KEOPS_FOLDER / "g++"
+    if not script.exists():
+        includes = pytest.importorskip("pybind11").get_include(), sysconfig.get_path("include")
+        flags = ["-O0", "-fno-lto", "-fPIC", "-fopenmp", "-std=c++11"]
+        flags += [f"-I{folder}" for folder in includes]
+        header.write_text("".join(f"#include <{name}>\n" for name in KEOPS_HEADERS))
+        subprocess.run([compiler, *flags, header], check=True)
+        script.write_text(f'#!/bin/sh\nexec {compiler} "$@" {" ".join(flags)} -include {header}\n')
+        script.chmod(0o755)
+    os.environ.update(CXX=str(script), KEOPS_CACHE_FOLDER=str(KEOPS_FOLDER))
+
+
+def require_on_cpu(backend):
+    """Skip the test unless this backend can run on the CPU here."""
+    from skfalkon._operators.backends.choice import _missing
+
+    if backend in ("triton", "keops") and _missing(backend):
+        pytest.skip(f"needs {_missing(backend)}")
+    if backend == "keops":
+        compile_keops_quickly()
+    if backend == "triton":
+        # Earlier interpreters fail under NumPy 2.4, on loops with run-time bounds.
+        pytest.importorskip("triton", "3.7")
+        if os.environ.get("TRITON_INTERPRET") != "1":
+            pytest.skip("Triton compiles for the GPU here")
+
+
+def interpret_quickly(monkeypatch, with_trials=False):
+    """Spare Triton's interpreter work that a test against the reference has no use for."""
+    from triton.runtime import interpreter
+
+    from skfalkon._operators.backends.triton_fused import Tile, TritonBackend
+
+    if not with_trials:
+        monkeypatch.setattr(TritonBackend, "works", lambda *arguments: True)
+    # Its time goes by the tile, whatever the size. These still leave ragged edges.
+    monkeypatch.setattr(TritonBackend, "_tile_for", lambda self, light: Tile(128, 128))
+    # It patches the language anew for every call within a kernel. Once a module is enough.
+    patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
+
+    def patch_once(function):
+        if function.__module__ not in patched:
+            patched.add(function.__module__)
+            return patch(function)
+
+    def launch_afresh(*arguments, **options):
+        patched.clear()
+        return launch(*arguments, **options)
+
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
