@@ -46,10 +46,14 @@ def mapped(folder: Path, start: int, stop: int) -> list[np.ndarray]:
     return [np.load(folder / name, mmap_mode="r")[start:stop] for name in ("X.npy", "y.npy")]
 
 
-def seconds_per_entry() -> float:
-    """The time of one kernel entry in a pass. This also loads the compiled loops."""
-    X, y = make_chunk(0)
-    fitted, X = model().fit(X, y), np.tile(X, (4, 1))
+def warm_up() -> FalkonRegressor:
+    """A fit that is just large enough to load the compiled loops."""
+    return model().fit(*(part[:30_000] for part in make_chunk(0)))
+
+
+def seconds_per_entry(fitted: FalkonRegressor) -> float:
+    """The time of one kernel entry in a pass."""
+    X = np.tile(make_chunk(0)[0], (4, 1))
     return fastest(lambda: fitted.predict(X), 3) / (len(X) * N_CENTERS)
 
 
@@ -77,7 +81,7 @@ def peak_private(function, *args):
 
 
 def fit_from_map(folder: Path, n_rows: int) -> float:
-    entry = seconds_per_entry()
+    entry = seconds_per_entry(warm_up())
     fitted, seconds, megabytes = peak_private(model().fit, *mapped(folder, 0, n_rows))
     expected, score = predicted_seconds(fitted, n_rows, entry), fitted.score(*make_chunk(0))
     row(f"{n_rows:,}", seconds, expected, 1e9 * entry, fitted.n_iter_, megabytes, score)
@@ -104,7 +108,7 @@ def stream(folder: Path, n_rows: int) -> None:
 
 
 def fit_locally(folder: Path, n_rows: int) -> float:
-    entry = seconds_per_entry()
+    entry = seconds_per_entry(warm_up())
     fitted, seconds = timed(model().fit, *map(np.array, mapped(folder, 0, n_rows)))
     expected = predicted_seconds(fitted, n_rows, entry)
     row("local, every core", seconds, expected, 1e9 * entry, fitted.n_iter_)
@@ -118,9 +122,9 @@ def fit_on_workers(client, folder: Path, n_rows: int) -> tuple[float, float]:
     from distributed import wait
 
     addresses = list(client.nthreads())
-    for _ in range(2):  # The second time, no worker is still importing.
-        rates = [client.submit(seconds_per_entry, workers=[a], pure=False) for a in addresses]
-        entry = 1 / sum(1 / seconds for seconds in client.gather(rates))
+    warm = client.gather([client.submit(warm_up, workers=[a], pure=False) for a in addresses])[0]
+    rates = [client.submit(seconds_per_entry, warm, workers=[a], pure=False) for a in addresses]
+    entry = 1 / sum(1 / seconds for seconds in client.gather(rates))
 
     def read(start):
         return [np.array(part) for part in mapped(folder, start, start + CHUNK)]
@@ -144,7 +148,7 @@ def workers(folder: Path, n_rows: int) -> None:
 
     n_rows //= 10
     row(f"{n_rows:,} rows", "seconds", "predicted", "ns an entry", "iterations", "traffic MB")
-    local = in_new_process(fit_locally, folder, n_rows)
+    local = fit_locally(folder, n_rows)
     environment = dict(os.environ)
     with (
         LocalCluster(

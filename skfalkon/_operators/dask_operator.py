@@ -22,6 +22,8 @@ from .sharded import CompositeOperator, as_tensors
 
 # Dask spills a worker's chunks above 60% of its memory limit, and pauses it at 80%.
 _SHARE_OF_A_WORKER = 0.25
+# An entry of narrow rows is computed about as fast as fresh memory is touched to keep it.
+_NARROW, _KEPT_OF_NARROW_ROWS = 48, 2**27
 
 
 class Wishes(NamedTuple):
@@ -86,6 +88,8 @@ class Workshop:
             if i in self._kept:
                 return self._kept[i]
             compute, room = self._resources
+            if chunk.width(dense=True) < _NARROW and CPU in compute.devices:
+                room = min(room, _KEPT_OF_NARROW_ROWS)
             # A kept operator also keeps its chunk from being spilled.
             row_bytes = compute.dtype.itemsize * max(self._basis.n_centers, chunk.width(True))
             size = chunk.n_rows * row_bytes + sizeof(chunk)
