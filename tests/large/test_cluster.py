@@ -40,18 +40,18 @@ def leftovers(client):
 
 
 def test_rows_stay_and_the_centres_travel_once(client):
-    rows, targets = client.persist([chunked(X), chunked(y)])
-    distributed.wait([rows, targets])
-    # Each chunk of y is put beside its rows, as it is when both come from one file.
-    client.replicate(distributed.futures_of(targets))
-    assert len({workers[0] for workers in client.who_has(rows).values()}) == 2
+    # Each chunk of y lies beside its rows, as it does when both come from one file.
+    halves = zip(np.split(np.c_[X, y], 2), client.nthreads(), strict=True)
+    table = da.concatenate([client.persist(chunked(half), workers=[w]) for half, w in halves])
+    distributed.wait(table)
+    rows, targets = table[:, :-1], table[:, -1]
     client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
     with distributed.get_task_stream(client) as tasks:
         assert clone(MODEL).fit(rows, targets).n_iter_ > 3
 
     logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log)).values()
     moved = [str(key) for log in logs for transfer in log for key in transfer["keys"]]
-    assert [key.split("-")[0] for key in moved if targets.name not in key] == ["skfalkon_basis"]
+    assert [key.split("-")[0] for key in moved] == ["skfalkon_basis"]
     assert sum("skfalkon_resident" in str(task["key"]) for task in tasks.data) == 2
     results = [task["nbytes"] for task in tasks.data if "skfalkon_total" in str(task["key"])]
     assert results and max(results) < 2 * 8 * 41**2
