@@ -1,8 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Installed first, so that pip does not go for the newest build of torch.
+TORCH ?= torch==2.13.0
+OLDEST_PYTHON ?= python3.10
+OLDEST_VENV ?= .venv-oldest
 
-.PHONY: demo test lint gpu
+.PHONY: demo test lint gpu doc notebook test-packages test-oldest
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -19,8 +23,31 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# SPHINXOPTS="-D plot_gallery=0" builds the pages without running the examples.
+doc: $(VENV)/installed-doc
+	$(BIN)/python -m sphinx -W --keep-going $(SPHINXOPTS) doc doc/_build/html
+
+notebook: $(VENV)/installed
+	MPLBACKEND=agg $(BIN)/python tools/run_snippets.py examples/csv_to_submission.ipynb
+
+test-packages:
+	sh tools/check_packages.sh "$(PYTHON)" "$(TORCH)"
+
+test-oldest: $(OLDEST_VENV)/oldest.txt
+	$(OLDEST_VENV)/bin/python -m pytest -q $(TESTS)
+
+$(OLDEST_VENV)/oldest.txt: setup.cfg tools/oldest_requirements.py
+	$(OLDEST_PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/python tools/oldest_requirements.py > $@.new
+	$(OLDEST_VENV)/bin/python -m pip install -q -r $@.new
+	mv $@.new $@
+
+$(VENV)/installed-doc: $(VENV)/installed
+	$(BIN)/python -m pip install -q -e ".[doc]"
+	touch $@
+
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q torch==2.13.0
+	$(BIN)/python -m pip install -q "$(TORCH)"
 	$(BIN)/python -m pip install -q -e ".[test,lint]"
 	touch $@
