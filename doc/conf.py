@@ -1,0 +1,58 @@
+"""Sphinx's settings. The build uses no network."""
+
+import re
+
+import skfalkon
+
+project = "skfalkon"
+author = copyright = "The skfalkon developers"
+version = release = skfalkon.__version__
+
+extensions = [
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "numpydoc",
+    "sphinx_gallery.gen_gallery",
+]
+templates_path = ["_templates"]
+exclude_patterns = ["_build", "_templates"]
+default_role = "literal"
+
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "auto_examples",
+    "ignore_pattern": r"demo\.py",
+    "within_subsection_order": "FileNameSortKey",
+    "remove_config_comments": True,
+    "download_all_examples": False,
+    "write_computation_times": False,
+    "backreferences_dir": "generated/backreferences",
+    "doc_module": ("skfalkon",),
+    "reference_url": {"skfalkon": None},
+}
+
+html_theme = "pydata_sphinx_theme"
+html_title = "skfalkon"
+html_static_path = ["_static"]
+html_css_files = ["manual.css"]
+html_show_sourcelink = False
+html_theme_options = {"navbar_align": "left", "header_links_before_dropdown": 6}
+html_sidebars = {"index": [], "getting_started": [], "benchmarks": []}
+
+
+def _escape_shapes(app, what, name, obj, options, lines):
+    """In a shape such as (n_iter_,), the underscore would make a link."""
+    lines[:] = [re.sub(r"(?<=\w)_,\)", r"\\_,)", line) for line in lines]
+
+
+def _unlink_scikit_learn(app, env, node, text):
+    """Inherited docstrings point into scikit-learn's own manual."""
+    return text if node["reftype"] == "term" or node["reftarget"] == "metadata_routing" else None
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", _escape_shapes, priority=400)
+    app.connect("missing-reference", _unlink_scikit_learn)
