@@ -1,6 +1,7 @@
 """Minibatches: a small problem to solve, and other rows to judge it on."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,27 +16,34 @@ _LEAST_OF_A_CLASS = 6
 
 @dataclass(frozen=True)
 class Batch:
-    """`centers` are some of the rows of `fit`."""
+    """`centers` are some of the rows of `fit`. `seed` is for whatever else is random."""
 
     fit: LocalRows
-    validation: LocalRows
+    validation: LocalRows | None
     centers: Matrix
+    seed: int = 0
 
 
 class Batches:
-    """Draws minibatches from the rows `pool`, at a cost that does not grow with it."""
+    """Draws minibatches from the rows `pool`, at a cost that does not grow with it.
+
+    With `n_fit` None a batch has every row of the pool, and X is not copied.
+    """
 
     def __init__(
         self,
         rows: LocalRows,
         structure: Structure,
         pool: np.ndarray,
-        n_fit: int,
+        n_fit: int | None,
         n_centers: int,
         random: np.random.Generator,
+        seed: int = 0,
     ) -> None:
         self._rows, self._structure, self._random = rows, structure, random
-        self.n_fit, self.n_centers, self.pool = n_fit, n_centers, pool
+        self.n_fit, self.n_centers, self.pool = n_fit or len(pool), n_centers, pool
+        self._whole, self._seeds = n_fit is None, itertools.count(seed)
+        self._everything: Batch | None = None
         self._strata = [pool]
         if structure.classes is not None:
             classes = structure.classes[pool]
@@ -57,24 +65,37 @@ class Batches:
 
     def _gather(self, rows: np.ndarray, factors: np.ndarray | float = 1.0) -> LocalRows:
         source = self._rows
+        if self._whole:
+            return source.take(rows)
         return LocalRows(
             source.features(rows), source.targets(rows), source.weights(rows) * factors
         )
 
-    def _batch(self, rows: np.ndarray, factors: np.ndarray, validation: LocalRows) -> Batch:
+    def _batch(self, rows: np.ndarray, factors: np.ndarray, validation: LocalRows | None) -> Batch:
         fit = self._gather(rows, factors)
         keys = self._random.standard_exponential(len(rows)) / fit.weights(slice(None))
         order = np.argsort(keys)
         if self._structure.classes is not None:  # One row of every class comes first.
             later = rank_within(self._structure.classes[rows[order]]) > 0
             order = order[np.argsort(later, kind="stable")]
-        return Batch(fit, validation, fit.features(order[: self.n_centers]))
+        return Batch(fit, validation, fit.features(order[: self.n_centers]), next(self._seeds))
 
     def draw(self) -> Batch:
         """Two thirds of a fresh sample to fit, and one third to validate."""
         rows, factors = self._draw(self.n_fit * 3 // 2)
         fit, held = self._structure.take(rows).hold_out(1 / 3, self._random)
         return self._batch(rows[fit], factors[fit], self._gather(rows[held], factors[held]))
+
+    def draw_unsplit(self) -> Batch:
+        """Rows to fit, and none to validate.
+
+        All rows keep their centres, so that a step can start from the last one's solutions.
+        """
+        if not self._whole:
+            return self._batch(*self._draw(self.n_fit), None)
+        if self._everything is None:
+            self._everything = self._batch(*self._draw(self.n_fit), None)
+        return replace(self._everything, seed=next(self._seeds))
 
     def against(self, held_out: np.ndarray) -> Batch:
         """A batch that is judged on rows outside the pool."""

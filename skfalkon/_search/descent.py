@@ -1,19 +1,21 @@
 """The loop that every objective and optimiser share."""
 
+import itertools
 import math
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from .batches import Batch
 from .hyperparameters import Hyperparameters
 from .optimizers import Optimizer
 
 NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
-_CHECK_EVERY = 8
 # Progress has ended when this many checks have not gained this much in log loss.
 _PATIENCE, _LEAST_GAIN = 2, 0.004
 _MOST_FAILURES = 8
@@ -66,6 +68,9 @@ def descend(
     best = safe = start
     values, steps = start.values.copy(), list(start.steps)
     optimizer = make_optimizer(values)
+    interval = optimizer.check_every
+    if optimizer.fixed_batch:
+        draw = itertools.repeat(draw()).__next__
     mark, n_idle, n_failures = start.loss, 0, 0
     # The decay runs from `top` at step `first` to zero at step `last`.
     top, first, last, n_steps = 1.0, 0, max_iter, 0
@@ -76,20 +81,27 @@ def descend(
         n_steps += 1
         try:
             before = values.copy()
-            objective = optimizer.step(draw(), damping * level)
+            objective = optimizer.step(draw, damping * level)
             safe = Path(before, math.inf, list(steps))
             values.project_()
             steps.append(Step.of(values, objective, time.monotonic() - began))
             report(objective)
-            if time.monotonic() >= deadline:
+            if optimizer.converged or time.monotonic() >= deadline:
                 last = n_steps
-            if n_steps < last and (watch is None or n_steps % _CHECK_EVERY):
+            if n_steps < last and (watch is None or n_steps % interval):
                 continue
             loss = watch(values) if watch else float(optimizer.objective(values, draw()))
             if not math.isfinite(loss):
                 raise FloatingPointError("The loss is not finite.")
-        except NUMERICAL_ERRORS:
+        except NUMERICAL_ERRORS as error:
             n_failures += 1
+            if n_failures > _MOST_FAILURES:
+                warnings.warn(
+                    f"A descent was cut short after {n_failures} failed steps, and keeps its "
+                    f"best values so far. Lower learning_rate. The last failure: {error}",
+                    ConvergenceWarning,
+                    stacklevel=2,
+                )
             if n_failures > _MOST_FAILURES or time.monotonic() >= deadline:
                 break
             values, steps, damping = safe.values.copy(), list(safe.steps), damping / 3
@@ -100,5 +112,5 @@ def descend(
             best = Path(values.copy(), loss, list(steps))
         mark, n_idle = (loss, 0) if loss < mark - _LEAST_GAIN else (mark, n_idle + 1)
         if n_idle == _PATIENCE and not first:
-            top, first, last = level, n_steps, min(last, n_steps + max(_CHECK_EVERY, n_steps // 3))
+            top, first, last = level, n_steps, min(last, n_steps + max(interval, n_steps // 3))
     return best

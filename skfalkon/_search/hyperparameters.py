@@ -114,6 +114,9 @@ class Hyperparameters:
     def leaves(self) -> dict[str, list[Tensor]]:
         return {name: group for name, group in self.groups.items() if name in self.learned}
 
+    def flat_leaves(self) -> list[Tensor]:
+        return [leaf for group in self.leaves().values() for leaf in group]
+
     def rate(self, name: str) -> float:
         """A step for this group's coordinates that changes the model a little."""
         if name == "mixing":

@@ -17,16 +17,21 @@ from .._kernels import to_dense
 from .._operators import LocalRows
 from .._operators.reservoir import rarest_class
 from .._runtime.devices import CPU
-from .batches import Batches
+from .._solvers import largest_n_centers
+from .batches import Batch, Batches
 from .descent import NUMERICAL_ERRORS, Path, Step, descend
 from .finish import Judge, finish
 from .hyperparameters import Frame, Hyperparameters
 from .objectives import OBJECTIVES, Holdout
-from .optimizers import OPTIMIZERS
+from .optimizers import Optimizer, resolve_optimizer
 from .splits import Structure, held_out_share
 
 _BATCH_ROWS, _ROWS_PER_CENTER = 2400, 6
-_LEARNED_CENTERS = 512
+_LEARNED_CENTERS = _CENTERS_FOR_ALL_ROWS = 512
+# The M×M matrices that the hungriest objective holds at once.
+_MATRICES = 24
+# Above this many kernel entries a step computes them again, so its memory stays bounded.
+_KEPT_ENTRIES = 2**25
 _POLISH_STEPS = 16
 # The diagonal shape's steps when a full matrix continues from it.
 _LEAD_IN_STEPS = 40
@@ -68,7 +73,8 @@ class Tuner:
         report: Callable[[float], None],
     ) -> None:
         self._learn, self._method, self._report = learn, method, report
-        self._random = np.random.default_rng(seed)
+        self._random, self._seed = np.random.default_rng(seed), seed
+        self._optimizer = resolve_optimizer(method.optimizer)
         self._model = model = clone(estimator).set_params(verbose=0, warm_start=False)
         model._validate_params()
         rows = model._read(X, y, sample_weight)
@@ -106,6 +112,10 @@ class Tuner:
         if method.batch_size == "auto" and data.loss is not None:
             n_fit //= 2  # Each step solves a logistic regression.
         n_centers = max(int(n_fit / _ROWS_PER_CENTER), min(n_fit, 50))
+        if method.batch_size == "auto":
+            n_fit *= self._optimizer.batch_factor
+        elif method.batch_size is None:
+            n_centers = _CENTERS_FOR_ALL_ROWS if model.n_centers == "auto" else n_fit
         own_centers = "centers" in self._learn or not isinstance(model.centers, str)
         if "centers" in self._learn:
             n_centers = _LEARNED_CENTERS if model.n_centers == "auto" else int(model.n_centers)
@@ -128,6 +138,8 @@ class Tuner:
         ):
             self._centers, n_centers = to_dense(basis.centers, device), basis.n_centers
             n_fit = max(n_fit, 4 * n_centers) if method.batch_size == "auto" else n_fit
+        elif method.batch_size != "auto":
+            n_centers = max(1, min(n_centers, largest_n_centers(plan.compute.memory, _MATRICES)))
         self._n_fit, self._n_centers = n_fit, n_centers
 
         n_rows = data.rows.n_rows
@@ -136,7 +148,8 @@ class Tuner:
         dtype = torch.float32 if single else torch.float64
         # The compiler pays over some hundred steps, unless each is mostly overhead.
         n_entries = step_entries * min(method.max_iter, 50)
-        compute = replace(plan.compute, dtype=dtype, n_entries=n_entries, reuse=True)
+        reuse = step_entries <= _KEPT_ENTRIES
+        compute = replace(plan.compute, dtype=dtype, n_entries=n_entries, reuse=reuse)
         self._objective = OBJECTIVES[method.objective](compute, data.loss)
         self._holdout = Holdout(compute, data.loss)
 
@@ -167,9 +180,11 @@ class Tuner:
         return np.maximum(units, two_valued * (high.astype(float) - low) / 2)
 
     def _batches_from(self, pool: np.ndarray) -> Batches:
-        return Batches(
-            self._standardised, self._structure, pool, self._n_fit, self._n_centers, self._random
-        )
+        sizes = None if self._method.batch_size is None else self._n_fit, self._n_centers
+        return Batches(self._standardised, self._structure, pool, *sizes, self._random, self._seed)
+
+    def _draw_from(self, batches: Batches) -> Callable[[], Batch]:
+        return batches.draw if self._objective.validates else batches.draw_unsplit
 
     def _watch(self, values: Hyperparameters) -> float:
         return float(self._holdout(values, self._watched))
@@ -219,11 +234,9 @@ class Tuner:
         best.steps = [Step.of(best.values, best.loss, time.monotonic() - began)]
         return best
 
-    def _make_optimizer(self, values: Hyperparameters) -> Any:
+    def _make_optimizer(self, values: Hyperparameters) -> Optimizer:
         rate = self._method.learning_rate
-        return OPTIMIZERS[self._method.optimizer](
-            values, self._objective, None if isinstance(rate, str) else rate
-        )
+        return self._optimizer(values, self._objective, None if isinstance(rate, str) else rate)
 
     def descend(self, shapes: list[str], deadline: float) -> Iterator[tuple[str, Path]]:
         """A path for each shape, in an equal share of the time. Full continues from diagonal."""
@@ -237,7 +250,7 @@ class Tuner:
                 path = replace(path, values=path.values.with_mixing(self._random))
             now = time.monotonic()
             until = now + (deadline - now) / (len(stages) - position)
-            draw, max_iter = self._batches.draw, self._method.max_iter
+            draw, max_iter = self._draw_from(self._batches), self._method.max_iter
             if shape == "diagonal" and "full" in stages:
                 max_iter = min(max_iter, _LEAD_IN_STEPS)
             path = descend(
@@ -249,7 +262,7 @@ class Tuner:
     def polish(self, path: Path, deadline: float) -> Path:
         """Continue a path from some of these rows with a few small steps on all of them."""
         start = replace(path, values=replace(path.values, frame=self.frame))
-        draw = self._batches_from(np.arange(self._rows.n_rows)).draw
+        draw = self._draw_from(self._batches_from(np.arange(self._rows.n_rows)))
         n_steps = min(self._method.max_iter, _POLISH_STEPS)
         return descend(
             start, self._make_optimizer, draw, None, n_steps, deadline, self._report, 0.15

@@ -150,7 +150,7 @@ def test_searches_share_nothing_and_leave_the_global_generators_alone():
             np.random.get_state()[1].tolist(),
             np.random.get_state()[2],
             torch.get_rng_state().tolist(),
-        )  # noqa: NPY002
+        )
 
     before, first = generators(), tuned(FalkonRegressor(n_centers=30), max_iter=4)
     tuned(FalkonRegressor(n_centers=30), y=-y[200:400], max_iter=4, random_state=None)

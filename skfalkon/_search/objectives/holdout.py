@@ -12,11 +12,7 @@ from ..._solvers.costs import Costs, rates_of
 from ..._solvers.newton import NewtonSolver
 from ..batches import Batch
 from ..hyperparameters import Hyperparameters
-from .base import Objective
-
-
-def squared_loss(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    return (weights * (scores - targets).square()).sum()
+from .base import Objective, floored_log, squared_loss, with_gradient_of
 
 
 @dataclass(frozen=True)
@@ -33,50 +29,67 @@ class _Stationarity:
 
 
 class Holdout(Objective):
-    """The logarithm of the mean validation loss.
+    """The logarithm of the mean validation loss."""
+
+    validates = True
+    #: How exactly the log loss's inner problems are solved.
+    tol = 1e-3
+
+    def __call__(self, values: Hyperparameters, batch: Batch) -> Tensor:
+        return HoldoutFit(self, values, batch).value()
+
+
+class HoldoutFit:
+    """A model of a batch's fitting rows, whose coefficients follow the hyperparameters.
 
     The coefficients c make the training gradient g vanish, so they move with the
     hyperparameters θ by −H⁻¹·∂g/∂θ. One more solve with the Hessian H, for
     v = H⁻¹·∂loss/∂c, turns that into the derivative of the scalar −vᵀg. Nothing is unrolled.
     """
 
-    #: How exactly the log loss's inner problems are solved.
-    tol = 1e-3
-
-    def __call__(self, values: Hyperparameters, batch: Batch) -> Tensor:
-        basis, alpha = values.basis(batch.centers), values.alpha
-        fit = batch.fit.operator(basis, self.compute)
-        validation = batch.validation.operator(basis, self.compute)
-        penalty = fit.penalty  # Made here, so that it has a graph.
+    def __init__(self, objective: Holdout, values: Hyperparameters, batch: Batch) -> None:
+        assert batch.validation is not None
+        basis, self.alpha = values.basis(batch.centers), values.alpha
+        self.loss = objective.loss
+        self.fit = batch.fit.operator(basis, objective.compute)
+        self.validation = batch.validation.operator(basis, objective.compute)
+        self._penalty = self.fit.penalty  # Made here, so that it has a graph.
         with torch.no_grad():
-            coef, solve = self.fit(fit, batch, float(alpha))
+            self.coef, self.solve = _minimise(objective, self.fit, batch, float(self.alpha))
+        self.coef.requires_grad_(torch.is_grad_enabled())
+        #: What the validation loss is a mean over.
+        self.weight = float(batch.validation.weights(slice(None)).sum()) * self.coef.shape[1]
 
-        coef.requires_grad_(torch.is_grad_enabled())
-        total = validation.row_sum(self.loss or squared_loss, coef)
-        # The floor keeps a constant target's logarithm finite.
-        value = (
-            total / (batch.validation.weights(slice(None)).sum() * coef.shape[1]) + 1e-14
-        ).log()
+    def value(self) -> Tensor:
+        total = self.validation.row_sum(self.loss or squared_loss, self.coef)
+        return self.through_coef(floored_log(total / self.weight))
+
+    def through_coef(self, value: Tensor) -> Tensor:
+        """Add to a function of `coef` the gradient that it has through them."""
         if not value.requires_grad:
             return value
-        (slope,) = torch.autograd.grad(value, coef, retain_graph=True)
+        (slope,) = torch.autograd.grad(value, self.coef, retain_graph=True)
         with torch.no_grad():
-            both = torch.cat([coef, adjoint := solve(slope)], dim=1)
-        implicit = fit.row_sum(_Stationarity(self.loss), both) + alpha * penalty.form(adjoint, coef)
-        return value - (implicit - implicit.detach())
+            both = torch.cat([self.coef, adjoint := self.solve(slope)], dim=1)
+        implicit = self.fit.row_sum(_Stationarity(self.loss), both)
+        implicit = implicit + self.alpha * self._penalty.form(adjoint, self.coef)
+        return with_gradient_of(-implicit, value)
 
-    def fit(
-        self, operator: Operator, batch: Batch, alpha: float
-    ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """The coefficients, and a solver for the Hessian there."""
-        if self.loss is None:
-            system = NormalSystem.of(operator, whiten=False).factorise(alpha)
-            return system.minimise()[0], system.solve
-        rows, compute = batch.fit, self.compute
-        sizes = rows.n_rows, operator.basis.n_centers, rows.n_targets
-        costs = Costs(*sizes, 0, compute.dtype.itemsize, True, self.tol, rates_of(compute.device))
-        weight = float(rows.weights(slice(None)).sum())
-        newton = NewtonSolver(operator, self.loss, costs, weight, max_iter=30, seed=0, whiten=False)
-        alphas = torch.full((rows.n_targets,), alpha, dtype=torch.float64, device=compute.device)
-        coef = newton.solve(alphas).coef
-        return coef.clone(), lambda rhs: newton.solve_hessian(coef, alpha, rhs, self.tol).x
+
+def _minimise(
+    objective: Holdout, operator: Operator, batch: Batch, alpha: float
+) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """The coefficients, and a solver for the Hessian there."""
+    if objective.loss is None:
+        system = NormalSystem.of(operator, whiten=False).factorise(alpha)
+        return system.minimise()[0], system.solve
+    rows, compute, tol = batch.fit, objective.compute, objective.tol
+    sizes = rows.n_rows, operator.basis.n_centers, rows.n_targets
+    costs = Costs(*sizes, 0, compute.dtype.itemsize, True, tol, rates_of(compute.device))
+    weight = float(rows.weights(slice(None)).sum())
+    newton = NewtonSolver(
+        operator, objective.loss, costs, weight, max_iter=30, seed=0, whiten=False
+    )
+    alphas = torch.full((rows.n_targets,), alpha, dtype=torch.float64, device=compute.device)
+    coef = newton.solve(alphas).coef
+    return coef.clone(), lambda rhs: newton.solve_hessian(coef, alpha, rhs, tol).x

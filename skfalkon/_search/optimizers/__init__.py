@@ -1,14 +1,42 @@
 """How the descent moves."""
 
+from ..objectives import OBJECTIVES
 from .adam import Adam
+from .autosgd import AutoSGD
 from .base import Optimizer
+from .lbfgs import LBFGS
+from .natural import NaturalGradient
+from .torch_class import TorchOptimizer, check_class
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam}
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    "adam": Adam,
+    "lbfgs": LBFGS,
+    "autosgd": AutoSGD,
+    "natural": NaturalGradient,
+}
 
-__all__ = ["OPTIMIZERS", "Optimizer", "check_combination"]
+__all__ = ["OPTIMIZERS", "Optimizer", "check_combination", "resolve_optimizer"]
+
+
+def resolve_optimizer(optimizer: str | type) -> type[Optimizer]:
+    """The optimiser for a name, or for a subclass of `torch.optim.Optimizer`."""
+    return OPTIMIZERS[optimizer] if isinstance(optimizer, str) else TorchOptimizer.of(optimizer)
 
 
 def check_combination(objective: str, optimizer: str | type, log_loss: bool) -> None:
     """Refuse an objective, optimiser and loss that cannot work together."""
-    if optimizer not in OPTIMIZERS:
-        raise ValueError(f"optimizer must be one of {sorted(OPTIMIZERS)}. Got {optimizer!r}.")
+    if not isinstance(optimizer, str):
+        check_class(optimizer)
+    if OBJECTIVES[objective].validates:
+        return
+    if log_loss:
+        raise ValueError(
+            f"objective={objective!r} is a formula for the squared loss, but the classifier has "
+            "loss='log_loss'. Use objective='holdout', or loss='squared_error'."
+        )
+    if optimizer == "natural":
+        raise ValueError(
+            "optimizer='natural' takes its curvature from validation predictions, which "
+            f"objective={objective!r} does not make. Use objective='holdout', or "
+            "optimizer='adam' or 'lbfgs'."
+        )

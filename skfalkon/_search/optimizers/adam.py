@@ -1,5 +1,6 @@
 """Adam, with a step size for each kind of hyperparameter."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,8 @@ from torch.optim.adam import adam
 
 from ..batches import Batch
 from .base import Optimizer
+
+_Tensors = list[torch.Tensor]
 
 
 class Adam(Optimizer):
@@ -18,27 +21,28 @@ class Adam(Optimizer):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._state: dict[str, tuple[list[torch.Tensor], ...]] = {
-            name: (
-                [torch.zeros_like(leaf) for leaf in leaves],
-                [torch.zeros_like(leaf) for leaf in leaves],
+        self._states: list[tuple[_Tensors, _Tensors, _Tensors, _Tensors]] = [
+            (
+                [torch.zeros_like(leaf)],
+                [torch.zeros_like(leaf)],
                 [],
-                [torch.zeros((), device="cpu") for _ in leaves],
+                [torch.zeros((), device="cpu")],
             )
-            for name, leaves in self.values.leaves().items()
-        }
+            for leaf in self.leaves
+        ]
 
-    def step(self, batch: Batch, damping: float) -> float:
-        value = self.backward(batch)
-        if self.learning_rate is not None:
-            damping *= self.learning_rate / self.values.rate("scale")
-        for name, leaves in self.values.leaves().items():
+    def step(self, draw: Callable[[], Batch], damping: float) -> float:
+        value, gradients = self.backward(draw())
+        rate = damping * (self.learning_rate or self.values.rate("scale"))
+        for leaf, gradient, unit, state in zip(
+            self.leaves, gradients, self.units, self._states, strict=True
+        ):
             adam(
-                leaves,
-                [leaf.grad for leaf in leaves],  # type: ignore[misc]
-                *self._state[name],
+                [leaf],
+                [gradient],
+                *state,
                 foreach=False,
-                lr=damping * self.values.rate(name),
+                lr=rate * unit,
                 beta1=0.8,
                 beta2=0.95,
                 eps=1e-8,

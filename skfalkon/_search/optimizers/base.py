@@ -1,38 +1,75 @@
 """The interface of an optimiser."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import torch
+from torch import Tensor
 
 from ..batches import Batch
 from ..hyperparameters import Hyperparameters
 from ..objectives import Objective
 
 
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().ravel() for tensor in tensors])
+
+
+def unflatten(vector: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+    parts = vector.split([tensor.numel() for tensor in like])
+    return [part.view(tensor.shape) for part, tensor in zip(parts, like, strict=True)]
+
+
 class Optimizer(ABC):
     """Moves the leaves of `values` in place. `learning_rate` is None for "auto"."""
+
+    #: Whether every step must be given the same batch.
+    fixed_batch: ClassVar[bool] = False
+    #: The rows of its batches, as a multiple of the usual "auto".
+    batch_factor: ClassVar[int] = 1
+    #: The steps between two looks at the watched rows.
+    check_every: ClassVar[int] = 8
 
     def __init__(
         self, values: Hyperparameters, objective: Objective, learning_rate: float | None
     ) -> None:
         self.values, self.objective, self.learning_rate = values, objective, learning_rate
+        self.leaves = values.flat_leaves()
+        #: For each leaf, the change that matters as much as one of 1 in a log length scale.
+        self.units = [
+            values.rate(name) / values.rate("scale")
+            for name, group in values.leaves().items()
+            for _ in group
+        ]
+        #: Set when further steps would change nothing.
+        self.converged = False
 
     @abstractmethod
-    def step(self, batch: Batch, damping: float) -> float:
+    def step(self, draw: Callable[[], Batch], damping: float) -> float:
         """Take a step, `damping` times as long as usual; return the objective before it."""
 
-    def backward(self, batch: Batch) -> float:
-        """The objective, with its gradient and the shrinkage's left in the leaves.
-
-        Raises FloatingPointError if any of them is not finite.
-        """
-        leaves = [leaf for group in self.values.leaves().values() for leaf in group]
+    def backward(self, batch: Batch) -> tuple[float, list[Tensor]]:
+        """The objective on a batch, and the leaves' gradients of it and the shrinkage."""
         with torch.enable_grad():
-            value = self.objective(self.values, batch)
+            return self.differentiate(self.objective(self.values, batch))
+
+    def differentiate(self, value: Tensor) -> tuple[float, list[Tensor]]:
+        """As `backward`, given the objective. Raises if anything is not finite."""
+        with torch.enable_grad():
             total = value + self.values.shrinkage()
-        gradients = torch.autograd.grad(total, leaves, materialize_grads=True)
-        if not torch.cat([value.reshape(1), *(g.ravel() for g in gradients)]).isfinite().all():
+        gradients = torch.autograd.grad(
+            total, self.leaves, retain_graph=True, materialize_grads=True
+        )
+        if not flatten([value, *gradients]).isfinite().all():
             raise FloatingPointError("The objective or its gradient is not finite.")
-        for leaf, gradient in zip(leaves, gradients, strict=True):
-            leaf.grad = gradient
-        return float(value)
+        return float(value.detach()), list(gradients)
+
+    def within_bounds(self, gradients: list[Tensor]) -> list[Tensor]:
+        """The gradients, less those that push a value against the bound where it is."""
+        probe = self.values.copy()
+        for leaf, gradient in zip(probe.flat_leaves(), gradients, strict=True):
+            leaf.sub_(gradient.sign(), alpha=1e-6)
+        probe.project_()
+        places = zip(gradients, self.leaves, probe.flat_leaves(), strict=True)
+        return [gradient * ((moved - leaf).abs() > 1e-9) for gradient, leaf, moved in places]
