@@ -18,6 +18,7 @@ templates_path = ["_templates"]
 exclude_patterns = ["_build", "_templates"]
 default_role = "literal"
 
+toc_object_entries_show_parents = "hide"
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 
@@ -39,8 +40,12 @@ html_title = "skfalkon"
 html_static_path = ["_static"]
 html_css_files = ["manual.css"]
 html_show_sourcelink = False
-html_theme_options = {"navbar_align": "left", "header_links_before_dropdown": 6}
-html_sidebars = {"index": [], "getting_started": [], "benchmarks": []}
+html_theme_options = {
+    "navbar_align": "left",
+    "header_links_before_dropdown": 6,
+    "secondary_sidebar_items": ["page-toc"],
+}
+html_sidebars = {"index": [], "getting_started": [], "benchmarks": [], "architecture": []}
 
 
 def _escape_shapes(app, what, name, obj, options, lines):
