@@ -18,10 +18,19 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from .._compat import Interval, Options, StrOptions
-from .._kernels import KERNEL_NAMES, CustomKernel, InputMap, Matrix, make_kernel
+from .._kernels import (
+    KERNEL_NAMES,
+    CustomKernel,
+    InputMap,
+    Matrix,
+    ProfileKernel,
+    make_kernel,
+    values_of,
+)
 from .._operators import BACKEND_NAMES, Basis, Compute, LocalRows, LogLoss, Moments, Rows
 from .._runtime.devices import CPU, DeviceSpec, resolve_devices
 from .._solvers import HeldOut, Problem, Solution
+from . import few_rows
 from .centers import CENTER_METHODS
 from .progress import Progress
 from .reading import computed, is_dask, read, read_validation, released
@@ -268,6 +277,9 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         self._map_factors = [tensor.numpy() for tensor in input_map.tensors]
         self._map_shift = None if input_map.shift is None else input_map.shift.numpy()
         self._map_keeps_sparse = bool(input_map.keep_sparse)
+        self._mapped_centers = None
+        if isinstance(kernel, ProfileKernel) and not input_map.keep_sparse:
+            self._mapped_centers = values_of(basis.mapped_centers(CPU, torch.float64)).numpy()
         return plan
 
     def _solve(
@@ -333,7 +345,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         try:
             devices, backend = resolve_devices(wanted), self.backend
         except ValueError as error:
-            warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=5)
+            warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=6)
             devices, backend = (CPU,), "auto"
         n_entries = n_rows * self.centers_.shape[0]
         # Asking the system costs more than a few predictions do.
@@ -358,17 +370,37 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
             predicted, y, weights = self.predict(X), computed(y), computed(weights)
         return float(metric(y, predicted, sample_weight=weights))
 
-    def _scores(self, X: Any) -> np.ndarray:
-        """f(X) in float64."""
-        self._settle()
-        rows = LocalRows(check_features(self, X, reset=False))
-        dual = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+    def _are_few(self, X: Matrix) -> bool:
+        centers = self._mapped_centers
+        if centers is None or not isinstance(X, np.ndarray) or self.backend != "auto":
+            return False
+        on_cpu = self.device == "cpu" or (self.device == "auto" and self.device_ == "cpu")
+        return on_cpu and (len(X) == 1 or len(X) * centers.size <= few_rows.FEW_VALUES)
+
+    def _few_scores(self, X: np.ndarray, dual: np.ndarray) -> np.ndarray:
+        kernel = make_kernel(self.kernel_, *self._kernel_constants)
+        assert isinstance(kernel, ProfileKernel) and self._mapped_centers is not None
+        return (
+            few_rows.entries(X, kernel, self._map_shift, self._map_factors, self._mapped_centers)
+            @ dual
+        )
+
+    def _many_scores(self, X: Matrix, dual: np.ndarray) -> np.ndarray:
+        rows = LocalRows(X)
         # Coefficients of order 1 neither overflow nor underflow in float32.
         unit = np.ldexp(1.0, np.frexp(np.abs(dual).max(axis=0))[1])
         with own_torch_state():
             operator = rows.operator(self._basis(), self._prediction_compute(rows.n_rows))
             scores = operator.predict(torch.from_numpy(dual / unit)).numpy()
         scores *= unit
+        return scores
+
+    def _scores(self, X: Any) -> np.ndarray:
+        """f(X) in float64."""
+        self._settle()
+        X = check_features(self, X, reset=False)
+        dual = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+        scores = self._few_scores(X, dual) if self._are_few(X) else self._many_scores(X, dual)
         scores += self.intercept_
         if not np.isfinite(scores).all():
             raise ValueError(

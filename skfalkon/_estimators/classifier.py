@@ -150,7 +150,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         if n_classes < 2:
             raise ValueError(
                 f"y has {n_classes} class with a positive weight, and a classifier needs "
-                "at least 2 classes. Add rows of another class."
+                "at least 2 classes. Add rows of another class, or check sample_weight."
             )
         return ClassCoding(self.classes_, factors)
 

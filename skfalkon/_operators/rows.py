@@ -202,7 +202,9 @@ class LocalRows(Rows):
         totals = np.add.reduceat(weights, starts)
         weights /= np.repeat(totals, np.diff(starts, append=len(order)))
         means = np.add.reduceat(targets * weights[:, None], starts)
-        return LocalRows(self.X, means, totals, index=rows.take(order[starts]).index)
+        distinct = LocalRows(self.X, means, totals, index=rows.take(order[starts]).index)
+        # Sorted rows have like targets, whose float32 sums would be large and round more.
+        return distinct.take(np.random.default_rng(0).permutation(len(starts)))
 
     def reservoir(self, size: int, seed: int, class_weights: np.ndarray | None) -> Reservoir:
         """The state behind `distinct_sample`, which can be merged with other rows'."""

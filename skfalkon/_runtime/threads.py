@@ -1,6 +1,7 @@
 """How many threads to use, and how to share them with BLAS."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -81,11 +82,26 @@ def thread_map(
     """Map in order on threads that are gone when this returns or raises."""
     if min(n_threads, len(tasks)) <= 1:
         return [function(task) for task in tasks]
-    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="skfalkon")
-    try:
-        return list(pool.map(function, tasks))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    waiting, results = deque(enumerate(tasks)), {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    position, task = waiting.popleft()
+                except IndexError:
+                    return
+                results[position] = function(task)
+        finally:
+            waiting.clear()  # After a failure or an interrupt, the others stop too.
+
+    # The calling thread works as well: it is awake, and already has a core.
+    with ThreadPoolExecutor(n_threads - 1, thread_name_prefix="skfalkon") as pool:
+        helpers = [pool.submit(work) for _ in range(min(n_threads, len(tasks)) - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
+    return [results[position] for position in range(len(tasks))]
 
 
 def row_slices(n_rows: int, size: int) -> list[slice]:

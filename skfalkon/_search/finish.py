@@ -26,6 +26,7 @@ from .splits import Split
 Judge = Callable[[BaseFalkon, np.ndarray], float]
 _ALPHA_STEP, _GAMMA_STEP = 4.0, 2.5
 _MOST_MOVES = 6
+_TRIAL_TOL = 4e-3
 
 
 class _Trials:
@@ -33,6 +34,7 @@ class _Trials:
 
     def __init__(self, model: BaseFalkon, rows: LocalRows, split: Split, judge: Judge) -> None:
         self._model, self._judge, self._test = copy.copy(model), judge, split[1]
+        self._model.set_params(tol=max(model.tol, _TRIAL_TOL))
         self._data, self._held = Data.of(model, rows.take(split[0])), rows.take(split[1])
         self._problem: Problem | None = None
         self._coef: Tensor | None = None
@@ -43,7 +45,8 @@ class _Trials:
             self._problem, self._coef = None, None
             self._problem = model._plan(data).problem(data)
         problem = self._problem
-        solution = problem.solve(model._alphas(data.rows.n_targets), self._coef)
+        # A trial is judged by its score; only the fit that is kept should warn.
+        solution = problem.solve(model._alphas(data.rows.n_targets), self._coef, warn=False)
         self._coef = solution.coef
         model._store(solution, data.standardise)
         model.dtype_ = str(problem.compute.dtype).removeprefix("torch.")
@@ -60,18 +63,23 @@ class _Trials:
 
 
 def _climb(score: Callable[[int], float], first: float) -> tuple[float, float]:
-    """Walk from 0 while that gains something. Returns the best place and its score."""
-    scores = {0: first}
+    """Walk from 0 while that gains something. Returns the best place and its score.
+
+    Higher places are better conditioned, and so cheaper to fit: they win near ties.
+    """
+    scores, best = {0: first}, 0
     # A hundredth of what is left, for scores that end at 1 and for negated losses.
     margin = 0.01 * (1 - first if 0 < first <= 1 else abs(first))
     for direction in (1, -1):
         for place in range(direction, direction * (_MOST_MOVES + 1), direction):
             scores[place] = score(place)
-            if not scores[place] > scores[place - direction] + margin:
+            if not scores[place] > scores[best] + margin:
                 break
+            best = place
         if scores[1] >= first - margin:  # Flat or rising: the other way has nothing.
             break
-    best = max((place for place in scores if scores[place] >= first), key=scores.__getitem__)
+    if scores.get(best + 1, -math.inf) >= scores[best]:
+        best += 1
     left, right = scores.get(best - 1, math.nan), scores.get(best + 1, math.nan)
     bend = 2 * scores[best] - left - right
     if math.isfinite(bend) and bend > margin:  # The top of their parabola.

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral, Real
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -126,7 +127,8 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         The winning recipe as fitted on each split, with `keep_cv_estimators`.
     oof_predictions_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         Their predictions for their test rows, or a classifier's probabilities. NaN where
-        a row was never tested on, and the mean where it was several times.
+        a row was never tested on, and the mean where it was several times. Of Dask data
+        or a large memory map, they cover only the sample that was tuned on.
     scorer_ : callable or dict
         The scorer or scorers.
     multimetric_ : bool
@@ -252,6 +254,12 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             for name in [name for name in vars(self) if name.endswith("_")]:
                 delattr(self, name)
             X_tune, y_tune, params_tune = bounded_sample(X, y, params, seed)
+            names_rows = isinstance(self.cv, PredefinedSplit | Iterable)
+            if X_tune is not X and names_rows:
+                raise ValueError(
+                    "The search tunes on a sample of data that is not in memory, so cv cannot "
+                    "name rows. Pass a number of folds, or a splitter such as KFold."
+                )
             sample, splits = self._sample_and_splits(points, X_tune, y_tune, params_tune, seed)
             evaluator = self._evaluator(len(points) * len(splits))
             if self.verbose:

@@ -28,7 +28,7 @@ class ConjugateGradients:
     ) -> None:
         self._product, self._precondition, self._coupled = product, precondition, coupled
         self.x, self._residual = x, residual
-        self._direction = precondition(residual)
+        self._direction = self._preconditioned = precondition(residual)
         #: The distance to the minimum, if the preconditioner were exact.
         self.energy = self._dot(residual, self._direction)
         self.decrease = torch.zeros_like(self.energy)
@@ -50,11 +50,23 @@ class ConjugateGradients:
         self._decreases.append(length * slope)
         self.decrease = self.decrease + length * slope
 
-        preconditioned = self._precondition(self._residual)
+        self._preconditioned = preconditioned = self._precondition(self._residual)
         # Polak and Ribière's form, which tolerates rounding in float32 products.
         momentum = _ratio(-length * self._dot(preconditioned, image), self.energy)
         self._direction = preconditioned + momentum.clamp(min=0) * self._direction
         self.energy = self._dot(self._residual, preconditioned)
+
+    def correct(self, x: Tensor, residual: Tensor) -> None:
+        """Go on from the true residual; `decrease` starts anew.
+
+        The direction is kept, unless the recurrence was so far off that it misleads.
+        """
+        now = self._precondition(residual)
+        change = now - self._preconditioned
+        misled = self._dot(residual - self._residual, change) > self.energy / 20
+        self.x, self._residual, self.decrease = x, residual, torch.zeros_like(self.decrease)
+        self._direction = torch.where(misled, now, self._direction + change)
+        self.energy, self._preconditioned = self._dot(residual, now), now
 
     def gap(self) -> Tensor:
         """An estimate of how much lower the minimum is.

@@ -15,6 +15,11 @@ from .preconditioner import CenterPreconditioner
 
 # One factorisation serves the alphas within this factor of its own.
 _ALPHA_REACH = 3.5
+# In float32, the first long steps leave rounding in CG's residual. It is recomputed each
+# time its energy has fallen by this factor, before CG starts to fit that rounding.
+_RESIDUAL_LIFE = 1e-3
+# Rounding may keep a tight tol out of reach, but not this one.
+_LOOSE_TOL = 5e-3
 
 
 class Strength(IntEnum):
@@ -115,15 +120,16 @@ class FalkonSolver(Solver):
             )
             if outcome in ("stopped", "failed"):
                 return outcome == "stopped"
-            stalled = descent.check()
+            descent.check()
+            stalled = descent.stalled()
             if outcome == "slow":
                 self._strengthen()
                 continue
-            energy, hidden = descent.shortfall(self._prepare(descent.middle))
-            # Rounding may keep a tight tol out of reach, but not a loose one.
-            loose = descent.allowed(max(descent.tol, 5e-3))
+            preconditioner = self._prepare(descent.middle)
+            energy = descent.energy(preconditioner)
+            loose = descent.allowed(max(descent.tol, _LOOSE_TOL))
             reached = energy <= 2 * torch.where(stalled, loose, descent.allowed(descent.tol))
-            if reached.all() and (hidden <= loose).all():
+            if reached.all() and not descent.is_blind(preconditioner):
                 return True
             if (reached | stalled).all():
                 # In float32 no preconditioner may go below the operator's own rounding.
@@ -137,7 +143,7 @@ class FalkonSolver(Solver):
     def _iterate(
         self, descent: "_Descent", cg: ConjugateGradients, last_iter: int, monitor: Monitor | None
     ) -> Literal["done", "slow", "stopped", "failed"]:
-        state, costs = descent.state, self._costs
+        state, costs, checked = descent.state, self._costs, cg.energy
         while not (cg.gap() <= (allowed := descent.allowed(descent.tol))).all():
             if state.n_iter >= last_iter:
                 return "failed"
@@ -146,17 +152,23 @@ class FalkonSolver(Solver):
                 too_slow = needed * costs.iteration > 1.5 * costs.with_sketch(costs.sketch_rows)
                 if too_slow or needed > last_iter - state.n_iter >= 10:
                     return "slow"
+            if descent.rough and (cg.energy < _RESIDUAL_LIFE * checked).any():
+                descent.check()
+                cg.correct(*descent.point())
+                checked = cg.energy
             cg.step()
             descent.record(cg)
             if monitor is not None and monitor(state.coef):
                 return "stopped"
-            if (
-                self._hasty
-                and state.n_iter % 8 == 0
-                and rounding_shows(descent.operator, state, self._total_weight)
-            ):
+            if self._hasty and state.n_iter % 4 == 0 and self._needs_float64(descent):
                 return "failed"
         return "done"
+
+    def _needs_float64(self, descent: "_Descent") -> bool:
+        if rounding_shows(descent.operator, descent.state, self._total_weight):
+            return True
+        # Early iterates reach into blind directions that later ones leave again.
+        return descent.state.n_iter >= 32 and descent.is_blind(self._prepare(descent.middle))
 
     def _strengthen(self) -> None:
         self._strength, self._preconditioner = Strength(self._strength + 1), None
@@ -178,6 +190,7 @@ class _Descent:
         self._alpha, self._targets = alpha, targets
         self.middle = float((alpha[targets].min() * alpha[targets].max()).sqrt())
         self._eps = torch.finfo(operator.compute.dtype).eps
+        self.rough = operator.compute.dtype == torch.float32
         self.tol = max(tol, 10 * self._eps)
         # A noise-free target's objective is zero, which no fraction of it can reach.
         self._floor = max((100 * self._eps) ** 2, 1e-9 * self.tol) * total_weight
@@ -187,8 +200,8 @@ class _Descent:
         self._objective = torch.full_like(alpha, 2 * total_weight)
         self.check()
 
-    def check(self) -> Tensor:
-        """Take the true objective, and undo what made it worse. Marks what has stalled."""
+    def check(self) -> None:
+        """Take the true objective, and undo what made it worse."""
         state = self.state
         for _ in range(2):
             gradient, squares = self.operator.residual_product(state.coef)
@@ -198,10 +211,16 @@ class _Descent:
             if not (worse & (state.coef != self._coef).any(0)).any():
                 break
             state.coef = torch.where(worse, self._coef, state.coef)
-        gain = (self._objective - state.objective)[self._targets]
         self._coef, self._objective = state.coef, state.objective.clone()
         self._residual = -(gradient + penalised)[:, self._targets]
-        return gain <= self.allowed(self.tol)
+
+    def stalled(self) -> Tensor:
+        """The targets that the last run of CG did not really improve."""
+        return (self._at_start - self._objective)[self._targets] <= self.allowed(self.tol)
+
+    def point(self) -> tuple[Tensor, Tensor]:
+        """The coefficients and their residual, as the rows last confirmed them."""
+        return self._coef[:, self._targets], self._residual
 
     def allowed(self, tol: float) -> Tensor:
         """The gap that counts as converged; the recurrence knows no more digits than this."""
@@ -214,9 +233,8 @@ class _Descent:
         def product(vectors: Tensor) -> Tensor:
             return operator.normal_product(vectors) + alpha * operator.penalty.matmul(vectors)
 
-        return ConjugateGradients(
-            product, preconditioner.solve, self._coef[:, self._targets], self._residual
-        )
+        self._at_start = self._objective
+        return ConjugateGradients(product, preconditioner.solve, *self.point())
 
     def record(self, cg: ConjugateGradients) -> None:
         state = self.state
@@ -225,9 +243,11 @@ class _Descent:
         state.coef[:, self._targets] = cg.x
         state.objective[self._targets] = self._objective[self._targets] - cg.decrease
 
-    def shortfall(
-        self, preconditioner: CenterPreconditioner | NormalSystem
-    ) -> tuple[Tensor, Tensor]:
-        """The gap that the preconditioner sees, and how much it may be blind to."""
-        energy = (self._residual * preconditioner.solve(self._residual)).sum(0)
-        return energy, preconditioner.hidden(self._coef[:, self._targets])
+    def energy(self, preconditioner: CenterPreconditioner | NormalSystem) -> Tensor:
+        """The gap as the preconditioner sees it."""
+        return (self._residual * preconditioner.solve(self._residual)).sum(0)
+
+    def is_blind(self, preconditioner: CenterPreconditioner | NormalSystem) -> bool:
+        """Whether the solution reaches into directions that the preconditioner cannot see."""
+        hidden = preconditioner.hidden(self.state.coef[:, self._targets])
+        return not bool((hidden <= self.allowed(max(self.tol, _LOOSE_TOL))).all())

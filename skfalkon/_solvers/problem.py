@@ -164,6 +164,7 @@ class Problem:
         start: Tensor | None = None,
         n_held_out: int = 0,
         monitor: Monitor | None = None,
+        warn: bool = True,
     ) -> Solution:
         """Solve, and warn if the result cannot be trusted."""
         alpha = alpha.to(self.compute.device)
@@ -174,7 +175,8 @@ class Problem:
             noisy = rounding_shows(self.operator, solution, self._total_weight)
             if (solution.converged and not noisy) or not self._escalate(solution, noisy):
                 break
-            start = solution.coef if solution.coef.isfinite().all() else start
+            # What float32 left in the weakest directions takes longer to undo than to redo.
+            start = None
         if not solution.coef.isfinite().all():
             raise FloatingPointError(
                 "The solution is not finite. Scale the features, raise alpha, "
@@ -182,7 +184,7 @@ class Problem:
             )
         if self.solver.name == "cholesky" and monitor is not None:
             monitor(solution.coef)
-        if noisy or not solution.converged:
+        if warn and (noisy or not solution.converged):
             warnings.warn(self._explain(solution, noisy), ConvergenceWarning, stacklevel=4)
         return solution
 

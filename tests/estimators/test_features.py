@@ -66,6 +66,16 @@ def test_a_function_or_module_as_the_kernel():
     assert_close(model.predict(X), expected, 1e-8)
 
 
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_one_row_is_predicted_as_in_a_batch(kernel):
+    gamma = [0.1, 0.2, 0.3] if kernel == "laplacian" else np.eye(3) / 5 + 0.1
+    model = FalkonRegressor(gamma=gamma, n_centers=200, random_state=0, **KERNELS[kernel]).fit(
+        X + 2, y
+    )
+    assert model._are_few(X[:1]) and not model._are_few(X)
+    assert_close(model.predict(X[:1] + 2), model.predict(X + 2)[:1], 1e-7)
+
+
 def test_gamma_by_name():
     def gamma(**params):
         return FalkonRegressor(n_centers=5, **params).fit(X * [1, 2, 5], y).gamma_

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from skfalkon import FalkonRegressor
 from skfalkon._runtime.memory import container_headroom, parse_size
-from skfalkon._runtime.threads import serial_blas, thread_count
+from skfalkon._runtime.threads import serial_blas, thread_count, thread_map
 from tests.reference import assert_close, curve
 
 X, y = curve(3000)
@@ -100,6 +100,14 @@ def test_the_callers_torch_modes_do_not_matter(mode):
     expected = model.fit(X, y > 0).decision_function(X)
     with mode():
         assert_close(model.fit(X, y > 0).decision_function(X), expected, 1e-12)
+
+
+def test_a_failing_task_stops_the_others_and_leaves_no_thread():
+    before = threading.active_count()
+    assert thread_map(lambda i: 2 * i, range(50), 3) == list(range(0, 100, 2))
+    with pytest.raises(ZeroDivisionError):
+        thread_map(lambda i: 1 / (i - 7), range(50), 3)
+    assert threading.active_count() == before
 
 
 def test_sizes():

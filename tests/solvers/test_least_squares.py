@@ -89,6 +89,20 @@ def test_a_poor_preconditioner_is_replaced(monkeypatch):
         model.fit(X, y)
 
 
+def test_float32_does_not_fit_its_own_rounding(monkeypatch):
+    """A wide kernel on a clean target: the first steps are long, and the residual small."""
+    monkeypatch.setattr(costs.Costs, "prefers_sketch", False)
+    X, y = curve(4000, 2, noise=0.02)
+    exact = FalkonRegressor(1e-2, gamma=0.1, n_centers=500, backend="numba", random_state=0).fit(
+        X, y
+    )
+    double, single = (
+        clone(exact).set_params(solver="cg", dtype=d).fit(X, y) for d in ("float64", "float32")
+    )
+    assert objective(single, X, y) <= 1.003 * objective(exact, X, y)
+    assert single.n_iter_ <= 1.5 * double.n_iter_
+
+
 def test_running_out_of_iterations_warns(preconditioner):
     model = FalkonRegressor(1e-3, n_centers=30, solver="cg", max_iter=2, tol=1e-5, random_state=0)
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):

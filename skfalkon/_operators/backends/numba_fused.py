@@ -78,7 +78,7 @@ class NumbaBackend(TorchBackend):
         if isinstance(self.centers, Tensor):
             depth = max(depth, self.centers.shape[1])
         row_bytes = len(self.centers) * self.dtype.itemsize
-        height = max(_TILE_BYTES // row_bytes, 16, min(4 * depth, 512))
+        height = 8 * (max(_TILE_BYTES // row_bytes, 16, min(4 * depth, 512)) // 8)
         return max(1, min(height, self.workspace // (3 * self._n_threads * row_bytes)))
 
     def _map(self, task: Callable[[slice], Result], n_rows: int, laps: int = 1) -> list[Result]:
@@ -162,7 +162,9 @@ class NumbaBackend(TorchBackend):
                 loops.add_scaled(fill(tile, buffer), factors[tile], into)
             return features.T @ features, features.T @ values[share]
 
-        shares = row_slices(len(rows), max(256, -(-len(rows) // self._n_threads)))
+        # A row costs as much here as width / 32 rows do in a pass.
+        least = max(1, 8 * 32 * _TASK_ENTRIES // width**2)
+        shares = row_slices(len(rows), max(least, -(-len(rows) // self._n_threads)))
         with serial_blas():
             grams, sums = zip(*thread_map(task, shares, self._n_threads), strict=True)
         for gram in grams:
@@ -260,7 +262,7 @@ class NumbaBackend(TorchBackend):
             return of_centers
 
         totals = self._map(task, len(points), laps=max(1, points.shape[1] // 8))
-        return [of_points, np.sum(totals, axis=0, dtype=np.float64).T]
+        return [of_points, np.stack(totals).astype(np.float64).sum(axis=0).T]
 
     def _pull_products(self, rows: np.ndarray, walk: Callable[..., Any]) -> list[np.ndarray]:
         # A last column of ones makes the products give the row and column sums too.

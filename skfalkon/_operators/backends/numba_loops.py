@@ -176,14 +176,20 @@ def _weigh(scores: ndarray, weights: ndarray, softmax: ndarray) -> None:
 
 @compiled()
 def _add_combination(tile: ndarray, factors: ndarray, total: ndarray) -> None:
-    """total += factors·tile, four rows at a time to spare loads and stores of `total`."""
+    """total += factors·tile, in float64 but for the sums of eight rows.
+
+    A longer float32 sum of residuals of one sign would round by more than the entries do.
+    """
     n_rows = len(tile)
-    for i in range(0, n_rows - 3, 4):
+    for i in range(0, n_rows - 7, 8):
         a, b, c, d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        e, f, g, h = factors[i + 4], factors[i + 5], factors[i + 6], factors[i + 7]
         p, q, r, s = tile[i], tile[i + 1], tile[i + 2], tile[i + 3]
+        t, u, v, w = tile[i + 4], tile[i + 5], tile[i + 6], tile[i + 7]
         for j in range(len(total)):
-            total[j] += (a * p[j] + b * q[j]) + (c * r[j] + d * s[j])
-    for i in range(n_rows - n_rows % 4, n_rows):
+            first = (a * p[j] + b * q[j]) + (c * r[j] + d * s[j])
+            total[j] += first + ((e * t[j] + f * u[j]) + (g * v[j] + h * w[j]))
+    for i in range(n_rows - n_rows % 8, n_rows):
         a, p = factors[i], tile[i]
         for j in range(len(total)):
             total[j] += a * p[j]
@@ -213,13 +219,13 @@ def _reduce(tile: ndarray, first: int, job: tuple, partial: ndarray, total: ndar
         _weigh(scores, weights[rows], softmax[rows])
     if not total.size:
         return
-    if n_columns > _FEW:
-        np.dot(scores.T, tile, partial)
+    if n_columns <= _FEW:
+        for k in range(n_columns):
+            _add_combination(tile, scores[:, k], total[k])
+        return
+    np.dot(scores.T, tile, partial)
     for k in range(n_columns):
         sums, into = partial[k], total[k]
-        if n_columns <= _FEW:
-            sums[:] = 0
-            _add_combination(tile, scores[:, k], sums)
         for j in range(len(sums)):
             into[j] += sums[j]
 
