@@ -157,9 +157,9 @@ def test_warm_start_reuses_centres_and_coefficients(model, monkeypatch):
     model = clone(model).set_params(alpha=1e-2, n_centers=100, solver="cg", warm_start=True)
     model.set_params(random_state=np.random.RandomState(0))
     centers, n_iter = model.fit(X, y > 0).centers_.copy(), model.n_iter_
-    model.fit(X, y > 0)
+    model.set_params(tol=1e-5).fit(X, y > 0).set_params(tol=1e-3).fit(X, y > 0)
     assert_array_equal(model.centers_, centers)
-    assert model.n_iter_ <= 2 < n_iter  # It takes two steps to see a rate.
+    assert model.n_iter_ == 1 < n_iter
     model.set_params(tol=1e-6)
     cold = clone(model).set_params(gamma=30.0, centers=centers).fit(X, y > 0)
     assert_close(model.set_params(gamma=30.0).fit(X, y > 0)._scores(X), cold._scores(X), 0.03)
