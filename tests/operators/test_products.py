@@ -1,5 +1,6 @@
 """One suite for every operator and backend, against the dense reference."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +10,10 @@ import torch
 
 from skfalkon._operators import Compute, Curvature, LocalRows, LogLoss, Without
 from skfalkon._runtime.devices import CPU
+from tests.conftest import interpret_quickly, require_on_cpu
 from tests.reference import KERNELS, absolute, assert_close, kernel_matrix, make_basis, with_ones
 
-BACKENDS = ["torch", "numba"]
+BACKENDS = ["torch", "numba", "triton", "keops"]
 LAYOUTS = {
     "plain": {},
     "kept": {"reuse": True},
@@ -63,7 +65,25 @@ class Case:
 
 
 @pytest.fixture(params=BACKENDS)
-def backend(request):
+def backend(request, monkeypatch):
+    settings = request.node.callspec.params
+    if request.param in ("triton", "keops") and settings.get("sparse"):
+        pytest.skip("sparse rows go to the torch tiles")
+    if (
+        request.param == "triton"
+        and "sketch" in request.node.name
+        and settings["layout"] != "plain"
+    ):
+        pytest.skip("takes thousands of launches in the interpreter")
+    if request.param == "keops" and settings.keys() & {"n_targets", "n_features", "multinomial"}:
+        pytest.skip("compiles the same formulas for more sizes")
+    if request.param == "keops" and not os.environ.get("SKFALKON_EVERY_FORMULA"):
+        radial = settings.get("kernel", "rbf").startswith(("rbf", "matern"))
+        if not radial or settings.get("dtype") == torch.float32 or "narrow" in request.node.name:
+            pytest.skip("each formula compiles for seconds; set SKFALKON_EVERY_FORMULA=1")
+    require_on_cpu(request.param)
+    if request.param == "triton":
+        interpret_quickly(monkeypatch)
     return request.param
 
 
