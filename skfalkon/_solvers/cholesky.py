@@ -51,10 +51,14 @@ class Cholesky:
             self.lower[rows, : rows.start].add_(strip[:, : rows.start], alpha=alpha)
             self.lower[rows, rows].add_(strip[:, rows].tril(), alpha=alpha)
 
-    @property
-    def pivots(self) -> Tensor:
-        """The factor's diagonal."""
-        return self.lower.diagonal().to(self.diagonal.device)
+    def jitter_shares(self) -> Tensor:
+        """How much of each pivot is owed to jitter: the diagonal of L⁻¹·J·L⁻ᵀ, roughly.
+
+        A row inherits jitter from the rows that explain it, so its own is no guide.
+        """
+        probes = np.random.default_rng(0).standard_normal((len(self.jitter), 16))
+        noise = self.jitter.sqrt()[:, None] * self.jitter.new_tensor(probes)
+        return self.half_solve(noise).square().mean(1)
 
     def factorise(
         self,
@@ -72,7 +76,7 @@ class Cholesky:
             self._mirrored = False
             if penalty is not None:
                 self._add_below(alpha, penalty)
-            diagonal = self.pivots.add_(shift)
+            diagonal = self.lower.diagonal().to(self.diagonal.device).add_(shift)
             if not diagonal.isfinite().all():
                 raise np.linalg.LinAlgError(
                     "The kernel's values overflowed or are not numbers. Scale the features, "

@@ -61,7 +61,7 @@ class NormalSystem:
         n_centers = self._penalty.basis.n_centers
         # A centre that the others explain up to the jitter has a feature of pure rounding,
         # which a tiny alpha would go on to fit.
-        redundant = self._whitener.pivots.square() < 1e3 * self._whitener.jitter
+        redundant = self._whitener.jitter_shares() > 1e-3
         shift = torch.full_like(self._factor.diagonal, alpha)
         shift[redundant] += 1e-9 * self._factor.diagonal[:n_centers].sum()
         shift[n_centers:] = 0

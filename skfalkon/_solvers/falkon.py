@@ -15,9 +15,9 @@ from .preconditioner import CenterPreconditioner
 
 # One factorisation serves the alphas within this factor of its own.
 _ALPHA_REACH = 3.5
-# In float32, the first long steps leave rounding in CG's residual. It is recomputed each
-# time its energy has fallen by this factor, before CG starts to fit that rounding.
-_RESIDUAL_LIFE = 1e-3
+# The first long steps leave rounding in CG's residual. It is recomputed each time its
+# energy has fallen by this factor, before CG starts to fit that rounding.
+_RESIDUAL_LIFE = {torch.float32: 1e-3, torch.float64: 1e-10}
 # Rounding may keep a tight tol out of reach, but not this one.
 _LOOSE_TOL = 5e-3
 
@@ -152,7 +152,7 @@ class FalkonSolver(Solver):
                 too_slow = needed * costs.iteration > 1.5 * costs.with_sketch(costs.sketch_rows)
                 if too_slow or needed > last_iter - state.n_iter >= 10:
                     return "slow"
-            if descent.rough and (cg.energy < _RESIDUAL_LIFE * checked).any():
+            if (cg.energy < _RESIDUAL_LIFE[self._operator.compute.dtype] * checked).any():
                 descent.check()
                 cg.correct(*descent.point())
                 checked = cg.energy
@@ -190,7 +190,6 @@ class _Descent:
         self._alpha, self._targets = alpha, targets
         self.middle = float((alpha[targets].min() * alpha[targets].max()).sqrt())
         self._eps = torch.finfo(operator.compute.dtype).eps
-        self.rough = operator.compute.dtype == torch.float32
         self.tol = max(tol, 10 * self._eps)
         # A noise-free target's objective is zero, which no fraction of it can reach.
         self._floor = max((100 * self._eps) ** 2, 1e-9 * self.tol) * total_weight

@@ -149,10 +149,10 @@ def test_a_noise_free_curve_is_accurate_or_warns(alpha, kernel, n_centers, solve
 @pytest.mark.parametrize("n_centers", [50, 600])
 @pytest.mark.parametrize("solver", ["cholesky", "cg"])
 def test_a_linear_kernel_with_more_centres_than_columns_equals_ridge(solver, n_centers, alpha):
-    model = FalkonRegressor(
-        alpha, kernel="linear", n_centers=n_centers, solver=solver, tol=1e-12, random_state=0
-    )
-    assert_close(model.fit(X, y).predict(X), Ridge(alpha).fit(X, y).predict(X), 1e-6)
+    model = FalkonRegressor(alpha, kernel="linear", n_centers=n_centers, solver=solver, tol=1e-12)
+    for seed in range(5):  # Some draw first centres that are nearly dependent.
+        model.set_params(random_state=seed).fit(X, y)
+        assert_close(model.predict(X), Ridge(alpha).fit(X, y).predict(X), 1e-6)
 
 
 def test_the_cost_model_follows_the_sizes():
