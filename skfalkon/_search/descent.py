@@ -17,7 +17,7 @@ from .optimizers import Optimizer
 
 NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
 # Progress has ended when this many checks have not gained this much in log loss.
-_PATIENCE, _LEAST_GAIN = 2, 0.004
+_PATIENCE, _LEAST_GAIN = 3, 0.004
 _MOST_FAILURES = 8
 # With more columns than this, the history keeps their length scales' geometric mean.
 _MOST_COLUMNS_KEPT = 2048

@@ -63,16 +63,20 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
     gamma_shape : {"auto", "isotropic", "diagonal", "full"}, default="auto"
         One factor on the starting gamma, a value for each column, or a matrix. "auto"
         lets the scores choose, and leaves out a shape that is too large for the data.
-    objective : {"holdout"}, default="holdout"
-        What the descent minimises: the estimator's own loss on validation rows.
-    optimizer : {"adam"}, default="adam"
-        How the descent moves.
+    objective : {"holdout", "loo", "gcv", "evidence", "complexity"}, default="holdout"
+        What the descent minimises. "holdout" is the estimator's own loss on validation
+        rows. The others judge a fit by its own rows, and need the squared loss.
+    optimizer : {"adam", "lbfgs", "autosgd", "natural"} or type, default="adam"
+        How the descent moves. A type is a `torch.optim.Optimizer` class. "natural" needs
+        ``objective="holdout"``.
     learning_rate : float or "auto", default="auto"
-        The first step in the logarithm of a length scale; "auto" is 0.12.
+        For "adam", the first step in the logarithm of a length scale; "auto" is 0.12.
+        The user guide says what it means for each other optimiser.
     max_iter : int, default=200
         The most steps for each shape. A descent ends sooner when progress does.
     batch_size : int, "auto" or None, default="auto"
-        The rows that a step fits on; half as many again validate. None is all rows.
+        The rows that a step fits on; for "holdout", half as many again validate. None is
+        all rows.
     max_time : float, default=None
         Seconds for all the tuning, shared equally among splits and grid points. The fits
         that score the candidates, and the refit, come on top.

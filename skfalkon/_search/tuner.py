@@ -151,6 +151,8 @@ class Tuner:
         reuse = step_entries <= _KEPT_ENTRIES
         compute = replace(plan.compute, dtype=dtype, n_entries=n_entries, reuse=reuse)
         self._objective = OBJECTIVES[method.objective](compute, data.loss)
+        if self._optimizer.fixed_batch:  # With no noise to hide in, inexact solves would show.
+            self._objective.tol /= 100
         self._holdout = Holdout(compute, data.loss)
 
         weight = data.features.weight / n_rows

@@ -18,6 +18,8 @@ class Objective(ABC):
 
     #: Whether it needs validation rows. The others judge a ridge fit by its own rows.
     validates: ClassVar[bool] = False
+    #: The share of their minimum that iterative solves may leave; below a batch's noise.
+    tol = 1e-3
 
     def __init__(self, compute: Compute, loss: LogLoss | None) -> None:
         self.compute, self.loss = compute, loss

@@ -32,8 +32,6 @@ class Holdout(Objective):
     """The logarithm of the mean validation loss."""
 
     validates = True
-    #: How exactly the log loss's inner problems are solved.
-    tol = 1e-3
 
     def __call__(self, values: Hyperparameters, batch: Batch) -> Tensor:
         return HoldoutFit(self, values, batch).value()

@@ -19,7 +19,7 @@ from .smoother import Smoother
 _SKETCH_ROWS_PER_CENTER = 6
 _MOST_ITERATIONS = 50
 # Rounding may keep the tolerance out of reach, but not this one.
-_LOOSE_TOL = 2e-3
+_LOOSE_TOL = 5e-3
 
 
 @dataclass
@@ -51,9 +51,7 @@ class ProbingObjective(Objective):
     exact_up_to = 6000
     n_probes = 20
     #: The rows that T is a mean over.
-    n_sampled = 1024
-    #: The share of each term that conjugate gradients may leave.
-    tol = 1e-5
+    n_sampled = 512
 
     def __init__(self, compute: Compute, loss: LogLoss | None) -> None:
         super().__init__(compute, loss)
