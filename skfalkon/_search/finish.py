@@ -68,8 +68,8 @@ def _climb(score: Callable[[int], float], first: float) -> tuple[float, float]:
     Higher places are better conditioned, and so cheaper to fit: they win near ties.
     """
     scores, best = {0: first}, 0
-    # A hundredth of what is left, for scores that end at 1 and for negated losses.
-    margin = 0.01 * (1 - first if 0 < first <= 1 else abs(first))
+    # A fiftieth of what is left, for scores that end at 1 and for negated losses.
+    margin = 0.02 * (1 - first if 0 < first <= 1 else abs(first))
     for direction in (1, -1):
         for place in range(direction, direction * (_MOST_MOVES + 1), direction):
             scores[place] = score(place)
@@ -82,7 +82,7 @@ def _climb(score: Callable[[int], float], first: float) -> tuple[float, float]:
         best += 1
     left, right = scores.get(best - 1, math.nan), scores.get(best + 1, math.nan)
     bend = 2 * scores[best] - left - right
-    if math.isfinite(bend) and bend > margin:  # The top of their parabola.
+    if math.isfinite(bend) and bend > margin and left <= scores[best]:  # The top of their parabola.
         return best + (right - left) / (2 * bend), scores[best]
     return best, scores[best]
 

@@ -1,4 +1,4 @@
-"""The CPU backend: a BLAS tile and compiled loops, on threads that each own their rows."""
+"""The CPU backend: compiled loops over cached tiles, on threads that each own their rows."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -12,6 +12,7 @@ from ..._kernels import Points, ProfileKernel, SparsePoints, kernels
 from ..._kernels.pairings import largest_safe_norm
 from ..._runtime.threads import Result, row_slices, serial_blas, thread_count, thread_map
 from . import numba_loops as loops
+from .numba_products import GROUP, pack
 from .torch_tiles import Block, Stored, TorchBackend
 
 _PAIRINGS = {"sqeuclidean": loops.SQEUCLIDEAN, "manhattan": loops.MANHATTAN, "dot": loops.DOT}
@@ -65,7 +66,8 @@ class NumbaBackend(TorchBackend):
         factor = -2 if pairing == loops.SQEUCLIDEAN else 1
         by_feature = np.ascontiguousarray(factor * centers.T)
         safe_norm = largest_safe_norm(self.dtype, self.kernel.rough)
-        return centers, by_feature, np.einsum("ij,ij->i", centers, centers), *constants, safe_norm
+        norms = np.einsum("ij,ij->i", centers, centers)
+        return centers, by_feature, pack(by_feature), norms, *constants, safe_norm
 
     @cached_property
     def _columns(self) -> np.ndarray:
@@ -76,9 +78,10 @@ class NumbaBackend(TorchBackend):
     def _height(self, depth: int = 0) -> int:
         """Rows in a tile: it should stay in the L2 cache, yet feed products of `depth`."""
         if isinstance(self.centers, Tensor):
-            depth = max(depth, self.centers.shape[1])
+            packed = len(self._side[2])  # Otherwise BLAS packs the centres for every tile.
+            depth = max(depth, self.centers.shape[1] // (8 if packed else 1))
         row_bytes = len(self.centers) * self.dtype.itemsize
-        height = 8 * (max(_TILE_BYTES // row_bytes, 16, min(4 * depth, 512)) // 8)
+        height = GROUP * max(1, max(_TILE_BYTES // row_bytes, min(4 * depth, 512)) // GROUP)
         return max(1, min(height, self.workspace // (3 * self._n_threads * row_bytes)))
 
     def _map(self, task: Callable[[slice], Result], n_rows: int, laps: int = 1) -> list[Result]:

@@ -1,7 +1,7 @@
 """Compiled loops over tiles of the kernel matrix that are small enough to stay cached.
 
-The expanded squared distance is ‖a‖² + ‖b‖² − 2a·b: BLAS gives the last term, and the
-loop that applies the profile adds the norms. Dot-product kernels pass coef0 and zeros
+The expanded squared distance is ‖a‖² + ‖b‖² − 2a·b: `products` gives the last term, and
+the loop that applies the profile adds the norms. Dot-product kernels pass coef0 and zeros
 as their "norms". Numba compiles a function when it is first called, so the loops are
 kept apart by what needs them: a dense fit never waits for the sparse code.
 """
@@ -13,6 +13,7 @@ from numpy import ndarray
 
 from ..._kernels.pairings import NEAR, SPARSE_ZERO
 from .numba_jit import compiled, exp2, like
+from .numba_products import products
 
 # Profiles; each is followed by its slope.
 DECAY, MATERN_1, MATERN_3, MATERN_5, POWER, TANH = range(0, 12, 2)
@@ -31,10 +32,11 @@ def apply_profile(row: ndarray, own: float, norms: ndarray, kind: int, degree: i
     sloped = kind & SLOPE
     kind -= sloped
     if kind == DECAY:
-        sign = -one if sloped else one
         for j in range(len(row)):
             s = row[j] + own + norms[j]
-            row[j] = sign * exp2(rate * (s if s > zero else zero))
+            row[j] = exp2(rate * (s if s > zero else zero))
+        for j in range(len(row) if sloped else 0):
+            row[j] = -row[j]
     elif kind == MATERN_1 and sloped:
         for j in range(len(row)):
             t = np.sqrt(like(own, 2) * (row[j] + own + norms[j]))
@@ -117,9 +119,9 @@ def _dot(a: ndarray, b: ndarray) -> float:
 @compiled()
 def dense_tile(points: ndarray, side: tuple, kind: int, out: ndarray) -> None:
     """Fill `out` with the profile `kind` between dense points and the centres."""
-    centers, by_feature, norms, zeros, pairing, degree, coef0, safe_norm = side
+    centers, by_feature, panels, norms, zeros, pairing, degree, coef0, safe_norm = side
     if pairing != MANHATTAN:
-        np.dot(points, by_feature, out)
+        products(points, by_feature, panels, out)
     for i in range(len(points)):
         row, point = out[i], points[i]
         own, others = like(row[0], coef0), zeros
