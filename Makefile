@@ -5,14 +5,18 @@ BIN = $(VENV)/bin
 TORCH ?= torch==2.13.0
 OLDEST_PYTHON ?= python3.10
 OLDEST_VENV ?= .venv-oldest
+PARALLEL ?= -n 2 --dist loadfile
 
 .PHONY: demo test lint gpu doc notebook test-packages test-oldest
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
+# Idle threads must sleep, or each process's would spin on the other's core.
+test: export OMP_WAIT_POLICY = passive
+test: export OPENBLAS_THREAD_TIMEOUT = 4
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q $(PARALLEL)
 
 # Uses the Python at hand, whose torch matches the machine's driver.
 gpu:

@@ -1,5 +1,6 @@
 """The one place for scikit-learn's private names, and for differences between versions."""
 
+from sklearn.metrics._scorer import _BaseScorer, _PassthroughScorer
 from sklearn.metrics._scorer import _MultimetricScorer as MultimetricScorer
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._validation import (
@@ -26,9 +27,17 @@ __all__ = [
     "check_sample_weight",
     "count_rows",
     "insert_error_scores",
+    "is_plain_scorer",
     "process_routing",
     "report_fit_failures",
     "score_fitted",
     "take_params",
     "take_rows",
 ]
+
+
+def is_plain_scorer(scorer: object) -> bool:
+    """Whether a scorer does nothing with X but pass it to the estimator."""
+    if isinstance(scorer, MultimetricScorer):
+        return all(map(is_plain_scorer, scorer._scorers.values()))
+    return isinstance(scorer, _BaseScorer | _PassthroughScorer)

@@ -14,7 +14,8 @@ import torch
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
-KEOPS_FOLDER = Path(__file__).parents[1] / ".pytest_cache" / "keops"
+WORKER = os.environ.get("PYTEST_XDIST_WORKER", "main")
+KEOPS_FOLDER = Path(__file__).parents[1] / ".pytest_cache" / f"keops_{WORKER}"
 KEOPS_HEADERS = "pybind11/pybind11.h", "cmath", "omp.h"
 
 

@@ -31,6 +31,7 @@ from .._operators import BACKEND_NAMES, Basis, Compute, LocalRows, LogLoss, Mome
 from .._runtime.devices import CPU, DeviceSpec, resolve_devices
 from .._solvers import HeldOut, Problem, Solution
 from . import few_rows
+from .calibration import MANY_COPIES, scores_of_copies
 from .centers import CENTER_METHODS
 from .progress import Progress
 from .reading import computed, is_dask, read, read_validation, released
@@ -305,7 +306,8 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
                 return self._validation_score(scores_of(coef).numpy(), targets)
 
         with closing(Progress(type(self).__name__, bool(self.verbose), score)) as progress:
-            solution = problem.solve(self._alphas(data.rows.n_targets), start, n_held_out, progress)
+            alphas = self._alphas(data.rows.n_targets)
+            solution = problem.solve(alphas, start, n_held_out, progress, on_start=progress.restart)
             if validation is not None and not progress.scores:  # It started at the solution.
                 progress(solution.coef)
         self.__dict__.pop("validation_scores_", None)
@@ -316,6 +318,8 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
                 scores_of(solution.coef), torch.from_numpy(targets), weights
             )
             self.validation_scores_ = np.array(progress.scores)
+        elif n_held_out and data.n_copies >= MANY_COPIES:
+            solution.held_out = scores_of_copies(problem.operator, data, solution.coef)
 
         self._store(solution, data.standardise)
         self.solver_, self.backend_ = problem.solver.name, problem.operator.backend_name

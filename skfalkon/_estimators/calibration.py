@@ -6,14 +6,30 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from .._operators import LogLoss
+from .._operators import LocalOperator, LogLoss, Operator
+from .._solvers import HeldOut
+from .resolve import Data
 
 _BOUNDS = math.log(1e-2), math.log(1e3)
+# From this many copies of each distinct row, on average, a new row is most likely another.
+MANY_COPIES = 10
+_MOST_ROWS = 4000
 
 
 def n_calibration_rows(n_rows: int) -> int:
     """Enough to fix one number, and few enough to cost a small part of the fit."""
-    return min(n_rows, max(400, min(n_rows // 10, 4000)))
+    return min(n_rows, max(400, min(n_rows // 10, _MOST_ROWS)))
+
+
+def scores_of_copies(operator: Operator, data: Data, coef: Tensor) -> HeldOut:
+    """The fitted scores, for rows with so many copies that leaving one out changes nothing.
+
+    Leaving out all copies would measure how well the model guesses a pattern that it never saw.
+    """
+    sample = LocalOperator(data.rows.sample(_MOST_ROWS, 0), operator.basis, operator.compute)
+    n_copies = min(int(data.n_copies), _MOST_ROWS // sample.n_rows)
+    parts = HeldOut.of(sample, sample.predict(coef))
+    return HeldOut(*(part.repeat_interleave(n_copies, dim=0) for part in parts))
 
 
 def fit_sharpness(loss: LogLoss, scores: Tensor, targets: Tensor, weights: Tensor) -> float:

@@ -50,7 +50,7 @@ def _survey(tally: Callable[..., Tally], chunk: Chunk | None) -> _Survey | None:
 
 def _coded(coding: Coding, chunk: Chunk) -> Chunk:
     assert chunk.y is not None
-    return Chunk(**vars(coding(chunk.X, chunk.y, chunk.sample_weight)))
+    return Chunk(**vars(coding(chunk.X, chunk.y, chunk.sample_weight).weighted()))
 
 
 def read_chunks(

@@ -21,6 +21,10 @@ class Progress:
     def __init__(self, name: str, verbose: bool, score: Callable[[Tensor], float] | None) -> None:
         self._bar = Bar(desc=name, unit=" iterations") if verbose else None
         self._score = score
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget a solve that was abandoned."""
         self.scores: list[float] = []
         self.best: Tensor | None = None
         self._best_at = 0
@@ -29,7 +33,9 @@ class Progress:
         if self._score is not None:
             self.scores.append(self._score(coef))
             if not self.scores[-1] < self.scores[self._best_at]:
-                self.best, self._best_at = coef, len(self.scores) - 1
+                self.best = coef  # Of equal scores, the later has the lower loss.
+            if self.scores[-1] > self.scores[self._best_at]:
+                self._best_at = len(self.scores) - 1
         if self._bar is not None:
             if self.scores:
                 self._bar.set_postfix(validation=self.scores[-1], refresh=False)

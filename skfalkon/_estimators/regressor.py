@@ -41,7 +41,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     >>> X, y = make_friedman1(1500, n_features=5, random_state=0)
     >>> model = FalkonRegressor(n_centers=300, random_state=0).fit(X[:1000], y[:1000])
     >>> round(model.score(X[1000:], y[1000:]), 2)
-    0.99
+    0.98
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

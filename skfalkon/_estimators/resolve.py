@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from .._kernels import CustomKernel, InputMap, Kernel, Matrix, check_gamma, make_kernel
@@ -15,6 +16,7 @@ from .._operators import Basis, Compute, LocalRows, LogLoss, Moments, Rows
 from .._runtime.devices import CPU, resolve_devices
 from .._runtime.memory import free_memory, parse_size
 from .._solvers import SMALL_PROBLEM, Problem, Settings, largest_n_centers
+from .._solvers.costs import largest_narrow_n_centers
 from .centers import choose_centers
 from .targets import Standardise
 from .validation import to_matrix
@@ -78,15 +80,15 @@ class Data:
     loss: LogLoss | None
     distinct: bool
     single_precision: bool
+    #: How many rows were merged into each one, on average.
+    n_copies: float
 
     @classmethod
     def of(cls, estimator: "BaseFalkon", rows: Rows, merge: bool = True) -> "Data":
-        distinct = False
+        distinct, n_given = False, rows.n_rows
         if merge and isinstance(rows, LocalRows):
-            weights = rows.sample_weight
-            if weights is not None and not weights.all():
-                rows = rows.take(np.flatnonzero(weights))
-            distinct = rows.n_rows <= MERGED_UP_TO
+            rows = rows.weighted()
+            distinct, n_given = rows.n_rows <= MERGED_UP_TO, rows.n_rows
             rows = rows.merged() if distinct else rows
         features, targets = rows.moments()
         standardise = estimator._standardisation(targets)
@@ -98,6 +100,7 @@ class Data:
             estimator._log_loss(),
             distinct,
             rows.dtype in (np.float32, np.float16),
+            n_given / rows.n_rows,
         )
 
 
@@ -122,6 +125,8 @@ def _n_centers(
     if wanted > most and kernel.definite and device.type != "cpu":
         # Out of core, the host holds the matrix and the device at least some of its rows.
         most = max(most, min(largest_n_centers(free_memory(CPU)), memory // 1024))
+        if data.loss is None and estimator.dtype != "float64" and estimator.solver != "cholesky":
+            most = max(most, largest_narrow_n_centers(memory))
     most = min(most, int(memory / (32 * width + 1)))
     if wanted <= most:
         return int(wanted)
@@ -132,6 +137,27 @@ def _n_centers(
         )
     warnings.warn(f"{cause}, so n_centers='auto' uses {most}.", stacklevel=5)
     return most
+
+
+def _choose_dtype(estimator: "BaseFalkon", data: Data, n_entries: int) -> torch.dtype:
+    """The precision of the kernel entries, with a warning if it would hide a column."""
+    rough = estimator.dtype == "float32" or (
+        estimator.dtype == "auto" and (n_entries > SMALL_PROBLEM or data.single_precision)
+    )
+    variance, share = data.features.variance, 1.0
+    dense = data.rows.width(dense=False) == data.rows.width(dense=True)
+    if estimator.kernel == "linear" and dense and variance.any():
+        # Ridge finds a small column beside a large one, but a dot product may round it away.
+        share = variance[variance > 0].min() / np.sum(variance + data.features.mean**2)
+    rough &= share > 1e-4 or estimator.dtype == "float32"
+    if share < (1e-5 if rough else 1e-10):
+        warnings.warn(
+            "Some columns of X vary so little, against the size of the others, that the linear "
+            "kernel loses them to rounding. Scale the features, with StandardScaler for example.",
+            ConvergenceWarning,
+            stacklevel=5,
+        )
+    return torch.float32 if rough else torch.float64
 
 
 def _same_rows(A: Matrix, B: Matrix) -> bool:
@@ -192,9 +218,7 @@ def make_plan(estimator: "BaseFalkon", data: Data, centers: Matrix = None) -> Pl
     basis = Basis(kernel, input_map, centers.astype(np.float64), bool(estimator.fit_intercept))
 
     n_entries = rows.n_rows * basis.n_centers
-    dtype = torch.float32 if estimator.dtype == "float32" else torch.float64
-    if estimator.dtype == "auto" and (n_entries > SMALL_PROBLEM or data.single_precision):
-        dtype = torch.float32
+    dtype = _choose_dtype(estimator, data, n_entries)
     settings = Settings(
         estimator.solver,
         estimator.tol,

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-# Raise this when saved state changes its meaning, and migrate in `__setstate__`.
+# Raise this when saved state changes its meaning, migrate in `__setstate__`, and
+# freeze new models beside the old ones in tests/saved.
 FORMAT_VERSION = 1
 _VERSION_KEY = "_skfalkon_format"
 
@@ -42,13 +43,19 @@ def own_torch_state() -> Iterator[None]:
 
 
 @contextmanager
-def all_or_nothing(estimator: Any) -> Iterator[None]:
+def undone_on_failure(estimator: Any) -> Iterator[None]:
     """If the block fails or is interrupted, leave the estimator as it was."""
     before = dict(vars(estimator))
     try:
-        with own_torch_state():
-            yield
+        yield
     except BaseException:
         vars(estimator).clear()
         vars(estimator).update(before)
         raise
+
+
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """Both of those, for a block that runs no pipeline step of the caller's."""
+    with undone_on_failure(estimator), own_torch_state():
+        yield

@@ -12,14 +12,15 @@ import scipy.sparse as sp
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from .._operators import Basis, Compute, Rows
+from .._operators import Basis, Compute, LocalRows, Rows
 from .._runtime.devices import resolve_devices
 from .._solvers import largest_n_centers
 from .._solvers.costs import system_bytes
-from .reading import read, released
+from .reading import is_dask, read, released
 from .resolve import Data, automatic_n_centers, make_plan, memory_budget
 from .stream import N_MATRICES, Stream
 from .targets import Coding, Tally
+from .validation import from_foreign
 
 if TYPE_CHECKING:
     from .base import BaseFalkon
@@ -61,11 +62,16 @@ def extend_stream(
 ) -> None:
     """Add a chunk to the estimator's stream, or start one with it."""
     state, fitted = estimator.__dict__, estimator.__sklearn_is_fitted__()
+    weightless = "_stream" in state and weights is not None and not is_dask(weights)
+    if weightless and not np.asarray(from_foreign(weights), dtype=np.float64).any():
+        with released(read(estimator, X, y, None, coding_for, reset=False)):
+            return  # The chunk is valid, and adds nothing.
     with released(read(estimator, X, y, weights, coding_for, reset=not fitted)) as rows:
+        rows = rows.weighted() if isinstance(rows, LocalRows) else rows
         alpha = estimator._alphas(rows.n_targets).numpy().copy()
         stream = _resume(estimator, rows) if "_stream" in state else _start(estimator, rows, fitted)
         basis, n_rows = _basis(estimator, stream), stream.n_rows + rows.n_rows
-        devices = resolve_devices(estimator.device)
+        devices = resolve_devices(estimator.device, rows.device)
         compute = Compute(
             devices,
             estimator.backend,

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from .._kernels import Matrix
 from .._operators import LocalRows
 from .._runtime.threads import row_slices
-from .validation import check_finite
+from .validation import check_finite, refuse_masked
 
 _MISSING_LABELS = "Input y contains NaN or missing labels. Drop those rows."
 _BLOCK = 2**20
@@ -46,6 +46,7 @@ class SignCode:
 
 def check_numeric_targets(y: Any, name: str = "y") -> np.ndarray:
     """A finite array with one or two dimensions; a numeric one is not copied."""
+    refuse_masked(y, name)
     numeric = isinstance(y, np.ndarray) and y.dtype.kind in "fiub"
     try:
         array: np.ndarray = check_array(
@@ -67,6 +68,7 @@ def check_numeric_targets(y: Any, name: str = "y") -> np.ndarray:
 
 def check_labels(y: Any, name: str = "y") -> np.ndarray:
     """One label for each row, or a 0/1 matrix with a column for each label."""
+    refuse_masked(y, name)
     y = y.toarray() if sp.issparse(y) else y
     if hasattr(y, "isna") and np.any(y.isna()):
         raise ValueError(_MISSING_LABELS)
@@ -98,7 +100,7 @@ class Tally:
     """What must be known of all of y before any of it is coded. It merges over chunks.
 
     `totals` is the weight of each of the `labels`. For multilabel targets it is the
-    number of zeros and of ones in each column, and for numeric targets it is empty.
+    weight of the zeros and of the ones in each column, and for numeric targets it is empty.
     """
 
     columns: tuple[int, ...]
@@ -113,8 +115,8 @@ class Tally:
     @classmethod
     def of_labels(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
         if y.ndim == 2:
-            ones = np.count_nonzero(y, axis=0)
-            return cls(y.shape[1:], y.dtype.name, np.arange(len(ones)), np.c_[len(y) - ones, ones])
+            totals = [np.bincount(column != 0, weights, 2) for column in y.T]
+            return cls(y.shape[1:], y.dtype.name, np.arange(len(totals)), np.array(totals))
         labels = np.unique(y)
         totals = np.bincount(np.searchsorted(labels, y), weights, len(labels))
         return cls((), y.dtype.name, labels, totals)

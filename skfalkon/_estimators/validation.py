@@ -1,5 +1,6 @@
 """Turns input as it comes into NumPy, CSR or GPU arrays, or says what is wrong with it."""
 
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._operators import Resident
 from .._runtime.threads import row_slices
 
 _REMEDY = "Put skfalkon.make_preprocessor() before the model in a Pipeline"
+_NOT_NUMBERS = str, bytes, date, timedelta
 
 
 def from_foreign(array: Any) -> Any:
@@ -59,8 +61,13 @@ def check_finite(X: Matrix, name: str = "X") -> None:
         raise ValueError(f"Input {name} contains NaN. {remedy} those rows.")
 
 
+def refuse_masked(values: Any, name: str) -> None:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"Input {name} has masked values, which are missing. Drop those rows.")
+
+
 def _text_columns(X: Any) -> list[Any]:
-    """The names or positions of the columns that do not convert to numbers."""
+    """The names or positions of the columns that hold words or dates."""
     names = getattr(X, "columns", None)
     try:
         table = np.asarray(X, dtype=object)
@@ -69,8 +76,8 @@ def _text_columns(X: Any) -> list[Any]:
     found = []
     for position, column in enumerate(table.T if table.ndim == 2 else ()):
         try:
-            np.array([v for v in column if isinstance(v, str | bytes)], dtype=float)
-        except ValueError:
+            np.array([v for v in column if isinstance(v, _NOT_NUMBERS)], dtype=float)
+        except (TypeError, ValueError):
             found.append(position if names is None else names[position])
     return found
 
@@ -97,7 +104,7 @@ def to_matrix(X: Any, name: str = "X", estimator: Any = None) -> Matrix:
         except (TypeError, ValueError) as error:
             if columns := _text_columns(X):
                 raise ValueError(
-                    f"Input {name} has text in the columns {columns}, and a kernel needs "
+                    f"Input {name} has text in the columns {columns}, or dates, and a kernel needs "
                     f"numbers. {_REMEDY} to encode them."
                 ) from error
             raise
@@ -140,6 +147,7 @@ def require_y(estimator: Any, y: Any) -> Any:
 def check_weights(sample_weight: Any, X: Matrix) -> np.ndarray | None:
     if sample_weight is None:
         return None
+    refuse_masked(sample_weight, "sample_weight")
     weights: np.ndarray = check_sample_weight(from_foreign(sample_weight), X, dtype=np.float64)
     if weights.min() < 0:
         raise ValueError(

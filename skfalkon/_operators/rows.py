@@ -190,13 +190,20 @@ class LocalRows(Rows):
         index = np.asarray(rows) if self.index is None else self.index[rows]
         return replace(self, y=y, sample_weight=weights, index=index)
 
+    def weighted(self) -> "LocalRows":
+        """Without the rows of weight zero, whose entries may overflow; unless all are."""
+        weights = self.sample_weight
+        if weights is None or weights.all() or not weights.any():
+            return self
+        return self.take(np.flatnonzero(weights))
+
     def merged(self) -> "LocalRows":
         """The distinct rows of positive weight, in an order set by their values alone.
 
         Equal rows become one with their total weight and mean target, which changes
         either loss by a constant at most.
         """
-        rows = self.take(np.flatnonzero(self.weights(slice(None))))
+        rows = self.weighted()
         order, starts = group_equal_rows(rows.features, rows.blocks())
         weights, targets = rows.weights(order), rows.targets(order)
         totals = np.add.reduceat(weights, starts)
@@ -209,7 +216,8 @@ class LocalRows(Rows):
     def reservoir(self, size: int, seed: int, class_weights: np.ndarray | None) -> Reservoir:
         """The state behind `distinct_sample`, which can be merged with other rows'."""
         random, reservoir = np.random.default_rng(seed), Reservoir(size, class_weights)
-        for part in self.blocks():
+        # Every offer rebuilds the reservoir, so each must bring many times its rows.
+        for part in row_slices(self.n_rows, max(self.blocks()[0].stop, 16 * size)):
             weights = self.weights(part)
             with np.errstate(divide="ignore"):
                 keys = random.standard_exponential(len(weights)) / weights

@@ -8,14 +8,10 @@ import torch
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-# For cgroups 2 and 1: the limit, the use, and the key of the reclaimable part.
+# For cgroups 2 and 1: the limit, the use, and the prefix of the statistics' keys.
 _CGROUP_FILES = (
-    ("memory.max", "memory.current", "inactive_file"),
-    (
-        "memory/memory.limit_in_bytes",
-        "memory/memory.usage_in_bytes",
-        "total_inactive_file",
-    ),
+    ("memory.max", "memory.current", ""),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_"),
 )
 
 
@@ -35,7 +31,7 @@ def parse_size(size: float | str) -> int:
 
 def container_headroom(root: Path = Path("/sys/fs/cgroup")) -> int | None:
     """Bytes left under the container's limit, or None if there is no limit."""
-    for limit_file, usage_file, reclaimable_key in _CGROUP_FILES:
+    for limit_file, usage_file, prefix in _CGROUP_FILES:
         try:
             limit = int((root / limit_file).read_text())
             usage = int((root / usage_file).read_text())
@@ -43,7 +39,9 @@ def container_headroom(root: Path = Path("/sys/fs/cgroup")) -> int | None:
         except (OSError, ValueError):
             continue
         statistics = dict(zip(words[::2], words[1::2], strict=False))
-        return max(0, limit - usage + int(statistics.get(reclaimable_key, 0)))
+        # Cached files give way, a memory map that was just read among them.
+        cached = sum(int(statistics.get(f"{prefix}{k}_file", 0)) for k in ("active", "inactive"))
+        return max(0, limit - usage + cached)
     return None
 
 

@@ -24,6 +24,10 @@ _RENAMED = {
 }
 
 
+class TooWide(ValueError):
+    """The shape that was asked for is impossible, so no `error_score` should hide that."""
+
+
 @dataclass(frozen=True)
 class GridPoint:
     """The estimator with `params` set and a seed, and what to learn for it."""
@@ -35,7 +39,7 @@ class GridPoint:
     seeded: dict[str, int]
 
 
-def _kernel_of(model: BaseFalkon) -> Kernel:
+def kernel_of(model: BaseFalkon) -> Kernel:
     return make_kernel(model.kernel, model.nu, model.degree, model.coef0)
 
 
@@ -74,7 +78,7 @@ def grid_points(
         prefix, model = locate(configured)
         model._validate_params()
         seeded = {f"{prefix}random_state": seed} if model.random_state is None else {}
-        kernel = _kernel_of(model)
+        kernel = kernel_of(model)
         names = _learnable(kernel)
         possible |= names
         matrix_allowed |= kernel.power == 2
@@ -113,7 +117,7 @@ def shapes_to_try(
     if "gamma" not in learn:
         return ["fixed"] if learn else []
     if gamma_shape == "full" and n_features > 4 * _WIDEST_MATRIX:
-        raise ValueError(
+        raise TooWide(
             f"gamma_shape='full' needs a {n_features} × {n_features} matrix. Use 'diagonal' "
             "or 'isotropic', or reduce X first, with TruncatedSVD for example."
         )

@@ -5,14 +5,22 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._compat import MultimetricScorer, count_rows, score_fitted, take_params, take_rows
+from .._compat import (
+    MultimetricScorer,
+    count_rows,
+    is_plain_scorer,
+    score_fitted,
+    take_params,
+    take_rows,
+)
 from .._estimators import BaseFalkon
 from .._estimators.state import own_torch_state
-from .candidates import GridPoint, shapes_to_try
+from .candidates import GridPoint, TooWide, shapes_to_try
 from .descent import Path
 from .splits import Split, Structure
 from .tuner import Method, Tuner
@@ -39,6 +47,15 @@ class Sample:
         return Sample(
             take_rows(self.X, rows), take_rows(self.y, rows), fit, score, self.structure.take(rows)
         )
+
+    def preprocessed(self, estimator: Any) -> Preprocessed:
+        """A pipeline gets a copy of the rows, since its steps may work in place."""
+        own = (
+            self
+            if isinstance(estimator, BaseFalkon)
+            else self.take(np.arange(self.structure.n_rows))
+        )
+        return Preprocessed(estimator, own.X, own.y, own.fit_params)
 
 
 @dataclass
@@ -90,18 +107,28 @@ class Evaluator:
         if not paths or count_rows(prepared.X) != sample.structure.n_rows:
             return paths, (1.0, 1.0)
 
-        def judge(model: BaseFalkon, rows: np.ndarray) -> float:
-            held = sample.take(rows)
-            try:
-                score = self._score(prepared.around(model), held, "raise")
-            except ValueError:  # These few rows may lack a class that the scorer needs.
-                return math.nan
-            if isinstance(score, dict):
-                score = score.get(self.metric, next(iter(score.values())))
-            return float(score) if not isinstance(score, str) else math.nan
-
         leader = min(paths.values(), key=lambda path: path.loss)
+        judge = partial(self._judge, prepared, sample)
         return paths, tuner.finish(leader.values, judge, began + self.seconds)
+
+    def _judge(
+        self, prepared: Preprocessed, sample: Sample, model: BaseFalkon, rows: np.ndarray
+    ) -> float:
+        """The steering score on some training rows, or NaN if they cannot be scored."""
+        held, scorer, estimator = sample.take(rows), self.scorer, prepared.around(model)
+        if is_plain_scorer(scorer):
+            # Transforming these rows again would show a target encoder their own targets.
+            held = replace(held, X=take_rows(prepared.X, rows))
+            estimator = prepared.after_preprocessing(model)
+        if isinstance(scorer, MultimetricScorer):
+            scorer = MultimetricScorer(scorers=scorer._scorers, raise_exc=False)
+        try:
+            score = scorer(estimator, held.X, held.y, **held.score_params)
+        except ValueError:  # These few rows may lack a class that the scorer needs.
+            return math.nan
+        if isinstance(score, dict):
+            score = score.get(self.metric, next(iter(score.values())))
+        return math.nan if isinstance(score, str) else float(score)
 
     def _score(self, estimator: Any, sample: Sample, error_score: float | str) -> Any:
         return score_fitted(
@@ -120,12 +147,13 @@ class Evaluator:
         self,
         prepared: Preprocessed,
         values: dict[str, Any],
-        train: Sample,
-        test: Sample,
+        sample: Sample,
+        split: Split,
         seconds: float,
     ) -> dict[str, Any]:
         """Fit and score a candidate whose tuning took `seconds`."""
-        began, n_test = time.monotonic() - seconds, test.structure.n_rows
+        began, test = time.monotonic() - seconds, sample.take(split[1])
+        n_test = test.structure.n_rows
         try:
             estimator = prepared.fit(values)
         except Exception:
@@ -140,17 +168,17 @@ class Evaluator:
             "score_time": time.monotonic() - fitted,
         }
         if self.train_scores:
+            train = sample.take(split[0])
             result["train_scores"] = self._score(estimator, train, self.error_score)
         return result | {"estimator": estimator if self.keep_estimators else None}
 
     def evaluate(self, point: GridPoint, sample: Sample, split: Split, seed: int) -> Outcome:
         """Tune on the split's training rows alone, and score on its test rows."""
-        train, test = (sample.take(np.asarray(rows)) for rows in split)
-        outcome, began = Outcome(), time.monotonic()
+        train, outcome, began = sample.take(split[0]), Outcome(), time.monotonic()
         try:
-            prepared = Preprocessed(point.estimator, train.X, train.y, train.fit_params)
+            prepared = train.preprocessed(point.estimator)
             outcome.results["untuned"] = self._result(
-                prepared, {}, train, test, time.monotonic() - began
+                prepared, {}, sample, split, time.monotonic() - began
             )
             if not point.learn:
                 return outcome
@@ -163,22 +191,22 @@ class Evaluator:
                 if count_rows(prepared.X) == train.structure.n_rows:
                     rows = tuner.first_rows()
                     outcome.fingerprint = np.asarray(split[0])[rows], tuner.fingerprint(rows)
-        except Exception:
-            if self.error_score == "raise":
+        except Exception as error:
+            if self.error_score == "raise" or isinstance(error, TooWide):
                 raise
-            outcome.failure = self._failure(test.structure.n_rows, time.monotonic() - began)
+            outcome.failure = self._failure(len(split[1]), time.monotonic() - began)
             return outcome
         seconds = (time.monotonic() - began) / len(shapes)
         for shape, path in outcome.paths.items():
             values = tuner.constructor_values(path.values.rescaled(*outcome.factors))
-            outcome.results[shape] = self._result(prepared, values, train, test, seconds)
+            outcome.results[shape] = self._result(prepared, values, sample, split, seconds)
         return outcome
 
     def tune_winner(
         self, point: GridPoint, shape: str, sample: Sample, earlier: Outcome, seed: int
     ) -> tuple[Preprocessed, Tuner, Path]:
         """Tune a recipe on all rows. With many rows it continues from a split's result."""
-        prepared = Preprocessed(point.estimator, sample.X, sample.y, sample.fit_params)
+        prepared = sample.preprocessed(point.estimator)
         with own_torch_state():
             tuner = self._tuner(point, prepared, sample, seed)
             if shape == "untuned":
@@ -204,5 +232,7 @@ class Evaluator:
         now = tuner.fingerprint(rows)
         if before is None or now is None or before.shape != now.shape:
             return False
-        close = np.mean(np.abs(before - now), axis=0) < 0.1
+        change = np.abs(before - now)
+        # Two rare indicators are close on average, so no single value may jump either.
+        close = (change.mean(axis=0) < 0.1) & (change < 0.5 + 0.3 * np.abs(now)).all(axis=0)
         return bool(close.all()) and earlier.paths[shape].values.frame.n_rows >= 0.6 * n_rows

@@ -107,11 +107,12 @@ def finish(
         params = as_params(values.rescaled(gamma_factor, alpha_factor))
         same_kernel, current = gamma_factor == current, gamma_factor
         try:
-            result = float(np.mean([trial.score(params, same_kernel) for trial in trials]))
+            scores = [trial.score(params, same_kernel) for trial in trials]
         except (FloatingPointError, np.linalg.LinAlgError):
             current = math.nan
             return -math.inf
-        return result
+        scores = [each for each in scores if not math.isnan(each)]
+        return float(np.mean(scores)) if scores else math.nan
 
     gamma_factor, alpha_factor, best = 1.0, 1.0, score(1.0, 1.0)
     if not math.isfinite(best):

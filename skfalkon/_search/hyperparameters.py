@@ -26,7 +26,8 @@ class Frame:
     """What stays fixed while tuning on some rows.
 
     `origin` and `unit` standardise the columns. `start` is the estimator's own map.
-    Alpha is kept within `alpha_bounds`.
+    Alpha is kept within `alpha_bounds`. Nothing says what a distance along the `constant`
+    columns means, so a learned metric leaves them out.
     """
 
     kernel: Kernel
@@ -36,6 +37,7 @@ class Frame:
     intercept: bool
     alpha_bounds: tuple[float, float]
     n_rows: int
+    constant: Tensor | None = None
 
 
 @dataclass
@@ -64,7 +66,8 @@ class Hyperparameters:
         scale = frame.unit.new_zeros(())
         if shape == "diagonal":
             scale = frame.start.scale * frame.unit
-            typical = (scale**kernel.power).mean() ** (1 / kernel.power)
+            varying = scale if frame.constant is None else scale[~frame.constant]
+            typical = (varying**kernel.power).mean() ** (1 / kernel.power)
             typical = typical if typical > 0 else typical + 1
             scale = (
                 (scale if frame.start.scale.ndim else typical.expand_as(scale))
@@ -176,6 +179,8 @@ class Hyperparameters:
     def gamma(self) -> np.ndarray:
         """The metric in the caller's units, with as few dimensions as its shape allows."""
         input_map = self.input_map()
+        if self.frame.constant is not None and self.shape in ("diagonal", "full"):
+            input_map = replace(input_map, scale=input_map.scale * ~self.frame.constant)
         if not input_map.mixing:
             return (input_map.scale**self.kernel.power).cpu().numpy()
         root = input_map.mixing[0]

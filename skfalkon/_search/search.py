@@ -9,10 +9,12 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 from joblib import effective_n_jobs
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import PredefinedSplit, check_cv
+from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
 from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.metadata_routing import MethodMapping
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._compat import (
@@ -28,9 +30,9 @@ from .._compat import (
 from .._estimators import BaseFalkon
 from .._estimators.progress import Bar
 from .._estimators.resolve import draw_seed
-from .._estimators.state import VersionedState, all_or_nothing
+from .._estimators.state import VersionedState, undone_on_failure
 from .._estimators.validation import from_foreign, require_y
-from .candidates import RECIPES, GridPoint, grid_points
+from .candidates import RECIPES, GridPoint, grid_points, kernel_of
 from .evaluation import Evaluator, Outcome, Sample
 from .hyperparameters import SHAPES
 from .large import bounded_sample
@@ -228,6 +230,20 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         tags.target_tags = replace(inner.target_tags, required=True)
         return tags
 
+    def get_metadata_routing(self) -> Any:
+        """Get the routing of metadata, as for `GridSearchCV`; the default splits take `groups`.
+
+        Returns
+        -------
+        routing : MetadataRouter
+            Where each piece of metadata goes.
+        """
+        router = super().get_metadata_routing()
+        if self.cv is None:
+            mapping = MethodMapping().add(caller="fit", callee="split")
+            router.add(splitter=GroupKFold(), method_mapping=mapping)
+        return router
+
     def fit(self, X: Any, y: Any, **params: Any) -> "GradientKernelSearchCV":
         """Run the search. If that fails or is interrupted, it stays as it was.
 
@@ -250,11 +266,13 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         seed = draw_seed(self.random_state)
         points = grid_points(self.estimator, self.param_grid, self.learn, self.gamma_shape, seed)
         for point in points:
-            log_loss = getattr(locate(point.estimator)[1], "loss", None) == "log_loss"
-            check_combination(self.objective, self.optimizer, log_loss)
+            model = locate(point.estimator)[1]
+            log_loss = getattr(model, "loss", None) == "log_loss"
+            check_combination(self.objective, self.optimizer, log_loss, kernel_of(model).definite)
         X, y = from_foreign(X), require_y(self, y)
+        y = y.toarray() if sp.issparse(y) else y
         params = {name: from_foreign(value) for name, value in params.items()}
-        with all_or_nothing(self), ExitStack() as stack:
+        with undone_on_failure(self), ExitStack() as stack:
             for name in [name for name in vars(self) if name.endswith("_")]:
                 delattr(self, name)
             X_tune, y_tune, params_tune = bounded_sample(X, y, params, seed)

@@ -92,7 +92,10 @@ class Tuner:
         n_rows = self._rows.n_rows
         self._split = self._structure.hold_out(min(held_out_share(n_rows), 0.2), self._random)
         self._set_up()
-        self._batches = self._batches_from(self._split[0])
+        pool, groups = self._split[0], self._structure.groups
+        if groups is not None and np.ptp(groups) and not np.ptp(groups[pool]):
+            pool = np.arange(n_rows)  # A minibatch needs both groups, to keep them apart.
+        self._batches = self._batches_from(pool)
         self._watched = self._batches.against(self._split[1])
 
     def _classes(self) -> np.ndarray | None:
@@ -152,15 +155,17 @@ class Tuner:
         compute = replace(plan.compute, dtype=dtype, n_entries=n_entries, reuse=reuse)
         self._objective = OBJECTIVES[method.objective](compute, data.loss)
         if self._optimizer.fixed_batch:  # With no noise to hide in, inexact solves would show.
-            self._objective.tol /= 100
+            self._objective.tol = 1e-5
         self._holdout = Holdout(compute, data.loss)
 
         weight = data.features.weight / n_rows
         least = _LEAST_ALPHA[dtype] * weight
         bounds = least, (1e4 if basis.kernel.stationary else 1e12) * weight
         origin, unit = (torch.tensor(a, device=device) for a in (data.features.mean, self._units()))
+        start, idle = basis.input_map.to(device), (data.features.variance == 0)
+        constant = torch.tensor(idle & basis.kernel.stationary & ~idle.all(), device=device)
         self.frame = Frame(
-            basis.kernel, basis.input_map.to(device), origin, unit, basis.intercept, bounds, n_rows
+            basis.kernel, start, origin, unit, basis.intercept, bounds, n_rows, constant
         )
         self.sparse = basis.input_map.keep_sparse
         self.start_gamma = plan.gamma

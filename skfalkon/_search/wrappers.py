@@ -71,21 +71,28 @@ class Preprocessed:
         """The whole estimator, with a fitted model in its place."""
         return _graft(self._shell, model)
 
+    def after_preprocessing(self, model: BaseFalkon) -> Any:
+        """Like `around`, but for rows of `X`: only the targets are still transformed."""
+        return _graft(self._shell, model, transformers=False)
+
     def fit(self, values: dict[str, Any]) -> Any:
         """The whole estimator, with the model fitted under these parameter values."""
         model = clone(self.falkon).set_params(**values)
         return self.around(model.fit(self.X, self.y, **self.params))
 
 
-def _graft(shell: Any, model: BaseFalkon) -> Any:
+def _graft(shell: Any, model: BaseFalkon, transformers: bool = True) -> Any:
     if isinstance(shell, _Recorder):
         return model
     result = copy.copy(shell)
     if isinstance(shell, Pipeline):
-        name, last = shell.steps[-1]
-        result.steps = [*shell.steps[:-1], (name, _graft(last, model))]
+        *earlier, (name, last) = shell.steps
+        result.steps = [
+            *(earlier if transformers else ()),
+            (name, _graft(last, model, transformers)),
+        ]
         return result
-    result.regressor_ = _graft(shell.regressor_, model)
+    result.regressor_ = _graft(shell.regressor_, model, transformers)
     result.regressor = clone(result.regressor_)
     if hasattr(result.regressor_, "feature_names_in_"):
         result.feature_names_in_ = result.regressor_.feature_names_in_

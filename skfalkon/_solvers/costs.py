@@ -23,14 +23,18 @@ def largest_n_centers(memory: int, n_matrices: int = 1) -> int:
     return max(0, math.isqrt(int(_SYSTEM_SHARE * memory / (8 * n_matrices))) - 1)
 
 
+def largest_narrow_n_centers(memory: int) -> int:
+    """The most centres whose float32 preconditioner leaves room to work."""
+    return math.isqrt(int(_SYSTEM_SHARE * memory / 4))
+
+
 def spilled_system_bytes(n_centers: int, memory: int, itemsize: int) -> int:
     """What to set aside on a device that cannot hold a float64 M×M matrix.
 
     The centres' preconditioner has the entries' type, and may fit. Otherwise it is for tiles.
     """
-    narrow = itemsize * n_centers**2
-    fits = itemsize < 8 and narrow <= _SYSTEM_SHARE * memory
-    return narrow if fits else memory // 2
+    fits = itemsize == 4 and n_centers <= largest_narrow_n_centers(memory)
+    return itemsize * n_centers**2 if fits else memory // 2
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,9 @@ class Costs:
     def gram(self, n_rows: int) -> float:
         """Forming a Gram matrix of this many rows, and factorising it."""
         arithmetic = (n_rows + self.n_centers / 3) * self.n_centers**2
-        return self.first_pass + arithmetic + 8 * self._from_host(8)
+        # Out of core, every batch of rows sends a triangle to the host.
+        n_batches = n_rows * 48 * self.n_centers / (self.system_memory or math.inf)
+        return self.first_pass + arithmetic + (8 + n_batches / 2) * self._from_host(8)
 
     def with_sketch(self, n_rows: int) -> float:
         # Each iteration cuts the gap by about the ratio of centres to sketched rows.

@@ -125,11 +125,11 @@ class FalkonSolver(Solver):
             if outcome == "slow":
                 self._strengthen()
                 continue
-            preconditioner = self._prepare(descent.middle)
-            energy = descent.energy(preconditioner)
+            # No name holds the preconditioner, so that it is gone before a stronger one comes.
+            energy = descent.energy(self._prepare(descent.middle))
             loose = descent.allowed(max(descent.tol, _LOOSE_TOL))
             reached = energy <= 2 * torch.where(stalled, loose, descent.allowed(descent.tol))
-            if reached.all() and not descent.is_blind(preconditioner):
+            if reached.all() and not descent.is_blind(self._prepare(descent.middle)):
                 return True
             if (reached | stalled).all():
                 # In float32 no preconditioner may go below the operator's own rounding.

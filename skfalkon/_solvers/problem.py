@@ -1,6 +1,7 @@
 """Chooses a solver and a precision, and takes a better one when they do not suffice."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from .._operators import Basis, Compute, LocalOperator, LocalRows, LogLoss, Rows
 from .._operators.backends import Work, is_fused
 from .._operators.duplicates import is_among
+from .._runtime.threads import Result
 from .base import Monitor, Solution, Solver, rounding_shows
 from .costs import (
     SMALL_PROBLEM,
@@ -24,6 +26,8 @@ from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
 from .falkon import FalkonSolver
 from .newton import NewtonSolver
+
+_MOST_HALVINGS = 5
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,21 @@ class Problem:
         self._can_whiten = basis.n_centers <= largest_n_centers(compute.memory, 2)
         small = rows.n_rows * basis.n_centers <= SMALL_PROBLEM
         self._whiten = small and self._can_whiten and compute.dtype == torch.float64
-        self._set_up()
+        self._shrinking(lambda: None, set_up=True)
+
+    def _shrinking(self, work: Callable[[], Result], set_up: bool = False) -> Result:
+        """If a device runs out of memory between the passes, start again on half the budget."""
+        for _ in range(_MOST_HALVINGS):
+            try:
+                if set_up:
+                    self._set_up()
+                return work()
+            except torch.cuda.OutOfMemoryError:
+                self.compute, set_up = replace(self.compute, memory=self.compute.memory // 2), True
+        raise MemoryError(
+            f"{self.compute.device} ran out of memory, even on a small share of it. "
+            "Free some of it, or lower n_centers or memory_limit."
+        )
 
     def _for_operator(self, n_matrices: int) -> Compute:
         """The budget, less what the M×M matrices or their tiles take."""
@@ -165,13 +183,19 @@ class Problem:
         n_held_out: int = 0,
         monitor: Monitor | None = None,
         warn: bool = True,
+        on_start: Callable[[], None] = lambda: None,
     ) -> Solution:
-        """Solve, and warn if the result cannot be trusted."""
+        """Solve, and warn if the result cannot be trusted. It may take several starts."""
         alpha = alpha.to(self.compute.device)
         start = None if start is None else start.to(self.compute.device)
-        while True:
+
+        def attempt() -> Solution:
+            on_start()
             probe = self._probe(n_held_out) if n_held_out else None
-            solution = self.solver.solve(alpha, start, probe, monitor)
+            return self.solver.solve(alpha, start, probe, monitor)
+
+        while True:
+            solution = self._shrinking(attempt)
             noisy = rounding_shows(self.operator, solution, self._total_weight)
             if (solution.converged and not noisy) or not self._escalate(solution, noisy):
                 break

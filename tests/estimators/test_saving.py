@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
-from skfalkon import FalkonClassifier, FalkonRegressor
+from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._estimators import state
 from tests.reference import assert_close, curve
 
@@ -30,8 +30,9 @@ def by_joblib(model, path):
 def by_skops(model, path):
     skops = pytest.importorskip("skops.io")
     skops.dump(model, path)
-    # The estimator's own class is all that a user should have to trust.
-    return skops.load(path, trusted=[type(model), sp.csr_array])
+    # A user should have to trust only our estimators, and the scorer that any search keeps.
+    inner = [getattr(model, name) for name in ("estimator", "scorer_") if hasattr(model, name)]
+    return skops.load(path, trusted=[*map(type, [model, *inner]), sp.csr_array])
 
 
 @pytest.fixture(params=[by_pickle, by_joblib, by_skops])
@@ -62,6 +63,17 @@ def test_a_fitted_model(model, rows, target, reloaded):
     assert sp.issparse(loaded.centers_) == sp.issparse(rows)
     assert_array_equal(loaded.predict(rows), model.predict(rows), strict=True)
     assert_array_equal(outputs(loaded, rows), outputs(model, rows))
+
+
+def test_a_fitted_search(reloaded):
+    model = FalkonClassifier(n_centers=30)
+    search = GradientKernelSearchCV(model, {"nu": [1.5]}, max_iter=3, cv=2, random_state=0)
+    loaded = reloaded(search.fit(X, LABELS))
+    assert vars(loaded).keys() == vars(search).keys()
+    assert_array_equal(loaded.predict_proba(X), search.predict_proba(X))
+    assert loaded.score(X, LABELS) == search.score(X, LABELS)
+    for name in ("best_params_", "cv_results_", "history_", "feature_importances_"):
+        np.testing.assert_equal(getattr(loaded, name), getattr(search, name))
 
 
 @pytest.mark.parametrize("solved", [False, True])

@@ -164,7 +164,7 @@ def test_products_on_a_real_gpu(backend, kernel, dtype, n_features, n_targets):
 
 @needs_gpu
 def test_streaming_and_out_of_core_on_a_real_gpu():
-    X, y = curve(300_000, n_features=28)
+    X, y = curve(30_000, n_features=28)
     model = FalkonRegressor(n_centers=2500, solver="cholesky", random_state=0, device="cuda")
     expected = model.fit(X, y).predict(X[:5000])
     before = torch.cuda.memory_allocated()

@@ -11,7 +11,8 @@ import torch
 from sklearn.base import clone
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._operators import Compute, LocalRows
+from skfalkon._estimators import resolve
+from skfalkon._operators import Compute, LocalRows, Penalty
 from skfalkon._runtime.transfer import Uploader
 from tests.gpu.pretend import PretendCuda
 from tests.operators.test_products import Case, check_gradients
@@ -188,9 +189,17 @@ def test_a_loop_of_fits_holds_no_memory(name, gpu):
         gc.enable()
 
 
-def test_the_callers_tf32_is_neither_used_nor_changed(pretend, monkeypatch):
+@pytest.fixture
+def tf32():
+    """Not by `monkeypatch`, which would try to delete the switch afterwards."""
+    matmul = torch.backends.cuda.matmul
+    before, matmul.allow_tf32 = matmul.allow_tf32, True
+    yield
+    matmul.allow_tf32 = before
+
+
+def test_the_callers_tf32_is_neither_used_nor_changed(pretend, tf32, monkeypatch):
     pretend.capability = (9, 0)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
     products, place = [], PretendCuda.__torch_function__
 
     def spy(mode, function, types, args=(), kwargs=None):
@@ -218,3 +227,27 @@ def test_a_model_from_a_gpu_predicts_without_one(device, monkeypatch):
         assert_close(pickle.loads(saved).predict(X), expected, 1e-10)
     with pytest.raises(ValueError, match=r"not available.*Use device='auto' or 'cpu'"):
         FalkonRegressor(device="cuda").fit(X, y)
+
+
+def test_out_of_memory_between_the_passes_halves_the_budget(pretend, monkeypatch):
+    budgets, matmul = [], Penalty.matmul
+
+    def refusing(self, vectors):
+        budgets.append(self.compute.memory)
+        if len(budgets) == 1:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
+        return matmul(self, vectors)
+
+    expected = outputs(MODELS["cg"], device="cuda")
+    monkeypatch.setattr(Penalty, "matmul", refusing)
+    assert_close(outputs(MODELS["cg"], device="cuda"), expected, 1e-6)
+    assert budgets[-1] <= budgets[0] / 2
+
+
+def test_a_float32_preconditioner_on_the_device_needs_no_host_memory(pretend, monkeypatch):
+    monkeypatch.setattr(resolve, "free_memory", lambda d: 10**5 if d.type == "cpu" else 10**6)
+    rows, target = curve(3000)
+    model = FalkonRegressor(centers=rows[:400], solver="cg", dtype="float32", device="cuda")
+    assert model.fit(rows, target).score(rows, target) > 0.9
+    with pytest.raises(MemoryError, match="largest n_centers"):
+        model.set_params(solver="cholesky").fit(rows, target)

@@ -124,7 +124,7 @@ def test_container_limits(tmp_path):
     files = {
         "memory.max": "max\n",
         "memory.current": "700\n",
-        "memory.stat": "anon 1\ninactive_file 200\n",
+        "memory.stat": "anon 1\ninactive_file 50\nactive_file 150\n",
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)

@@ -147,8 +147,8 @@ def test_noise_is_not_mistaken_for_signal():
 def test_searches_share_nothing_and_leave_the_global_generators_alone():
     def generators():
         return (
-            np.random.get_state()[1].tolist(),
-            np.random.get_state()[2],
+            np.random.get_state()[1].tolist(),  # noqa: NPY002
+            np.random.get_state()[2],  # noqa: NPY002
             torch.get_rng_state().tolist(),
         )
 

@@ -11,7 +11,6 @@ import torch
 from scipy.linalg import null_space
 from scipy.optimize import minimize_scalar
 from scipy.stats import multivariate_normal
-from sklearn.exceptions import FitFailedWarning
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._kernels import InputMap, make_kernel
@@ -395,10 +394,7 @@ def test_log_loss_is_refused(name):
         search(FalkonClassifier(loss="log_loss"), X, y > 0, objective=name)
 
 
-def test_search_reports_an_indefinite_kernel():
-    estimator = FalkonRegressor(kernel="sigmoid")
-    with (
-        pytest.warns(FitFailedWarning, match="positive definite kernel"),
-        pytest.warns(UserWarning, match="non-finite"),
-    ):
-        search(estimator, *curve(40), objective="evidence", error_score=np.nan)
+@pytest.mark.parametrize("name", ["evidence", "complexity"])
+def test_an_indefinite_kernel_is_refused(name):
+    with pytest.raises(ValueError, match=r"positive definite kernel.*objective='holdout'"):
+        search(FalkonRegressor(kernel="sigmoid"), *curve(40), objective=name, error_score=np.nan)

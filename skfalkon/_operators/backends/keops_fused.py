@@ -88,9 +88,9 @@ class KeOpsBackend(FusedBackend):
         return tuple(map(self.centers.new_tensor, _RADIALS[getattr(self.kernel, "nu", None)]))
 
     def _sum(
-        self, formula: str, p: Tensor, own: dict[str, Tensor], other: dict[str, Tensor]
+        self, formula: str, width: int, p: Tensor, own: dict[str, Tensor], other: dict[str, Tensor]
     ) -> Tensor:
-        """For each row of `own`, the formula's sum over the rows of `other`."""
+        """For each row of `own`, the sum of the formula's `width` values over those of `other`."""
         aliases = [f"{name}=Vi({x.shape[1]})" for name, x in own.items()]
         aliases += [f"{name}=Vj({x.shape[1]})" for name, x in other.items()]
         A, B = own["a"], other["b"]
@@ -100,8 +100,8 @@ class KeOpsBackend(FusedBackend):
             # splits the sum, and keeps a partial result for every 64 or more terms.
             scheme = "GPU_2D" if A is self.centers else "GPU_1D"
         if scheme == "GPU_2D":
-            row_bytes = sum(x.shape[1] for x in other.values()) * self.dtype.itemsize
-            span = 64 * max(1, min(self.workspace, 2**28) // (len(A) * row_bytes))
+            n_partials = min(self.workspace, 2**28) // (len(A) * width * self.dtype.itemsize)
+            span = 64 * max(1, min(n_partials, 65_535))  # CUDA's limit for a grid's second axis.
         total = self._zeros()
         for part in row_slices(len(B), span):
             tensors = *own.values(), *(x[part] for x in other.values()), p
@@ -113,9 +113,11 @@ class KeOpsBackend(FusedBackend):
     def fused_product(self, A: Tensor, B: Tensor, vectors: Tensor) -> Tensor:
         formula, p = f"{self._profile(slope=False)}*v", self._parameters[0]
         chunks = vectors.split(_MOST_VECTORS, dim=1)
-        return torch.cat([self._sum(formula, p, {"a": A}, {"b": B, "v": v}) for v in chunks], 1)
+        sums = [self._sum(formula, v.shape[1], p, {"a": A}, {"b": B, "v": v}) for v in chunks]
+        return torch.cat(sums, 1)
 
     def fused_gradient(self, A: Tensor, B: Tensor, left: Tensor, right: Tensor) -> Tensor:
         direction = f"Concat({_DIRECTIONS[self.kernel.pairing]},IntCst(1))"
         formula = f"{self._profile(slope=True)}*(u|v)*{direction}"
-        return self._sum(formula, self._parameters[1], {"a": A, "u": left}, {"b": B, "v": right})
+        sides = {"a": A, "u": left}, {"b": B, "v": right}
+        return self._sum(formula, A.shape[1] + 1, self._parameters[1], *sides)

@@ -99,12 +99,6 @@ class ExactSmoother(Smoother):
         return 2 * self._factor.diagonal().log().sum() - of_penalty
 
     def lost_variance(self) -> Tensor:
-        if not self._basis.kernel.definite:
-            raise ValueError(
-                "objective='evidence' and 'complexity' need a positive definite kernel, which "
-                "'sigmoid' and 'poly' with a negative coef0 are not. Use objective='holdout', "
-                "'loo' or 'gcv'."
-            )
         inverse, own = self._identity - self._drift, self._penalised
         return self._kernel_trace() - (inverse * self._gram)[own, own].sum()
 

@@ -52,6 +52,7 @@ class ProbingObjective(Objective):
     n_probes = 20
     #: The rows that T is a mean over.
     n_sampled = 512
+    tol = 1e-4
 
     def __init__(self, compute: Compute, loss: LogLoss | None) -> None:
         super().__init__(compute, loss)

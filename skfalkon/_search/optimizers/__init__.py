@@ -23,8 +23,10 @@ def resolve_optimizer(optimizer: str | type) -> type[Optimizer]:
     return OPTIMIZERS[optimizer] if isinstance(optimizer, str) else TorchOptimizer.of(optimizer)
 
 
-def check_combination(objective: str, optimizer: str | type, log_loss: bool) -> None:
-    """Refuse an objective, optimiser and loss that cannot work together."""
+def check_combination(
+    objective: str, optimizer: str | type, log_loss: bool, definite: bool
+) -> None:
+    """Refuse an objective, optimiser, loss and kernel that cannot work together."""
     if not isinstance(optimizer, str):
         check_class(optimizer)
     if OBJECTIVES[objective].validates:
@@ -33,6 +35,11 @@ def check_combination(objective: str, optimizer: str | type, log_loss: bool) -> 
         raise ValueError(
             f"objective={objective!r} is a formula for the squared loss, but the classifier has "
             "loss='log_loss'. Use objective='holdout', or loss='squared_error'."
+        )
+    if objective in ("evidence", "complexity") and not definite:
+        raise ValueError(
+            f"objective={objective!r} needs a positive definite kernel, which 'sigmoid' and "
+            "'poly' with a negative coef0 are not. Use objective='holdout', 'loo' or 'gcv'."
         )
     if optimizer == "natural":
         raise ValueError(
