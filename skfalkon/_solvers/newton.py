@@ -13,7 +13,7 @@ from .cg import ConjugateGradients
 from .costs import Costs
 from .direct import NormalSystem
 
-_ALPHA_FALL = 6.0
+_ALPHA_FALL = 10.0
 _MAX_INNER = 100
 
 
@@ -104,9 +104,9 @@ class NewtonSolver(Solver):
             n_iter += 1
             objective = float(loss + current / 2 * (coef * penalised).sum())
             allowed = tol * objective + floor
-            cg = self.solve_hessian(
-                coef, current, -(gradient + current * penalised), 0.1, allowed / 2
-            )
+            forcing = 0.1 if current == goal else 0.3  # On the way, a rough step will do.
+            rhs = -(gradient + current * penalised)
+            cg = self.solve_hessian(coef, current, rhs, forcing, allowed / 2)
             # The quadratic model's decrease, and what the inner solve left of it.
             gain, left = float(cg.decrease.sum()) / 2, float(cg.gap().sum()) / 2
             length = 1.0

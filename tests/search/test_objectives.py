@@ -21,6 +21,7 @@ from skfalkon._search.batches import Batch, Batches
 from skfalkon._search.hyperparameters import Frame, Hyperparameters
 from skfalkon._search.objectives import OBJECTIVES, Holdout, holdout, probes
 from skfalkon._search.objectives.exact import ExactSmoother
+from skfalkon._search.optimizers import check_combination
 from skfalkon._search.optimizers.base import flatten
 from skfalkon._search.splits import Structure
 from tests.reference import KERNELS, absolute, assert_close, curve, kernel_matrix, with_ones
@@ -202,7 +203,7 @@ def test_gradient_equals_finite_differences(name, case, monkeypatch):
     values, batch = make_case(case, monkeypatch)
     if case == "indefinite" and name.endswith(("evidence", "complexity")):
         with pytest.raises(ValueError, match=r"positive definite kernel.*objective='holdout'"):
-            make_objective(name)(values, batch)
+            check_combination(name.split()[-1], "adam", False, values.kernel.definite)
         return
     assert_gradient_matches_differences(make_objective(name), values, batch)
 

@@ -12,7 +12,7 @@ from ..._kernels import Points, ProfileKernel, SparsePoints, kernels
 from ..._kernels.pairings import largest_safe_norm
 from ..._runtime.threads import Result, row_slices, serial_blas, thread_count, thread_map
 from . import numba_loops as loops
-from .numba_products import GROUP, pack
+from .numba_products import GROUP, NARROW, flat_product, pack, packed_product
 from .torch_tiles import Block, Stored, TorchBackend
 
 _PAIRINGS = {"sqeuclidean": loops.SQEUCLIDEAN, "manhattan": loops.MANHATTAN, "dot": loops.DOT}
@@ -75,13 +75,13 @@ class NumbaBackend(TorchBackend):
         assert isinstance(self.centers, SparsePoints)
         return np.append(np.unique(self.centers.columns.numpy()), self.centers.n_columns)
 
-    def _height(self, depth: int = 0) -> int:
-        """Rows in a tile: it should stay in the L2 cache, yet feed products of `depth`."""
-        if isinstance(self.centers, Tensor):
-            packed = len(self._side[2])  # Otherwise BLAS packs the centres for every tile.
-            depth = max(depth, self.centers.shape[1] // (8 if packed else 1))
+    def _height(self, n_columns: int = 0) -> int:
+        """Rows in a tile: it should stay in the L2 cache, yet feed its matrix products."""
+        width = self.centers.shape[1] if isinstance(self.centers, Tensor) else 0
+        # BLAS packs a factor anew for every tile, and partial sums are added for every tile.
+        least = 512 if max(width, n_columns) > NARROW else 120 if n_columns > loops.FEW else 48
         row_bytes = len(self.centers) * self.dtype.itemsize
-        height = GROUP * max(1, max(_TILE_BYTES // row_bytes, min(4 * depth, 512)) // GROUP)
+        height = GROUP * (max(_TILE_BYTES // row_bytes, least) // GROUP)
         return max(1, min(height, self.workspace // (3 * self._n_threads * row_bytes)))
 
     def _map(self, task: Callable[[slice], Result], n_rows: int, laps: int = 1) -> list[Result]:
@@ -115,9 +115,9 @@ class NumbaBackend(TorchBackend):
 
         return fill
 
-    def _scratch(self, share: slice, depth: int = 0) -> tuple[list[slice], np.ndarray]:
+    def _scratch(self, share: slice, n_columns: int = 0) -> tuple[list[slice], np.ndarray]:
         """The tiles of a thread's rows, and a buffer for them."""
-        height = min(self._height(depth), share.stop - share.start)
+        height = min(self._height(n_columns), share.stop - share.start)
         starts = range(share.start, share.stop, height)
         tiles = [slice(start, min(start + height, share.stop)) for start in starts]
         return tiles, np.empty((height, len(self.centers)), self._real)
@@ -184,18 +184,20 @@ class NumbaBackend(TorchBackend):
         transposed: bool = True,
     ) -> Tensor:
         """Run `loops._reduce` over all tiles: updates `scores`, and returns Kᵀ·scores."""
-        by_column, by_row, shares = (
-            self._nothing if tensor is None else _array(tensor)
-            for tensor in (None if coef is None else coef.T, weights, softmax)
-        )
         n_columns = scores.shape[1]
+        few = n_columns <= loops.FEW
+        factor, by_row, shares = (
+            self._nothing if tensor is None else _array(tensor)
+            for tensor in (coef.T if coef is not None and few else coef, weights, softmax)
+        )
+        panels = pack(self._nothing if few else factor)
         height = self._height(n_columns)
         shape = (n_columns, len(self.centers)) if transposed else (0, 0)
         fill = self._source(rows)
         points, side = (_array(rows), self._side) if isinstance(rows, Tensor) else (None, ())
 
         def job(part: slice) -> tuple[np.ndarray, ...]:
-            return by_column, scores[part], by_row[part], shares[part]
+            return factor, panels, scores[part], by_row[part], shares[part]
 
         def task(share: slice) -> np.ndarray:
             total = np.zeros(shape)
@@ -236,12 +238,16 @@ class NumbaBackend(TorchBackend):
     ) -> Callable[[slice], Iterator[tuple[slice, np.ndarray]]]:
         """A function from a thread's rows to its tiles of (left·rightᵀ) ∘ dk/ds."""
         fill, factors, others = self._source(rows, loops.SLOPE), _array(left), _array(right.T)
+        panels = pack(others)
 
         def walk(share: slice) -> Iterator[tuple[slice, np.ndarray]]:
             tiles, buffer = self._scratch(share, len(others))
+            scratch = np.empty_like(buffer)
             for tile in tiles:
                 weighted = fill(tile, buffer)
-                weighted *= factors[tile] @ others
+                outer = scratch[: len(weighted)]
+                packed_product(factors[tile], others, panels, outer)
+                weighted *= outer
                 yield tile, weighted
 
         return walk
@@ -269,15 +275,19 @@ class NumbaBackend(TorchBackend):
 
     def _pull_products(self, rows: np.ndarray, walk: Callable[..., Any]) -> list[np.ndarray]:
         # A last column of ones makes the products give the row and column sums too.
-        points, poles = (np.c_[x, np.ones(len(x), self._real)] for x in (rows, self._side[0]))
-        by_row = np.empty_like(points)
+        points, poles = (
+            np.ascontiguousarray(np.c_[x, np.ones(len(x), self._real)])
+            for x in (rows, self._side[0])
+        )
+        by_row, panels = np.empty_like(points), pack(poles)
 
         def task(share: slice) -> np.ndarray:
-            by_center = np.zeros(poles.shape)
+            by_center, term = np.zeros(poles.shape[::-1]), np.empty(poles.shape[::-1], self._real)
             for tile, weighted in walk(share):
-                np.matmul(weighted, poles, out=by_row[tile])
-                by_center += weighted.T @ points[tile]
-            return by_center
+                packed_product(weighted, poles, panels, by_row[tile])
+                flat_product(np.ascontiguousarray(points[tile].T), weighted, term)
+                by_center += term
+            return by_center.T
 
         by_center = np.sum(self._map(task, len(rows)), axis=0)
         if self.kernel.pairing == "dot":

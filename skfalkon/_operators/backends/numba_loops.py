@@ -1,6 +1,6 @@
 """Compiled loops over tiles of the kernel matrix that are small enough to stay cached.
 
-The expanded squared distance is ‖a‖² + ‖b‖² − 2a·b: `products` gives the last term, and
+The expanded squared distance is ‖a‖² + ‖b‖² − 2a·b: a matrix product gives the last term, and
 the loop that applies the profile adds the norms. Dot-product kernels pass coef0 and zeros
 as their "norms". Numba compiles a function when it is first called, so the loops are
 kept apart by what needs them: a dense fit never waits for the sparse code.
@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from ..._kernels.pairings import NEAR, SPARSE_ZERO
 from .numba_jit import compiled, exp2, like
-from .numba_products import products
+from .numba_products import flat_product, packed_product
 
 # Profiles; each is followed by its slope.
 DECAY, MATERN_1, MATERN_3, MATERN_5, POWER, TANH = range(0, 12, 2)
@@ -21,8 +21,8 @@ SLOPE = 1
 # Pairings.
 SQEUCLIDEAN, MANHATTAN, DOT = range(3)
 _LOG2_E = math.log2(math.e)
-# Up to this many right-hand sides, loops beat a matrix product.
-_FEW = 3
+#: Up to this many right-hand sides, loops beat a matrix product.
+FEW = 3
 
 
 @compiled()
@@ -121,7 +121,7 @@ def dense_tile(points: ndarray, side: tuple, kind: int, out: ndarray) -> None:
     """Fill `out` with the profile `kind` between dense points and the centres."""
     centers, by_feature, panels, norms, zeros, pairing, degree, coef0, safe_norm = side
     if pairing != MANHATTAN:
-        products(points, by_feature, panels, out)
+        packed_product(points, by_feature, panels, out)
     for i in range(len(points)):
         row, point = out[i], points[i]
         own, others = like(row[0], coef0), zeros
@@ -201,19 +201,20 @@ def _add_combination(tile: ndarray, factors: ndarray, total: ndarray) -> None:
 def _reduce(tile: ndarray, first: int, job: tuple, partial: ndarray, total: ndarray) -> None:
     """The products of `job` for the tile's rows, which start at row `first`.
 
-    With R = scores: R += K·coefᵀ if coef is not empty, R is weighed if the weights are
-    not, and total += Rᵀ·K if it is not.
+    With R = scores: R += K·coef if coef is not empty, R is weighed if the weights are
+    not, and total += Rᵀ·K if it is not. For `FEW` columns coef comes transposed.
     """
-    coef, scores, weights, softmax = job
+    coef, panels, scores, weights, softmax = job
     rows = slice(first, first + len(tile))
     scores = scores[rows]
     n_columns = scores.shape[1]
-    if coef.size and n_columns <= _FEW:
+    if coef.size and n_columns <= FEW:
         for i in range(len(tile)):
             for k in range(n_columns):
                 scores[i, k] += _dot(tile[i], coef[k])
     elif coef.size:
-        products = np.dot(tile, coef.T)
+        products = np.empty_like(scores)
+        packed_product(tile, coef, panels, products)
         for i in range(len(tile)):
             for k in range(n_columns):
                 scores[i, k] += products[i, k]
@@ -221,11 +222,15 @@ def _reduce(tile: ndarray, first: int, job: tuple, partial: ndarray, total: ndar
         _weigh(scores, weights[rows], softmax[rows])
     if not total.size:
         return
-    if n_columns <= _FEW:
+    if n_columns <= FEW:
         for k in range(n_columns):
             _add_combination(tile, scores[:, k], total[k])
         return
-    np.dot(scores.T, tile, partial)
+    by_column = np.empty((n_columns, len(tile)), scores.dtype)
+    for i in range(len(tile)):
+        for k in range(n_columns):
+            by_column[k, i] = scores[i, k]
+    flat_product(by_column, tile, partial)
     for k in range(n_columns):
         sums, into = partial[k], total[k]
         for j in range(len(sums)):

@@ -17,7 +17,7 @@ from .smoother import Smoother
 from .strips import Strips
 
 # Gradients pass through K_mm's inverse, which keeps four digits with this on its diagonal.
-_JITTER = 1e-12
+JITTER = 1e-12
 _DIAGONAL_ROWS = 128
 
 
@@ -49,7 +49,7 @@ class ExactSmoother(Smoother):
         penalty, size = self.operator.penalty, self._basis.size
         self._identity = torch.eye(size, dtype=torch.float64, device=compute.device)
         with torch.no_grad():
-            root = Cholesky.of_penalty(penalty, torch.float64, size).factorise(least_jitter=_JITTER)
+            root = Cholesky.of_penalty(penalty, torch.float64, size).factorise(least_jitter=JITTER)
             upper, rhs, self._squares = self.operator.normal_equations(root.lower)
             self._whitener = root.half_solve(self._identity, transpose=True).contiguous()
             # The whitened penalty is the identity plus this zero, which stands for its changes.

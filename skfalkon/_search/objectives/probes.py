@@ -7,16 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._operators import Compute, LocalRows, LogLoss
+from ..._kernels import to_dense
+from ..._operators import Compute, LocalRows, LogLoss, Penalty
+from ..._operators.duplicates import stack_rows
 from ..._solvers import NormalSystem
 from ..._solvers.cg import ConjugateGradients
+from ..._solvers.cholesky import Cholesky
 from ..batches import Batch
 from ..hyperparameters import Hyperparameters
 from .base import Objective, with_gradient_of
-from .exact import ExactSmoother
+from .exact import JITTER, ExactSmoother
 from .smoother import Smoother
 
 _SKETCH_ROWS_PER_CENTER = 6
+_SAMPLE_COLUMNS = 64
 _MOST_ITERATIONS = 50
 # Rounding may keep the tolerance out of reach, but not this one.
 _LOOSE_TOL = 5e-3
@@ -184,16 +188,31 @@ class ProbedSmoother(Smoother):
         return (self.weight - self._minima[self.n_targets :].mean()) / self._probes.mean_weight
 
     def lost_variance(self) -> Tensor:
-        """From a sample of the rows.
+        """From a sample of the rows, added up with random signs into a few columns z.
 
-        Probes would estimate tr Q with an error larger than its small gap to tr K, whereas
-        every row's own gap is small and positive.
+        Probes would estimate tr Q with an error larger than its small gap to tr K. But
+        zᵀ(K − Q)z is itself small and positive. It is the least value over v of the form
+        of [−v, z] on the centres and the sample together, so v can be held fixed.
         """
-        sample = self._batch.fit.sample(self._objective.n_sampled, self._batch.seed)
-        part = ExactSmoother(
-            self._values, replace(self._batch, fit=sample), self._objective.compute
-        )
-        return part.differentiable(part.lost_variance()) * (self.n_rows / sample.n_rows)
+        objective, seed, basis = self._objective, self._batch.seed, self._operator.basis
+        sample = self._batch.fit.sample(objective.n_sampled, seed)
+        rows, n_centers = np.arange(sample.n_rows), basis.n_centers
+        mixing = np.zeros((n_centers + len(rows), min(len(rows), _SAMPLE_COLUMNS)))
+        signs = np.random.default_rng(seed).choice([-1.0, 1.0], len(rows))
+        mixing[n_centers + rows, rows % _SAMPLE_COLUMNS] = signs * np.sqrt(sample.weights(rows))
+
+        points = sample.features(rows)
+        if isinstance(basis.centers, Tensor):
+            points = torch.cat([basis.centers, to_dense(points, basis.centers.device)])
+        else:
+            points = stack_rows([basis.centers, points])
+        together = Penalty(replace(basis, centers=points, intercept=False), self._operator.compute)
+        vectors = self.alpha.new_tensor(mixing)
+        with torch.no_grad():
+            root = Cholesky.of_penalty(self._penalty, torch.float64, n_centers)
+            explained = together.matmul(vectors)[:n_centers]
+            vectors[:n_centers] = -root.factorise(least_jitter=JITTER).solve(explained)
+        return together.form(vectors, vectors).clamp(min=0) * (self.n_rows / sample.n_rows)
 
     def differentiable(self, value: Tensor) -> Tensor:
         if not value.requires_grad:
