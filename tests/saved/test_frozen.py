@@ -1,0 +1,40 @@
+"""Models that earlier releases saved still open whole."""
+
+import pickle
+
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+from skfalkon._estimators.state import FORMAT_VERSION
+from tests.reference import assert_close
+from tests.saved.freeze import FOLDER, outputs
+
+RECORDS = {
+    f"{name}, format {version}": record
+    for version in range(1, FORMAT_VERSION + 1)
+    for name, record in pickle.loads((FOLDER / f"format_{version}.pickle").read_bytes()).items()
+}
+
+
+def assert_same(actual, expected):
+    assert actual.keys() == expected.keys()
+    for method, values in expected.items():
+        if values.dtype.kind == "f":
+            assert_close(actual[method], values, 1e-6)
+        else:
+            assert_array_equal(actual[method], values)
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_it_predicts_resumes_and_refits(name):
+    record = RECORDS[name]
+    model, rows, target = pickle.loads(record["saved"]), record["rows"], record["target"]
+    assert_same(outputs(model, rows), record["outputs"])
+    first = {method: values[:1] for method, values in record["outputs"].items()}
+    assert_same(outputs(model, rows[:1]), first)
+    assert [key for key in record["attributes"] if not hasattr(model, key)] == []
+    if "resumed" in record:
+        assert_same(outputs(model.partial_fit(rows[:9], target[:9]), rows), record["resumed"])
+    else:
+        assert clone(model).fit(rows, target).predict(rows).shape == target.shape
