@@ -14,6 +14,7 @@ BENCHMARKS = {
     "search": (search.accuracy, EIGHT),
     "kernels": (search.kernels, "bike adult"),
     "grid": (search.grid, "kin40k pol california"),
+    "learners": (search.learners, "pol california"),
     "step": (search.step, ""),
     "centers": (search.centers, "kin40k"),
     "small": (search.small, "concrete energy"),

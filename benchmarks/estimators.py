@@ -74,7 +74,7 @@ def sparse(folder, datasets):
         row(name, "error", "seconds")
         scores = []
         for label, container in (("dense", np.asarray), ("CSR", sp.csr_array)):
-            model = FalkonClassifier(backend="numba", random_state=0)
+            model = FalkonClassifier(backend="numba", solver="cholesky", random_state=0)
             model.fit(container(data.X[:300]), data.y[:300])
             _, seconds = timed(model.fit, container(data.X), data.y)
             scores.append(model.decision_function(container(data.X_test)))

@@ -25,6 +25,7 @@ from skfalkon._kernels import make_kernel
 from skfalkon._operators.backends import TorchBackend, Work, choose_backend
 
 from .common import installed, timed
+from .peers import FalkonLibrary
 
 ROOT = Path(__file__).parents[1]
 N_FEATURES, SECONDS = 28, 465
@@ -99,7 +100,9 @@ def fit_row(title, model, n_rows, target):
     seconds = timed(model.fit, X, y)[1]
     rmse = np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2))
     fitted = getattr(model, "best_estimator_", model)
-    how = f"{fitted.backend_}, {fitted.dtype_}, {fitted.n_iter_} iterations, RMSE {rmse:.3f}"
+    how = f"RMSE {rmse:.3f}"
+    if isinstance(fitted, FalkonRegressor):
+        how += f", {fitted.backend_}, {fitted.dtype_}, {fitted.n_iter_} iterations"
     return f"{title}, {n_rows:,} × {N_FEATURES}", f"{seconds:.1f} s ({how})", target
 
 
@@ -108,6 +111,17 @@ def fit(tiny):
     model = FalkonRegressor(n_centers=n_centers, random_state=0)
     yield fit_row(f"first fit (compiles), M = {n_centers:,}", model, n_rows // 10, "")
     yield fit_row(f"fit, M = {n_centers:,}", model, n_rows, "15 s")
+
+
+def falkon(tiny):
+    if not installed("falkon"):
+        yield "Falkon", "skipped: not installed", ""
+        return
+    n_rows, n_centers = (2000, 100) if tiny else (1_000_000, 20_000)
+    ours = FalkonRegressor(gamma=1 / N_FEATURES, n_centers=n_centers, random_state=0)
+    yield fit_row(f"beside Falkon, M = {n_centers:,}", ours, n_rows, "")
+    theirs = FalkonLibrary(False, "matern", ours.gamma, ours.alpha, ours.centers_, DEVICE.type)
+    yield fit_row("  Falkon", theirs, n_rows, "")
 
 
 def search(tiny):
@@ -122,7 +136,7 @@ def large_fit(tiny):
 
 
 # Each stage, and the most seconds it may take.
-STAGES = {products: 50, fit: 70, search: 70, large_fit: 200, keops: 60}
+STAGES = {products: 50, fit: 70, large_fit: 200, search: 70, keops: 60, falkon: 60}
 
 
 def run(arguments, seconds, environment):
@@ -159,10 +173,13 @@ def main():
     deadline = time.monotonic() + SECONDS
     environment = dict(os.environ, **({"TRITON_INTERPRET": "1"} if DEVICE.type == "cpu" else {}))
     selection = "buffers" if options.tiny else "real"
-    lines, problem = run(["-m", "pytest", "-q", "tests/gpu", "-k", selection], 140, environment)
+    lines, problem = run(["-m", "pytest", "-qx", "tests/gpu", "-k", selection], 140, environment)
     print(*lines, sep="\n", flush=True)
     table, problems = [("GPU tests", problem or lines[-1], "")], [problem]
     for stage, seconds in STAGES.items():
+        if deadline - time.monotonic() < 20:
+            table.append((stage.__name__, "no time left: run it alone with --stage", ""))
+            continue
         arguments = ["-m", "benchmarks.gpu", "--stage", stage.__name__, *["--tiny"] * options.tiny]
         lines, problem = run(arguments, min(seconds, deadline - time.monotonic()), environment)
         table += [json.loads(line) for line in lines if line.startswith('["')]

@@ -1,5 +1,7 @@
 """Other libraries behind `fit` and `predict`, with this package's meaning of gamma and alpha."""
 
+import contextlib
+import io
 import itertools
 
 import numpy as np
@@ -7,9 +9,12 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge, RidgeClassifier
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import LabelBinarizer
+
+# The grid searches' sigmas over √d, and their penalties for each row.
+_WIDTHS, _PENALTIES = np.array([0.25, 0.5, 1, 2]), (1e-7, 1e-5, 1e-3)
 
 
 def boosted_trees(is_classification: bool):
@@ -24,11 +29,12 @@ def nystroem_ridge(is_classification: bool, gamma: float, alpha: float, n_center
     return make_pipeline(Nystroem(gamma=gamma, n_components=n_centers, random_state=0), ridge)
 
 
-def falkon_kernel(kernel: str, gamma: float):
-    """The Falkon library's kernel and its options, on the CPU."""
+def falkon_kernel(kernel: str, gamma: float, device: str = "cpu"):
+    """The Falkon library's kernel and its options. On a CPU it is faster without KeOps."""
     import falkon
 
-    options = falkon.FalkonOptions(use_cpu=True, keops_active="no")
+    on_cpu = device == "cpu"
+    options = falkon.FalkonOptions(use_cpu=on_cpu, keops_active="no" if on_cpu else "auto")
     sigma = (2 * gamma) ** -0.5
     if kernel == "rbf":
         return falkon.kernels.GaussianKernel(sigma, opt=options), options
@@ -36,21 +42,27 @@ def falkon_kernel(kernel: str, gamma: float):
 
 
 class FalkonLibrary:
-    """The Falkon library in float32, with its default 20 iterations."""
+    """The Falkon library in float32, with its default 20 iterations.
 
-    def __init__(
-        self, is_classification: bool, kernel: str, gamma: float, alpha: float, n_centers: int
-    ):
+    `centers` is how many to draw, or the centres themselves.
+    """
+
+    def __init__(self, is_classification, kernel, gamma, alpha, centers, device="cpu"):
+        self.device = device
         self.labels = LabelBinarizer(neg_label=-1) if is_classification else None
-        self.kernel, self.gamma, self.alpha, self.n_centers = kernel, gamma, alpha, n_centers
+        self.kernel, self.gamma, self.alpha, self.centers = kernel, gamma, alpha, centers
 
     def fit(self, X, y):
         import falkon
 
         targets = y[:, None] if self.labels is None else self.labels.fit_transform(y)
-        kernel, options = falkon_kernel(self.kernel, self.gamma)
-        n_centers = min(self.n_centers, len(X))
-        self.model = falkon.Falkon(kernel, self.alpha / len(X), n_centers, seed=0, options=options)
+        kernel, options = falkon_kernel(self.kernel, self.gamma, self.device)
+        if isinstance(self.centers, int):
+            choice = min(self.centers, len(X)), "uniform"
+        else:
+            given = torch.from_numpy(self.centers.astype(np.float32))
+            choice = len(given), falkon.center_selection.FixedSelector(given)
+        self.model = falkon.Falkon(kernel, self.alpha / len(X), *choice, seed=0, options=options)
         self.model.fit(torch.from_numpy(X), torch.from_numpy(targets.astype(np.float32)))
         return self
 
@@ -73,7 +85,63 @@ class FalkonGridSearch:
                 np.mean((fitted(a, *point, 2000).predict(X[b]) - y[b]) ** 2) for a, b in folds
             )
 
-        sigmas = np.sqrt(X.shape[1]) * np.array([0.25, 0.5, 1, 2])
-        best = min(itertools.product(sigmas.tolist(), (1e-7, 1e-5, 1e-3)), key=loss)
+        sigmas = np.sqrt(X.shape[1]) * _WIDTHS
+        best = min(itertools.product(sigmas.tolist(), _PENALTIES), key=loss)
         self.predict = fitted(np.arange(len(X)), *best, 4000).predict
+        return self
+
+
+def nystroem_grid_search(n_rows: int, n_features: int):
+    """The same grid in `GridSearchCV` around Nystroem + Ridge, all at M = 1000."""
+    grid = {
+        "nystroem__gamma": 1 / (2 * n_features * _WIDTHS**2),
+        "ridge__alpha": [n_rows * penalty for penalty in _PENALTIES],
+    }
+    return GridSearchCV(nystroem_ridge(False, 1.0, 1.0, 1000), grid, cv=3)
+
+
+class SparseGP:
+    """GPyTorch's SGPR: a Matérn 3/2 width for each column, 500 learned points, 60 Adam steps."""
+
+    def fit(self, X, y):
+        import gpytorch as gp
+
+        X, y = torch.from_numpy(X), torch.from_numpy(y).float()
+
+        class Model(gp.models.ExactGP):
+            def __init__(self):
+                super().__init__(X, y, gp.likelihoods.GaussianLikelihood())
+                base = gp.kernels.ScaleKernel(gp.kernels.MaternKernel(1.5, ard_num_dims=X.shape[1]))
+                base.base_kernel.lengthscale = X.shape[1] ** 0.5
+                self.mean = gp.means.ConstantMean()
+                self.kernel = gp.kernels.InducingPointKernel(base, X[:500].clone(), self.likelihood)
+
+            def forward(self, rows):
+                return gp.distributions.MultivariateNormal(self.mean(rows), self.kernel(rows))
+
+        self.model = model = Model()
+        evidence = gp.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+        optimizer = torch.optim.Adam(model.parameters(), 0.1)
+        for _ in range(60):
+            optimizer.zero_grad()
+            (-evidence(model(X), y)).backward()
+            optimizer.step()
+        return self
+
+    @torch.no_grad()
+    def predict(self, X):
+        return self.model.eval()(torch.from_numpy(X)).mean.numpy()
+
+
+class XRFM:
+    """xRFM with its defaults, and a sixth of the rows to validate on."""
+
+    def fit(self, X, y):
+        from xrfm import xRFM
+
+        X, y, cut = torch.from_numpy(X), torch.from_numpy(y).float()[:, None], len(X) // 6
+        model = xRFM(device="cpu", random_state=0, verbose=False)
+        with contextlib.redirect_stdout(io.StringIO()):
+            model.fit(X[cut:], y[cut:], X[:cut], y[:cut])
+        self.predict = lambda rows: model.predict(torch.from_numpy(rows))
         return self

@@ -27,7 +27,7 @@ def _warm_up():
     X = np.random.default_rng(0).standard_normal((6000, 3))
     for dtype in ("float32", "float64"):
         params = {"n_centers": 100, "backend": "numba", "dtype": dtype, "solver": "cg"}
-        default_search(False, params, max_iter=1).fit(X, X[:, 0])
+        default_search(False, params, max_iter=1).fit(X[:, :2], X.sum(axis=1))
 
 
 def accuracy(folder, datasets):
@@ -59,18 +59,34 @@ def kernels(folder, datasets):
         row(name, data.error(search), seconds, search.best_params_["kernel"])
 
 
-def grid(folder, datasets):
-    """Test error and time against a grid search on the Falkon library."""
-    if not installed("falkon"):
-        print("The Falkon library is not installed.")
-        return
+def _beside(folder, datasets, rivals):
     _warm_up()
-    row("", "search", "seconds", "grid", "seconds", "time ratio")
     for name in datasets:
         data = load(folder, name)
-        search, ours = timed(default_search(False).fit, data.X, data.y)
-        peer, theirs = timed(peers.FalkonGridSearch().fit, data.X, data.y)
-        row(name, data.error(search), ours, data.error(peer), theirs, ours / theirs)
+        row(name, "error", "seconds", "time / ours")
+        ours = None
+        for label, model in {"skfalkon": default_search(False), **rivals(data)}.items():
+            _, seconds = timed(model.fit, data.X, data.y)
+            ours = ours or seconds
+            row(f"  {label}", data.error(model), seconds, seconds / ours)
+
+
+def grid(folder, datasets):
+    """Test error and time against grid searches."""
+
+    def rivals(data):
+        models = {"GridSearchCV, Nystroem + Ridge": peers.nystroem_grid_search(*data.X.shape)}
+        return models | (
+            {"grid on Falkon": peers.FalkonGridSearch()} if installed("falkon") else {}
+        )
+
+    _beside(folder, datasets, rivals)
+
+
+def learners(folder, datasets):
+    """Test error and time against other libraries that learn a kernel's metric."""
+    kinds = {"gpytorch": peers.SparseGP, "xrfm": peers.XRFM}
+    _beside(folder, datasets, lambda _: {k: kind() for k, kind in kinds.items() if installed(k)})
 
 
 def step(folder, datasets):

@@ -22,9 +22,11 @@ OURS = {
 }
 
 
-def _contender(name, data, kernel, gamma, alpha, n_centers):
+def _contender(name, data, kernel, gamma, alpha, centers):
+    """Falkon gets `centers`, so that only the solvers differ; the others draw as many."""
+    n_centers = len(centers)
     if name == "Falkon":
-        return peers.FalkonLibrary(data.is_classification, kernel, gamma, alpha, n_centers)
+        return peers.FalkonLibrary(data.is_classification, kernel, gamma, alpha, centers)
     if name == "Nystroem + Ridge":
         return peers.nystroem_ridge(data.is_classification, gamma, alpha, n_centers)
     kind = FalkonClassifier if data.is_classification else FalkonRegressor
@@ -34,33 +36,33 @@ def _contender(name, data, kernel, gamma, alpha, n_centers):
     return model.set_params(device="cpu", **OURS[name])
 
 
-def _fit_once(folder, dataset, name):
+def _fit_once(folder, dataset, name, centers):
     data = load(folder, dataset)
     settings = SETTINGS.get(dataset, ("rbf", 1 / data.X.shape[1], 0.1))
-    warm_up = _contender(name, data, *settings, 200)
+    warm_up = _contender(name, data, *settings, data.X[:200])
     if name in OURS:
         warm_up.set_params(backend="numba", solver=OURS[name].get("solver", "cg"))
     warm_up.fit(data.X[:3000], data.y[:3000])
     model, seconds, megabytes = measured(
-        _contender(name, data, *settings, N_CENTERS).fit, data.X, data.y
+        _contender(name, data, *settings, centers).fit, data.X, data.y
     )
-    return data.error(model), seconds, megabytes
+    return data.error(model), seconds, megabytes, getattr(model, "centers_", centers)
 
 
 def fit(folder, datasets):
     """Test error, time and peak memory of one fit, each in a process of its own."""
     for dataset in datasets:
-        n_rows = len(load(folder, dataset).X)
-        large, kernel = n_rows > 50_000, SETTINGS.get(dataset, ("rbf",))[0]
+        X = load(folder, dataset).X
+        large, kernel = len(X) > 50_000, SETTINGS.get(dataset, ("rbf",))[0]
         names = ["skfalkon", "skfalkon, memory_limit=1GB" if large else "skfalkon, exact"]
         # Nystroem holds every row's features, and has no fast Matérn kernel.
-        names += ["Nystroem + Ridge"] * (not large and kernel == "rbf") + ["Falkon"] * installed(
-            "falkon"
-        )
+        names += ["Nystroem + Ridge"] * (not large and kernel == "rbf")
+        names += ["Falkon"] * installed("falkon")
         row(dataset, "error", "seconds", "peak MB", "time / ours")
-        ours = None
+        ours, centers = None, X[:N_CENTERS]
         for name in names:
-            error, seconds, megabytes = in_new_process(_fit_once, folder, dataset, name)
+            result = in_new_process(_fit_once, folder, dataset, name, centers)
+            error, seconds, megabytes, centers = result
             ours = ours or seconds
             row(f"  {name}", error, seconds, round(megabytes), seconds / ours)
 
