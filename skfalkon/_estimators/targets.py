@@ -115,8 +115,8 @@ class Tally:
     @classmethod
     def of_labels(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
         if y.ndim == 2:
-            totals = [np.bincount(column != 0, weights, 2) for column in y.T]
-            return cls(y.shape[1:], y.dtype.name, np.arange(len(totals)), np.array(totals))
+            totals = np.array([np.bincount(column != 0, weights, 2) for column in y.T])
+            return cls(y.shape[1:], y.dtype.name, np.arange(len(totals)), totals)
         labels = np.unique(y)
         totals = np.bincount(np.searchsorted(labels, y), weights, len(labels))
         return cls((), y.dtype.name, labels, totals)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
@@ -88,7 +89,7 @@ def _run_of_products(context: Any, A: Any, B: Any, C: Any, where: Any) -> Any:
                 builder.store(builder.load(total), at(out, row, to_column), align=itemsize)
         return context.get_dummy_value()
 
-    return types.none(A, B, C, types.UniTuple(types.intp, 4)), generate
+    return types.none(A, B, C, where), generate
 
 
 @compiled()
