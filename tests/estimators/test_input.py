@@ -264,7 +264,7 @@ def test_too_many_centres_for_the_memory():
 def test_a_failed_fit_leaves_the_estimator_as_it_was(error, monkeypatch):
     fresh, fitted = clone(MODEL), clone(MODEL).fit(X, y)
 
-    def fail(*args):
+    def fail(*args, **kwargs):
         raise error
 
     monkeypatch.setattr(Problem, "solve", fail)
