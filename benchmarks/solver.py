@@ -69,9 +69,10 @@ def fit(folder, datasets):
 
 def kernel_pass(folder, datasets):
     """One KᵀK·v with nothing stored, and its arithmetic against a large matrix product's."""
-    square = np.ones((3000, 3000), np.float32)
-    other = square.copy()
-    peak = 2 * 3000**3 / fastest(lambda: square @ other) / 1e9
+    square = np.ones((2, 2000, 2000), np.float32)
+    # The best of many short runs, with NumPy's BLAS and with torch's.
+    seconds = (fastest(lambda s=s: s[0] @ s[1], 30) for s in (square, torch.from_numpy(square)))
+    peak = 2 * 2000**3 / min(seconds) / 1e9
     print(f"float32 matrix product: {peak:.0f} GFLOP/s")
     row("RBF, 20,000 rows", "ns / entry", "of peak", "Falkon ns", "time / ours")
     kernel, random = make_kernel("rbf", 1.5, 3, 1.0), torch.Generator().manual_seed(0)

@@ -61,11 +61,13 @@ class RowBlocks:
         room = min(room, _KEPT_OF_A_FILE) if rows.on_disk and on_cpu else room
         gain = backend.gain_from_storing(rows.cost_of_entry(dense))
         self._store = gain > 1.5 or all_stored <= 2**25
+        if self._store and on_cpu and gain < 4:
+            room = min(room, _KEPT_FOR_A_SMALL_GAIN)
+            # Keeping a small part saves less than its short blocks and fresh pages cost.
+            self._store = all_stored <= max(2 * room, 2**25)
         # What is stored of K must leave room for the other rows to stay on a GPU.
         self._reserve = 0 if on_cpu else self._mapped_bytes
-        self._room = (
-            min(room, _KEPT_FOR_A_SMALL_GAIN) if self._store and gain < 4 and on_cpu else room
-        )
+        self._room = room
         self._kept: dict[int, Batch] = {}
 
         # A block is short enough for Ctrl-C to be prompt.

@@ -120,6 +120,17 @@ def test_threads_share_the_rows(monkeypatch):
     case.check(case.operator(backend="numba"))
 
 
+@pytest.mark.parametrize("dtype", TOL)
+@pytest.mark.parametrize("kernel", ["rbf", "matern1", "matern3", "matern5", "laplacian"])
+def test_compiled_profiles_reach_every_centre_whatever_their_number(kernel, dtype):
+    X = np.random.default_rng(0).standard_normal((80, 3))
+    for n_centers in range(1, 80):
+        basis = make_basis(X[:n_centers], 0.3, intercept=False, **KERNELS[kernel])
+        operator = LocalRows(X[-3:]).operator(basis, Compute(backend="numba", dtype=dtype))
+        expected = kernel_matrix(X[-3:], X[:n_centers], 0.3, **KERNELS[kernel])
+        assert_close(operator.design_matrix(), expected, TOL[dtype])
+
+
 def test_a_narrow_kernel_keeps_its_digits_in_float32(backend):
     X = np.linspace(0, 1, 400)[:, None]
     basis = make_basis(X[::3], 4e4, "rbf", intercept=False)

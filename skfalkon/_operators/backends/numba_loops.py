@@ -12,7 +12,8 @@ import numpy as np
 from numpy import ndarray
 
 from ..._kernels.pairings import NEAR, SPARSE_ZERO
-from .numba_jit import compiled, exp2, like
+from .numba_exp import decay, exp2
+from .numba_jit import compiled, like
 from .numba_products import flat_product, packed_product
 
 # Profiles; each is followed by its slope.
@@ -32,9 +33,7 @@ def apply_profile(row: ndarray, own: float, norms: ndarray, kind: int, degree: i
     sloped = kind & SLOPE
     kind -= sloped
     if kind == DECAY:
-        for j in range(len(row)):
-            s = row[j] + own + norms[j]
-            row[j] = exp2(rate * (s if s > zero else zero))
+        decay(row, own, norms, rate, None)
         for j in range(len(row) if sloped else 0):
             row[j] = -row[j]
     elif kind == MATERN_1 and sloped:
@@ -53,10 +52,7 @@ def apply_profile(row: ndarray, own: float, norms: ndarray, kind: int, degree: i
         stretch = math.sqrt(constants[0])
         a, b = like(own, constants[1]), like(own, constants[2] * stretch)
         c, rate = like(own, constants[3] * constants[0]), like(own, -_LOG2_E * stretch)
-        for j in range(len(row)):
-            s = row[j] + own + norms[j]
-            r = np.sqrt(s if s > zero else zero)
-            row[j] = (a + r * (b + r * c)) * exp2(rate * r)
+        decay(row, own, norms, rate, (a, b, c))
     elif kind == POWER:
         exponent, lead = degree - sloped, like(own, degree if sloped else 1)
         # Square and multiply, for a fixed number of bits so that it vectorises.
@@ -69,8 +65,8 @@ def apply_profile(row: ndarray, own: float, norms: ndarray, kind: int, degree: i
     else:
         for j in range(len(row)):
             s = row[j] + own
-            decay = exp2((rate + rate) * abs(s))
-            value = (one - decay) / (one + decay)
+            small = exp2((rate + rate) * abs(s))
+            value = (one - small) / (one + small)
             row[j] = one - value * value if sloped else (value if s > zero else -value)
 
 
