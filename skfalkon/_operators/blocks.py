@@ -61,10 +61,12 @@ class RowBlocks:
         room = min(room, _KEPT_OF_A_FILE) if rows.on_disk and on_cpu else room
         gain = backend.gain_from_storing(rows.cost_of_entry(dense))
         self._store = gain > 1.5 or all_stored <= 2**25
-        if self._store and on_cpu and gain < 4:
+        # On a CPU, keeping a small part saves less than its short blocks and fresh pages cost.
+        if on_cpu and self._store and gain < 4:
             room = min(room, _KEPT_FOR_A_SMALL_GAIN)
-            # Keeping a small part saves less than its short blocks and fresh pages cost.
             self._store = all_stored <= max(2 * room, 2**25)
+        if on_cpu and not self._store and rows.n_rows * self._mapped_bytes > 2 * room:
+            room = 0
         # What is stored of K must leave room for the other rows to stay on a GPU.
         self._reserve = 0 if on_cpu else self._mapped_bytes
         self._room = room

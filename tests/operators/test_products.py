@@ -131,6 +131,17 @@ def test_compiled_profiles_reach_every_centre_whatever_their_number(kernel, dtyp
         assert_close(operator.design_matrix(), expected, TOL[dtype])
 
 
+@pytest.mark.parametrize(("memory", "n_kept"), [(10**6, 0), (10**7, 20_000)])
+def test_a_cpu_keeps_no_small_part_of_the_rows(memory, n_kept):
+    X = np.random.default_rng(0).standard_normal((20_000, 16))
+    compute = Compute(backend="numba", dtype=torch.float64, memory=memory, reuse=True)
+    operator = LocalRows(X).operator(make_basis(X[:300], 0.1, "rbf"), compute)
+    operator.predict(torch.ones(301, 1, dtype=torch.float64))
+    kept = [batch.block for batch in operator._blocks._kept.values()]
+    assert sum(map(len, kept)) == n_kept
+    assert all(block.shape[1] == 16 for block in kept)
+
+
 def test_a_narrow_kernel_keeps_its_digits_in_float32(backend):
     X = np.linspace(0, 1, 400)[:, None]
     basis = make_basis(X[::3], 4e4, "rbf", intercept=False)
