@@ -62,14 +62,14 @@ def fastest(function, repeats: int = 5) -> float:
     return min(timed(function)[1] for _ in range(repeats))
 
 
-def measured(function, *args):
-    """The result, the seconds, and the peak resident megabytes above those at the start."""
+def watched(function, *args):
+    """The result, the seconds, and the process's `memory_info` from before and all along."""
     process, done = psutil.Process(), threading.Event()
-    readings = [process.memory_info().rss]
+    readings = [process.memory_info()]
 
     def watch():
-        while not done.wait(0.02):
-            readings.append(process.memory_info().rss)
+        while not done.wait(0.01):
+            readings.append(process.memory_info())
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -78,7 +78,13 @@ def measured(function, *args):
     finally:
         done.set()
         watcher.join()
-    return result, seconds, (max(readings) - readings[0]) / 1e6
+    return result, seconds, readings
+
+
+def measured(function, *args):
+    """The result, the seconds, and the peak resident megabytes above those at the start."""
+    result, seconds, readings = watched(function, *args)
+    return result, seconds, (max(each.rss for each in readings) - readings[0].rss) / 1e6
 
 
 def in_new_process(function, *args):

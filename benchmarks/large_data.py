@@ -6,7 +6,6 @@ python -m benchmarks.large_data [map] [workers] [stream] [--rows N] [--folder FO
 import argparse
 import os
 import tempfile
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ import psutil
 
 from skfalkon import FalkonRegressor
 
-from .common import fastest, in_new_process, row, timed
+from .common import fastest, in_new_process, row, timed, watched
 
 N_FEATURES, N_CENTERS, CHUNK = 16, 1000, 100_000
 # Besides its iterations, CG reads the rows for its preconditioner, its start and its check.
@@ -63,21 +62,8 @@ def predicted_seconds(fitted: FalkonRegressor, n_rows: int, entry: float) -> flo
 
 def peak_private(function, *args):
     """The result, the seconds, and the most resident megabytes that no file backs."""
-    process, done, readings = psutil.Process(), threading.Event(), []
-
-    def watch():
-        while not done.wait(0.01):
-            memory = process.memory_info()
-            readings.append(memory.rss - getattr(memory, "shared", 0))
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        result, seconds = timed(function, *args)
-    finally:
-        done.set()
-        watcher.join()
-    return result, seconds, max(readings) / 1e6
+    result, seconds, readings = watched(function, *args)
+    return result, seconds, max(each.rss - getattr(each, "shared", 0) for each in readings) / 1e6
 
 
 def fit_from_map(folder: Path, n_rows: int) -> float:
