@@ -8,6 +8,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._estimators import state
@@ -31,8 +33,11 @@ def by_skops(model, path):
     skops = pytest.importorskip("skops.io")
     skops.dump(model, path)
     # A user should have to trust only our estimators, and the scorer that any search keeps.
-    inner = [getattr(model, name) for name in ("estimator", "scorer_") if hasattr(model, name)]
-    return skops.load(path, trusted=[*map(type, [model, *inner]), sp.csr_array])
+    trusted = [type(model), sp.csr_array]
+    if hasattr(model, "scorer_"):
+        of_grid_search = skops.dumps(GridSearchCV(Ridge(), {}).fit(X, y).scorer_)
+        trusted += [type(model.estimator), *skops.get_untrusted_types(data=of_grid_search)]
+    return skops.load(path, trusted=trusted)
 
 
 @pytest.fixture(params=[by_pickle, by_joblib, by_skops])
