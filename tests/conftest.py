@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +17,9 @@ if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 WORKER = os.environ.get("PYTEST_XDIST_WORKER", "main")
-KEOPS_FOLDER = Path(__file__).parents[1] / ".pytest_cache" / f"keops_{WORKER}"
+# The compiler's script names one environment's headers, so no other may reuse it.
+ENVIRONMENT = zlib.crc32(f"{sys.prefix} {sys.version}".encode())
+KEOPS_FOLDER = Path(__file__).parents[1] / ".pytest_cache" / f"keops_{ENVIRONMENT:x}_{WORKER}"
 KEOPS_HEADERS = "pybind11/pybind11.h", "cmath", "omp.h"
 
 
