@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Rows that are on disk because they are many should not pile up in memory.
 _KEPT_OF_A_FILE = 2**28
 _KEPT_FOR_A_SMALL_GAIN = 2**30
+_ALWAYS_STORED = 2**25
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,11 @@ class RowBlocks:
         room = compute.memory // 2 if compute.reuse else 0
         room = min(room, _KEPT_OF_A_FILE) if rows.on_disk and on_cpu else room
         gain = backend.gain_from_storing(rows.cost_of_entry(dense))
-        self._store = gain > 1.5 or all_stored <= 2**25
+        self._store = gain > 1.5 or all_stored <= _ALWAYS_STORED
         # On a CPU, keeping a small part saves less than its short blocks and fresh pages cost.
         if on_cpu and self._store and gain < 4:
             room = min(room, _KEPT_FOR_A_SMALL_GAIN)
-            self._store = all_stored <= max(2 * room, 2**25)
+            self._store = all_stored <= max(2 * room, _ALWAYS_STORED)
         if on_cpu and not self._store and rows.n_rows * self._mapped_bytes > 2 * room:
             room = 0
         # What is stored of K must leave room for the other rows to stay on a GPU.

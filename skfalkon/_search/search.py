@@ -338,13 +338,11 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                 structure, groups=np.unique(indexable(X, groups)[1], return_inverse=True)[1].ravel()
             )
         if self.cv is None:
+            strata = structure
             if is_classifier(self.estimator) and labels.size == len(labels):
                 classes = np.unique(labels.ravel(), return_inverse=True)[1]
-                splits = default_splits(
-                    replace(structure, classes=classes), self.keep_cv_estimators, seed
-                )
-            else:
-                splits = default_splits(structure, self.keep_cv_estimators, seed)
+                strata = replace(structure, classes=classes)
+            splits = default_splits(strata, self.keep_cv_estimators, seed)
         else:
             cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
             rows = np.arange(structure.n_rows)  # Masks become positions.

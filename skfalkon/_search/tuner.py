@@ -168,7 +168,6 @@ class Tuner:
             basis.kernel, start, origin, unit, basis.intercept, bounds, n_rows, constant
         )
         self.sparse = basis.input_map.keep_sparse
-        self.start_gamma = plan.gamma
 
     def _units(self) -> np.ndarray:
         """Each column's standard deviation; for one with two values, half their distance.

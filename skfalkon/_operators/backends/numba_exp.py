@@ -1,5 +1,6 @@
 """Exponentials that vectorise, which libm's does not."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..._kernels.kernels import UNDERFLOW
+from .numba_jit import broadcast, multiply_add
 
 # An exponential is one long chain of operations. Vectors several registers wide make the
 # chains alternate, which keeps the processor busy; the narrower ones take what is left.
@@ -21,10 +23,6 @@ def _power_series(degree: int) -> list[float]:
     quotient = np.expm1(np.log(2) * nodes) / nodes
     series = np.polynomial.Chebyshev.fit(nodes, quotient, degree - 1, domain=(-0.5, 0.5))
     return [1.0, *series.convert(kind=np.polynomial.Polynomial).coef]
-
-
-def _multiply_add(builder: Any, x: Any, y: Any, z: Any) -> Any:
-    return builder.fadd(builder.fmul(x, y, flags=["contract"]), z, flags=["contract"])
 
 
 def _exp2(builder: Any, power: Any, n_bits: int) -> Any:
@@ -40,7 +38,7 @@ def _exp2(builder: Any, power: Any, n_bits: int) -> Any:
     *lower, leading = map(float, _power_series(degree))
     value = real(leading)
     for coefficient in reversed(lower):
-        value = _multiply_add(builder, value, fraction, real(coefficient))
+        value = multiply_add(builder, value, fraction, real(coefficient))
     exponent = builder.shl(builder.bitcast(rounded, integer), integer(mantissa_bits))
     bits = builder.add(builder.bitcast(value, integer), exponent)
     underflows = builder.fcmp_ordered("<", power, real(UNDERFLOW))
@@ -71,15 +69,11 @@ def decay(context: Any, row: Any, own: Any, norms: Any, rate: Any, polynomial: A
         values = context.make_array(row)(context, builder, arguments[0])
         others = context.make_array(norms)(context, builder, arguments[2])
         terms = [] if polynomial == types.none else cgutils.unpack_tuple(builder, arguments[4])
-        index, lane = values.nitems.type, ir.IntType(32)
+        index = values.nitems.type
 
         def sweep(start: Any, width: int) -> Any:
             vector = ir.VectorType(arguments[1].type, width)
-
-            def spread(number: Any) -> Any:
-                first = builder.insert_element(vector(None), number, lane(0))
-                return builder.shuffle_vector(first, first, ir.VectorType(lane, width)(None))
-
+            spread = partial(broadcast, builder, width=width)
             stop = builder.and_(values.nitems, index(-width))
             with cgutils.for_range_slice(builder, start, stop, index(width)) as (j, _):
                 here, there = (
@@ -98,7 +92,7 @@ def decay(context: Any, row: Any, own: Any, norms: Any, rate: Any, polynomial: A
                 if terms:
                     factor = spread(terms[-1])
                     for term in reversed(terms[:-1]):
-                        factor = _multiply_add(builder, factor, s, spread(term))
+                        factor = multiply_add(builder, factor, s, spread(term))
                     value = builder.fmul(factor, value)
                 builder.store(value, here, align=1)
             return stop

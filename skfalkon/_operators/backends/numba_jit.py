@@ -1,9 +1,10 @@
-"""The compiler's settings, and typed constants for compiled code."""
+"""The compiler's settings, and the small pieces that compiled code shares."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba.extending import intrinsic
 
 
@@ -29,3 +30,15 @@ def like(context: Any, model: Any, value: Any) -> Any:
         return context.cast(builder, arguments[1], value, model)
 
     return model(model, value), generate
+
+
+def multiply_add(builder: Any, x: Any, y: Any, z: Any) -> Any:
+    """The instructions for x·y + z, which LLVM may fuse."""
+    return builder.fadd(builder.fmul(x, y, flags=["contract"]), z, flags=["contract"])
+
+
+def broadcast(builder: Any, number: Any, width: int) -> Any:
+    """The instructions for a vector of `width` copies of a number."""
+    lane = ir.IntType(32)
+    first = builder.insert_element(ir.VectorType(number.type, width)(None), number, lane(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(lane, width)(None))

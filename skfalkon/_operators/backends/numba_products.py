@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from .numba_jit import compiled
+from .numba_jit import broadcast, compiled, multiply_add
 
 _LINE_BYTES = 64
 #: With a side longer than this, BLAS's packing pays.
@@ -52,9 +52,8 @@ def _run_of_products(context: Any, A: Any, B: Any, C: Any, where: Any) -> Any:
         )
         start, stop, from_column, to_column = cgutils.unpack_tuple(builder, arguments[3])
         n_rows, index = cgutils.unpack_tuple(builder, left.shape)[0], start.type
-        itemsize, lane = scalar.bitwidth // 8, ir.IntType(32)
+        itemsize = scalar.bitwidth // 8
         line = ir.VectorType(context.get_data_type(scalar), _LINE_BYTES // itemsize)
-        zeros, first_lane = line(None), ir.VectorType(lane, line.count)(None)
         # Twelve registers of sums hide the latency of a multiply-add.
         height = 12 if "+avx512f" in context.codegen().magic_tuple()[2] else 6
         sums = [cgutils.alloca_once(builder, line) for _ in range(height)]
@@ -70,17 +69,13 @@ def _run_of_products(context: Any, A: Any, B: Any, C: Any, where: Any) -> Any:
             # A ragged group repeats its last row, so all is loaded before anything is stored.
             rows = [builder.select(builder.icmp_signed("<", r, last), r, last) for r in rows]
             for total in sums:
-                builder.store(zeros, total)
+                builder.store(line(None), total)
             with cgutils.for_range_slice(builder, start, stop, index(1)) as (k, _):
                 columns = builder.load(at(right, k, from_column), align=itemsize)
                 for row, total in zip(rows, sums, strict=True):
                     value = builder.load(at(left, row, k, line.element))
-                    value = builder.insert_element(zeros, value, lane(0))
-                    value = builder.shuffle_vector(value, value, first_lane)
-                    term = builder.fmul(value, columns, flags=["contract"])
-                    builder.store(
-                        builder.fadd(builder.load(total), term, flags=["contract"]), total
-                    )
+                    value = broadcast(builder, value, line.count)
+                    builder.store(multiply_add(builder, value, columns, builder.load(total)), total)
             with builder.if_then(builder.icmp_signed(">", start, index(0))):
                 for row, total in zip(rows, sums, strict=True):
                     earlier = builder.load(at(out, row, to_column), align=itemsize)
