@@ -7,14 +7,19 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
+import sklearn
+from sklearn.pipeline import make_pipeline
 
-from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
+from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, make_preprocessor
 from skfalkon._estimators.state import FORMAT_VERSION
 from tests.reference import curve
 
 FOLDER = Path(__file__).parent
 METHODS = "predict", "decision_function", "predict_proba"
+SMALL = {"n_centers": 6, "random_state": 0, "device": "cpu"}
+SEARCH = {"gamma_shape": "full", "max_iter": 8, "cv": 2, "random_state": 0}
 
 
 def models():
@@ -22,42 +27,64 @@ def models():
     X, y = curve(40)
     labels = np.array(["low", "mid", "top"])[np.digitize(y, [-0.5, 0.5])]
     sparse = sp.random_array((40, 2000), density=0.005, random_state=0, format="csr")
-    small = {"n_centers": 6, "random_state": 0, "device": "cpu"}
-    search = {"gamma_shape": "full", "max_iter": 8, "cv": 2, "random_state": 0}
     cases = {
-        "regressor": (FalkonRegressor(gamma=np.eye(3) / 4 + 0.1, **small), X, np.c_[y, y**2]),
-        "sparse regressor": (FalkonRegressor(kernel="poly", **small), sparse, y),
-        "classifier": (FalkonClassifier(kernel="laplacian", **small), X, labels),
-        "multilabel": (FalkonClassifier(loss="log_loss", kernel="rbf", **small), X, X > 0),
-        "search": (GradientKernelSearchCV(FalkonRegressor(**small), **search), X, y),
+        "regressor": (FalkonRegressor(gamma=np.eye(3) / 4 + 0.1, **SMALL), X, np.c_[y, y**2]),
+        "sparse regressor": (FalkonRegressor(kernel="poly", **SMALL), sparse, y),
+        "classifier": (FalkonClassifier(kernel="laplacian", **SMALL), X, labels),
+        "multilabel": (FalkonClassifier(loss="log_loss", kernel="rbf", **SMALL), X, X > 0),
+        "search": (GradientKernelSearchCV(FalkonRegressor(**SMALL), **SEARCH), X, y),
         "classifier search": (
-            GradientKernelSearchCV(FalkonClassifier(**small), **search),
+            GradientKernelSearchCV(FalkonClassifier(**SMALL), **SEARCH),
             X,
             y > 0,
         ),
     }
     for name, (model, rows, target) in cases.items():
         yield name, model.fit(rows, target), rows, target
-    yield "regressor stream", FalkonRegressor(**small).partial_fit(X, y), X, y
-    stream = FalkonClassifier(**small).partial_fit(X, labels, classes=np.unique(labels))
+    yield "regressor stream", FalkonRegressor(**SMALL).partial_fit(X, y), X, y
+    stream = FalkonClassifier(**SMALL).partial_fit(X, labels, classes=np.unique(labels))
     yield "classifier stream", stream, X, labels
+
+
+def pipelines():
+    """The same for raw tables, which are given as lists so that any pandas can read them."""
+    X, y = curve(40)
+    columns = {
+        "size": np.where(X[:, 1] > 1, np.nan, np.exp(2 * X[:, 0])).tolist(),
+        "town": [("Ayr", "Ely", None)[i] for i in np.digitize(X[:, 2], [-0.5, 1])],
+        "open": (X[:, 1] > 0).tolist(),
+    }
+    regressor = make_pipeline(make_preprocessor(), FalkonRegressor(**SMALL))
+    yield "pipeline", regressor.fit(as_rows(columns), y), columns, y
+    classifier = make_pipeline(make_preprocessor(), FalkonClassifier(**SMALL))
+    search = GradientKernelSearchCV(classifier, keep_cv_estimators=True, **SEARCH)
+    yield "pipeline search", search.fit(as_rows(columns), y > 0), columns, y > 0
+
+
+def as_rows(rows):
+    return pd.DataFrame(rows) if isinstance(rows, dict) else rows
 
 
 def outputs(model, rows):
     return {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
 
 
+def record_of(name, model, rows, target):
+    record = {"saved": pickle.dumps(model, 4), "rows": rows, "target": target}
+    record["outputs"] = outputs(model, as_rows(rows))
+    record["attributes"] = [key for key in vars(model) if not key.startswith("_")]
+    if "stream" in name:
+        record["resumed"] = outputs(model.partial_fit(rows[:9], target[:9]), rows)
+    if "pipeline" in name:
+        record["scikit-learn"] = sklearn.__version__
+    return record
+
+
 def main():
-    records = {}
-    for name, model, rows, target in models():
-        record = {"saved": pickle.dumps(model, 4), "rows": rows, "target": target}
-        record["outputs"] = outputs(model, rows)
-        record["attributes"] = [key for key in vars(model) if not key.startswith("_")]
-        if "stream" in name:
-            record["resumed"] = outputs(model.partial_fit(rows[:9], target[:9]), rows)
-        records[name] = record
-    with open(FOLDER / f"format_{FORMAT_VERSION}.pickle", "xb") as file:
-        pickle.dump(records, file, 4)
+    for suffix, cases in (("", models), ("_pipelines", pipelines)):
+        if not (path := FOLDER / f"format_{FORMAT_VERSION}{suffix}.pickle").exists():
+            records = {case[0]: record_of(*case) for case in cases()}
+            path.write_bytes(pickle.dumps(records, 4))
 
 
 if __name__ == "__main__":

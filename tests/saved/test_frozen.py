@@ -3,17 +3,20 @@
 import pickle
 
 import pytest
+import sklearn
 from numpy.testing import assert_array_equal
+from packaging.version import Version
 from sklearn.base import clone
 
 from skfalkon._estimators.state import FORMAT_VERSION
 from tests.reference import assert_close
-from tests.saved.freeze import FOLDER, outputs
+from tests.saved.freeze import FOLDER, as_rows, outputs
 
 RECORDS = {
     f"{name}, format {version}": record
     for version in range(1, FORMAT_VERSION + 1)
-    for name, record in pickle.loads((FOLDER / f"format_{version}.pickle").read_bytes()).items()
+    for file in (f"format_{version}.pickle", f"format_{version}_pipelines.pickle")
+    for name, record in pickle.loads((FOLDER / file).read_bytes()).items()
 }
 
 
@@ -29,7 +32,9 @@ def assert_same(actual, expected):
 @pytest.mark.parametrize("name", RECORDS)
 def test_it_predicts_resumes_and_refits(name):
     record = RECORDS[name]
-    model, rows, target = pickle.loads(record["saved"]), record["rows"], record["target"]
+    if Version(sklearn.__version__) < Version(record.get("scikit-learn", "0")):
+        pytest.skip("scikit-learn does not open the transformers of its later releases")
+    model, rows, target = pickle.loads(record["saved"]), as_rows(record["rows"]), record["target"]
     assert_same(outputs(model, rows), record["outputs"])
     first = {method: values[:1] for method, values in record["outputs"].items()}
     assert_same(outputs(model, rows[:1]), first)
