@@ -76,7 +76,7 @@ def products(tiny):
     if not installed("triton"):
         yield "K·v, Triton", "skipped: not installed", ""
         return
-    from skfalkon._operators.backends.triton_fused import Tile
+    from skfalkon._operators.backends.triton.backend import Tile
 
     rate, error = product_rate("triton", tiny)
     yield "K·v, Triton", f"{rate:.2e} entries/s", "5e11"

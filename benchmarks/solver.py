@@ -7,6 +7,7 @@ import torch
 
 from skfalkon import FalkonClassifier, FalkonRegressor
 from skfalkon._kernels import make_kernel
+from skfalkon._losses import Hessian
 from skfalkon._operators.backends import choose_backend
 
 from . import peers
@@ -80,7 +81,7 @@ def kernel_pass(folder, datasets):
         X = torch.randn(20_000, width, generator=random) / width**0.5
         centers, vector = X[:N_CENTERS].clone(), torch.randn(N_CENTERS, 1, generator=random)
         backend = choose_backend("numba", kernel, X.device, 0)(kernel, centers, X.dtype, 2**30)
-        arguments = X, vector, torch.zeros(len(X), 1), torch.ones(len(X), 1)
+        arguments = X, vector, torch.zeros(len(X), 1), Hessian(torch.ones(len(X), 1))
         unit = 1e9 / (len(X) * N_CENTERS)
         ours = unit * fastest(lambda b=backend, a=arguments: b.normal(*a), 15)
         # The distance; then 2 for the norms, 14 for the exponential and 4 for the products.

@@ -64,7 +64,7 @@ def interpret_quickly(monkeypatch, with_trials=False):
     """Spare Triton's interpreter work that a test against the reference has no use for."""
     from triton.runtime import interpreter
 
-    from skfalkon._operators.backends.triton_fused import Tile, TritonBackend
+    from skfalkon._operators.backends.triton.backend import Tile, TritonBackend
 
     if not with_trials:
         monkeypatch.setattr(TritonBackend, "works", lambda *arguments: True)

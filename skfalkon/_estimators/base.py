@@ -27,7 +27,8 @@ from .._kernels import (
     make_kernel,
     values_of,
 )
-from .._operators import BACKEND_NAMES, Basis, Compute, LocalRows, LogLoss, Moments, Rows
+from .._losses import LogLoss
+from .._operators import BACKEND_NAMES, Basis, Compute, LocalRows, Moments, Rows
 from .._runtime.devices import CPU, DeviceSpec, resolve_devices
 from .._solvers import HeldOut, Problem, Solution
 from . import few_rows

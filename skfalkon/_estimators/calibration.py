@@ -6,7 +6,8 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from .._operators import LocalOperator, LogLoss, Operator
+from .._losses import LogLoss
+from .._operators import LocalOperator, Operator
 from .._solvers import HeldOut
 from .resolve import Data
 
@@ -46,7 +47,7 @@ def fit_sharpness(loss: LogLoss, scores: Tensor, targets: Tensor, weights: Tenso
     scores = scores.nan_to_num(0.0)
 
     def slope(log_factor: float) -> float:
-        errors = loss.probabilities(math.exp(log_factor) * scores) - (targets + 1) / 2
+        errors = loss.gradient(math.exp(log_factor) * scores, targets)
         return float((shares * errors * scores).sum())
 
     # The loss is convex in the factor, and a root is found to more digits than a minimum.

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from .._compat import StrOptions
 from .._kernels import Matrix
-from .._operators import LogLoss, Moments
+from .._losses import LogLoss
+from .._operators import Moments
 from .._runtime.devices import DeviceSpec
 from .._solvers import Solution
 from .base import BaseFalkon

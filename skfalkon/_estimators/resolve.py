@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from .._kernels import CustomKernel, InputMap, Kernel, Matrix, check_gamma, make_kernel
-from .._operators import Basis, Compute, LocalRows, LogLoss, Moments, Rows
+from .._losses import LogLoss
+from .._operators import Basis, Compute, LocalRows, Moments, Rows
 from .._runtime.devices import CPU, resolve_devices
 from .._runtime.memory import free_memory, parse_size
 from .._solvers import SMALL_PROBLEM, Problem, Settings, largest_n_centers

@@ -1,21 +1,27 @@
 """The kernels. A built-in one is a profile k(s) of a pairing s of mapped rows."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .formulas import Exponential, Formula, Power, Radial, Tanh
 from .pairings import Pairing, distances_by_parts, largest_safe_norm, pair, refine_
 from .points import Points, values_of
 
 KERNEL_NAMES = ("matern", "rbf", "laplacian", "poly", "polynomial", "sigmoid", "linear")
-# Entries under 2^UNDERFLOW become zero: their products would be denormal, and slow.
-UNDERFLOW = -60.0
+
+
+class Pullback(NamedTuple):
+    """Gradients for the two sets of points, and for each of the kernel's `tensors`."""
+
+    rows: Tensor
+    centers: Tensor
+    kernel: tuple[Tensor, ...]
 
 
 class Kernel(ABC):
@@ -45,7 +51,7 @@ class Kernel(ABC):
         """The (len(A), len(B)) kernel matrix."""
 
     @abstractmethod
-    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> list[Tensor]:
+    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> Pullback:
         """Gradients of Σ weights ∘ block(A, B) for A, B and each of `tensors`.
 
         The values of A and B must require gradients.
@@ -53,7 +59,7 @@ class Kernel(ABC):
 
 
 class ProfileKernel(Kernel):
-    """k(a, b) = profile(s(a, b))."""
+    """k(a, b) = profile(s(a, b)), written in torch operations."""
 
     pairing: ClassVar[Pairing]
 
@@ -90,34 +96,58 @@ class ProfileKernel(Kernel):
     def block(self, A: Points, B: Points, careful: bool = True) -> Tensor:
         return self.profile_(self._pairing(A, B, careful))
 
-    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> list[Tensor]:
+    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> Pullback:
         with torch.enable_grad():
             s = pair(self.pairing, A, B)
         with torch.no_grad():
             weighted = self.slope_(self._pairing(A, B, careful, s.clone())).mul_(weights)
-        gradients = torch.autograd.grad(s, (values_of(A), values_of(B)), weighted)
+        of_a, of_b = torch.autograd.grad(s, (values_of(A), values_of(B)), weighted)
         # The only tensor of a built-in kernel is coef0, which is added to s.
-        return [*gradients, *(weighted.sum() for _ in self.tensors)]
+        return Pullback(of_a, of_b, tuple(weighted.sum() for _ in self.tensors))
 
 
-def _decay_(t: Tensor) -> Tensor:
-    """exp(−t) in place, by exp2, which is several times as fast on some CPUs."""
-    t.mul_(-math.log2(math.e)).clamp_(min=UNDERFLOW - 1).exp2_()
-    return torch.threshold_(t, 2.0**UNDERFLOW, 0.0)
+class FormulaKernel(ProfileKernel):
+    """A profile that is one of the formulas, which lets the compiled backends compute it."""
+
+    @property
+    @abstractmethod
+    def formula(self) -> Formula: ...
+
+    @property
+    def rough(self) -> bool:
+        slope = self.formula.slope()
+        return isinstance(slope, Radial) and slope.inverse != 0
+
+    def _argument_(self, s: Tensor) -> Tensor:
+        return s.add_(self.tensors[0]) if self.tensors else s
+
+    def profile_(self, s: Tensor) -> Tensor:
+        return self.formula.apply_(self._argument_(s))
+
+    def slope_(self, s: Tensor) -> Tensor:
+        return self.formula.slope().apply_(self._argument_(s))
+
+
+def formula_of(kernel: Kernel) -> Formula | None:
+    """The formula that is all there is to a kernel's profile, if it has one.
+
+    A subclass that overrides how entries are computed has left its parent's formula behind.
+    """
+    methods = "profile_", "slope_", "block", "pullback"
+    if isinstance(kernel, FormulaKernel) and all(
+        getattr(type(kernel), name) is getattr(FormulaKernel, name) for name in methods
+    ):
+        return kernel.formula
+    return None
 
 
 @dataclass(frozen=True)
-class RBF(ProfileKernel):
+class RBF(FormulaKernel):
     """exp(−s), with s the squared Euclidean distance."""
 
     pairing: ClassVar[Pairing] = "sqeuclidean"
     stationary = True
-
-    def profile_(self, s: Tensor) -> Tensor:
-        return _decay_(s)
-
-    def slope_(self, s: Tensor) -> Tensor:
-        return _decay_(s).neg_()
+    formula = Exponential()
 
 
 @dataclass(frozen=True)
@@ -129,7 +159,7 @@ class Laplacian(RBF):
 
 
 @dataclass(frozen=True)
-class Matern(ProfileKernel):
+class Matern(FormulaKernel):
     """p(t)·exp(−t) at t = √(4·nu·s), with p = 1, 1 + t or 1 + t + t²/3."""
 
     nu: float
@@ -137,41 +167,23 @@ class Matern(ProfileKernel):
     stationary = True
 
     @property
-    def rough(self) -> bool:
-        return self.nu == 0.5
-
-    def profile_(self, s: Tensor) -> Tensor:
-        t = s.mul_(4 * self.nu).sqrt_()
-        if self.nu == 0.5:
-            return _decay_(t)
-        polynomial = t + 1 if self.nu == 1.5 else (t / 3).add_(1).mul_(t).add_(1)
-        return _decay_(t).mul_(polynomial)
-
-    def slope_(self, s: Tensor) -> Tensor:
-        t = s.mul_(4 * self.nu).sqrt_()
-        if self.nu == 1.5:
-            return _decay_(t).mul_(-3)
-        factor = torch.where(t > 0, -1 / t, 0) if self.rough else (t + 1).mul_(-5 / 3)
-        return _decay_(t).mul_(factor)
+    def formula(self) -> Radial:
+        linear, square = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}[self.nu]
+        return Radial(4 * self.nu, 1.0, linear, square)
 
 
 @dataclass(frozen=True)
-class Linear(ProfileKernel):
+class Linear(FormulaKernel):
     """s, the dot product."""
 
     pairing = "dot"
     has_metric = False
-
-    def profile_(self, s: Tensor) -> Tensor:
-        return s
-
-    def slope_(self, s: Tensor) -> Tensor:
-        return s.fill_(1)
+    formula = Power(1)
 
 
 @dataclass(frozen=True)
-class OffsetKernel(ProfileKernel):
-    """A profile of the dot product plus `coef0`."""
+class OffsetKernel(FormulaKernel):
+    """A formula of the dot product plus `coef0`."""
 
     coef0: Tensor
     pairing = "dot"
@@ -194,11 +206,9 @@ class Polynomial(OffsetKernel):
     def definite(self) -> bool:  # type: ignore[override]
         return bool(self.coef0 >= 0)
 
-    def profile_(self, s: Tensor) -> Tensor:
-        return s.add_(self.coef0).pow_(self.degree)
-
-    def slope_(self, s: Tensor) -> Tensor:
-        return s.add_(self.coef0).pow_(self.degree - 1).mul_(self.degree)
+    @property
+    def formula(self) -> Power:
+        return Power(self.degree)
 
 
 @dataclass(frozen=True)
@@ -206,12 +216,7 @@ class Sigmoid(OffsetKernel):
     """tanh(s + coef0)."""
 
     definite = False
-
-    def profile_(self, s: Tensor) -> Tensor:
-        return s.add_(self.coef0).tanh_()
-
-    def slope_(self, s: Tensor) -> Tensor:
-        return self.profile_(s).square_().neg_().add_(1)
+    formula = Tanh()
 
 
 @dataclass(frozen=True)
@@ -247,11 +252,12 @@ class CustomKernel(Kernel):
     def block(self, A: Points, B: Points, careful: bool = True) -> Tensor:
         return self._call(A, B)
 
-    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> list[Tensor]:
+    def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> Pullback:
         with torch.enable_grad():
             block = self._call(A, B)
         inputs = (values_of(A), values_of(B), *self.tensors)
-        return list(torch.autograd.grad(block, inputs, weights, materialize_grads=True))
+        of_a, of_b, *own = torch.autograd.grad(block, inputs, weights, materialize_grads=True)
+        return Pullback(of_a, of_b, tuple(own))
 
 
 def make_kernel(kernel: Any, nu: float, degree: int, coef0: float) -> Kernel:

@@ -1,7 +1,7 @@
 """The rows, and every pass over them."""
 
 from .backends import BACKEND_NAMES
-from .base import Curvature, LogLoss, NormalEquations, Operator, RowFunction
+from .base import Curvature, NormalEquations, Operator, RowFunction
 from .basis import Basis
 from .compute import Compute
 from .local import LocalOperator
@@ -18,7 +18,6 @@ __all__ = [
     "Curvature",
     "LocalOperator",
     "LocalRows",
-    "LogLoss",
     "Moments",
     "NormalEquations",
     "Operator",

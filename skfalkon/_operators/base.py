@@ -7,13 +7,12 @@ shards, so several devices or machines are an operator made of operators.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from .._losses import Loss
 from .basis import Basis
 from .compute import Compute
 from .penalty import Penalty
@@ -22,33 +21,10 @@ from .penalty import Penalty
 RowFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-@dataclass(frozen=True)
-class LogLoss:
-    """The log loss of ±1 targets, over all columns jointly or each on its own.
-
-    Merged rows have targets in between: (1 + t) / 2 is the share of the class.
-    """
-
-    multinomial: bool
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return scores.softmax(1) if self.multinomial else scores.sigmoid()
-
-    def by_row(self, scores: Tensor, targets: Tensor) -> Tensor:
-        shares = (targets + 1) / 2
-        if self.multinomial:
-            return -(shares * scores.log_softmax(1)).sum(1, keepdim=True)
-        softplus = torch.logaddexp(scores, scores.new_zeros(()))
-        return (softplus - shares * scores).sum(1, keepdim=True)
-
-    def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        return (weights * self.by_row(scores, targets)).sum()
-
-
 class Curvature(NamedTuple):
-    """Asks for the Hessian of a log loss at `coef`, in place of the row weights."""
+    """Asks for the Hessian of a loss at `coef`, in place of the row weights."""
 
-    loss: LogLoss
+    loss: Loss
     coef: Tensor
 
 

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from .._kernels import Matrix, values_of, with_values
+from .._losses import Hessian
 from .._runtime.linalg import add_gram, solve_lower, zeros
+from .._runtime.records import map_arrays
 from .._runtime.threads import row_slices
 from .backends import Block, Work, choose_backend
 from .base import Curvature, NormalEquations, Operator, RowFunction
@@ -70,7 +72,7 @@ class LocalOperator(Operator):
         self._backend = make(basis.kernel, centers, self._dtype, compute.memory // 8)
         self.backend_name = self._backend.name
         self._blocks = RowBlocks(rows, self._map, self._backend, compute)
-        self._curvature: tuple[Curvature, dict[int, Tensor]] | None = None
+        self._curvature: tuple[Curvature, list[Hessian]] | None = None
         self._n_halvings = 0
 
     def _halve(self) -> None:
@@ -98,24 +100,25 @@ class LocalOperator(Operator):
         total[: len(by_center)] += by_center
         total[len(by_center) :] += by_row.sum(0, dtype=torch.float64)
 
-    def _hessians(self, at: Curvature | None) -> Iterator[tuple[Batch, Tensor, Tensor | None]]:
-        """Each batch, its weights, and its probabilities if those couple the columns."""
+    def _hessians(self, at: Curvature | None) -> Iterator[tuple[Batch, Hessian]]:
+        """Each block with its rows' Hessians, which are their weights unless `at` is given."""
         if at is None:
-            yield from ((batch, batch.weights, None) for batch in self._blocks.walk("weights"))
+            yield from ((batch, Hessian(batch.weights)) for batch in self._blocks.walk("weights"))
             return
         # A Newton step asks for the same point in every product.
         known = self._curvature
-        if known is None or known[0].loss != at.loss or not known[0].coef.equal(at.coef):
-            known = self._curvature = Curvature(at.loss, at.coef.clone()), {}
-        for batch in self._blocks.walk("weights"):
-            if (shares := known[1].get(batch.part.start)) is None:
-                shares = at.loss.probabilities(self._scores(batch.block, at.coef))
-                if 8 * self.n_rows * shares.shape[1] <= self._backend.workspace:
-                    known[1][batch.part.start] = shares
-            if at.loss.multinomial:
-                yield batch, batch.weights, shares
-            else:
-                yield batch, batch.weights * shares * (1 - shares), None
+        if known is not None and known[0].loss == at.loss and known[0].coef.equal(at.coef):
+            yield from zip(self._blocks.walk(), known[1], strict=True)
+            return
+        self._curvature, hessians = None, []
+        keep = 8 * self.n_rows * (at.coef.shape[1] + 1) <= self._backend.workspace
+        for batch in self._blocks.walk("targets", "weights"):
+            scores = self._scores(batch.block, at.coef)
+            hessian = at.loss.curvature(scores, batch.targets, batch.weights)
+            hessians += [hessian] * keep
+            yield batch, hessian
+        if keep:
+            self._curvature = Curvature(at.loss, at.coef.clone()), hessians
 
     @_whole_pass
     def residual_product(self, coef: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,7 +127,9 @@ class LocalOperator(Operator):
         for batch in self._blocks.walk("targets", "weights"):
             block, weights = batch.block, batch.weights
             offset = (intercept - batch.targets).to(self._dtype)
-            product, weighted = self._backend.normal(block, dual, offset, weights.to(self._dtype))
+            product, weighted = self._backend.normal(
+                block, dual, offset, Hessian(weights.to(self._dtype))
+            )
             self._add(total, product, weighted)
             squares += (weighted.double().square() / weights.where(weights != 0, 1)).sum(0)
         return total, squares
@@ -133,11 +138,10 @@ class LocalOperator(Operator):
     def normal_product(self, vectors: Tensor, at: Curvature | None = None) -> Tensor:
         dual, intercept = self._split(vectors)
         total = self._zeros(*vectors.shape)
-        for batch, weights, shares in self._hessians(at):
+        for batch, hessian in self._hessians(at):
             offset = intercept.to(self._dtype).expand(len(batch.block), -1)
-            shares = None if shares is None else shares.to(self._dtype)
-            weights = weights.to(self._dtype)
-            self._add(total, *self._backend.normal(batch.block, dual, offset, weights, shares))
+            hessian = map_arrays(lambda tensor: tensor.to(self._dtype), hessian)
+            self._add(total, *self._backend.normal(batch.block, dual, offset, hessian))
         return total
 
     def _gram_rows(self) -> int:
@@ -190,12 +194,10 @@ class LocalOperator(Operator):
         n_sets = -(-n_buckets // self._gram_rows())
         buckets = self._zeros(-(-n_buckets // n_sets), size)
         share = -(-self.n_rows // n_sets)
-        for batch, weights, shares in self._hessians(at):
+        for batch, hessian in self._hessians(at):
             part, block = batch.part, batch.block
-            if shares is not None:
-                weights = weights * shares * (1 - shares)
             signs = torch.from_numpy(random.choice([-1.0, 1.0], len(block)))
-            scale = weights.mean(1).sqrt() * signs.to(self._device, non_blocking=True)
+            scale = hessian.diagonal().mean(1).sqrt() * signs.to(self._device, non_blocking=True)
             row = part.start
             while row < part.stop:
                 first_bucket = row % share % len(buckets)
@@ -240,8 +242,10 @@ class LocalOperator(Operator):
         with torch.enable_grad():
             points = self._map.with_tensors(tensors)(features, self._dtype)
         values = values_of(points)
-        of_rows, *rest = self._backend.pullback(with_values(points, values.detach()), left, right)
-        return [*rest, *torch.autograd.grad(values, tensors, of_rows)]
+        of_rows, of_centers, of_kernel = self._backend.pullback(
+            with_values(points, values.detach()), left, right
+        )
+        return [of_centers, *of_kernel, *torch.autograd.grad(values, tensors, of_rows)]
 
     @_whole_pass
     def predict(self, coef: Tensor) -> Tensor:

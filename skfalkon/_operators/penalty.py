@@ -108,7 +108,7 @@ class Penalty:
             factors = left[: self.basis.n_centers], right[: self.basis.n_centers]
             if not self.basis.kernel.definite:
                 factors = self._through_absolute(*factors)
-            as_rows, as_centers, *rest = self._backend.pullback(self._centers, *factors)
+            as_rows, as_centers, rest = self._backend.pullback(self._centers, *factors)
             of_map = [torch.zeros_like(t) for t in self.basis.input_map.tensors]
             return [value, as_rows + as_centers, *rest, *of_map]
 

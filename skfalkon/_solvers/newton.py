@@ -7,7 +7,8 @@ close to that for a somewhat smaller one (Marteau-Ferey, Bach and Rudi 2019).
 import torch
 from torch import Tensor
 
-from .._operators import Curvature, LocalOperator, LogLoss, Operator
+from .._losses import LogLoss
+from .._operators import Curvature, LocalOperator, Operator
 from .base import Monitor, Solution, Solver
 from .cg import ConjugateGradients
 from .costs import Costs

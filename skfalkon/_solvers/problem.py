@@ -9,7 +9,8 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from .._operators import Basis, Compute, LocalOperator, LocalRows, LogLoss, Rows
+from .._losses import LogLoss
+from .._operators import Basis, Compute, LocalOperator, LocalRows, Rows
 from .._operators.backends import Work, is_fused
 from .._operators.duplicates import is_among
 from .._runtime.threads import Result

@@ -16,9 +16,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from skfalkon._kernels import make_kernel
-from skfalkon._operators.backends import triton_kernels
 from skfalkon._operators.backends.fused import _TRIALS
-from skfalkon._operators.backends.triton_fused import TritonBackend
+from skfalkon._operators.backends.triton import programs
+from skfalkon._operators.backends.triton.backend import TritonBackend
 from tests.reference import KERNELS
 
 POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64"}
@@ -60,7 +60,7 @@ class Compiling:
 def main(capability, cases):
     reports = []
     for name in ("product", "entries", "gradient"):
-        setattr(triton_kernels, name, Compiling(getattr(triton_kernels, name), capability, reports))
+        setattr(programs, name, Compiling(getattr(programs, name), capability, reports))
     for case in cases:
         name, dtype, width, n_columns, routines = case.split(":")
         kernel = make_kernel(**{"nu": 1.5, "degree": 3, "coef0": 1.0} | KERNELS[name])

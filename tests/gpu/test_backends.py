@@ -53,7 +53,7 @@ def test_workers_can_start_keops_together(tmp_path):
     require_on_cpu("keops")
     code = """
 import torch
-from skfalkon._operators.backends.keops_build import reduce
+from skfalkon._operators.backends.keops.build import reduce
 print(float(reduce("a*b", ["a=Vi(1)", "b=Vj(1)"], "CPU", [torch.ones(1, 1), torch.ones(7, 1)])))
 """
     environment = os.environ | {"KEOPS_CACHE_FOLDER": str(tmp_path)}

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from skfalkon._operators import Compute, LocalRows, LogLoss
+from skfalkon._losses import LogLoss
+from skfalkon._operators import Compute, LocalRows
 from skfalkon._runtime.blocked import Tiling
 from skfalkon._runtime.devices import CPU
 from skfalkon._runtime.transfer import Uploader

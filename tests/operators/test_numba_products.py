@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from skfalkon._operators.backends.numba_products import flat_product, pack, packed_product
+from skfalkon._operators.backends.numba.products import flat_product, pack, packed_product
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

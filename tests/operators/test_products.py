@@ -8,7 +8,8 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from skfalkon._operators import Compute, Curvature, LocalRows, LogLoss, Without
+from skfalkon._losses import LogLoss
+from skfalkon._operators import Compute, Curvature, LocalRows, Without
 from skfalkon._runtime.devices import CPU
 from tests.conftest import interpret_quickly, require_on_cpu
 from tests.reference import KERNELS, absolute, assert_close, kernel_matrix, make_basis, with_ones
@@ -112,10 +113,10 @@ def test_every_shape_of_gamma(kernel, shape, n_features, backend):
 
 
 def test_threads_share_the_rows(monkeypatch):
-    from skfalkon._operators.backends import numba_fused
+    from skfalkon._operators.backends.numba import backend
 
-    monkeypatch.setattr(numba_fused, "_TASK_ENTRIES", 50)
-    monkeypatch.setattr(numba_fused, "thread_count", lambda: 3)
+    monkeypatch.setattr(backend, "_TASK_ENTRIES", 50)
+    monkeypatch.setattr(backend, "thread_count", lambda: 3)
     case = Case()
     case.check(case.operator(backend="numba"))
 

@@ -49,7 +49,7 @@ print(loaded(), skfalkon._runtime.threads.thread_count())
 def test_compiling_works_where_nothing_can_be_cached(monkeypatch):
     from numba.core import caching
 
-    from skfalkon._operators.backends.numba_jit import compiled
+    from skfalkon._operators.backends.numba.jit import compiled
 
     def double(x):
         return 2 * x

@@ -14,7 +14,8 @@ from scipy.stats import multivariate_normal
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._kernels import InputMap, make_kernel
-from skfalkon._operators import Compute, LocalOperator, LocalRows, LogLoss
+from skfalkon._losses import LogLoss
+from skfalkon._operators import Compute, LocalOperator, LocalRows
 from skfalkon._runtime.devices import CPU
 from skfalkon._search import hyperparameters
 from skfalkon._search.batches import Batch, Batches

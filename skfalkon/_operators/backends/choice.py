@@ -11,13 +11,11 @@ import torch
 
 from ..._kernels import Kernel, Points, ProfileKernel
 from .fused import FusedBackend, is_broken, report_failure
-from .torch_tiles import TorchBackend
+from .torch_tiles import LARGEST_DEGREE, TorchBackend
 
 BACKEND_NAMES = ("auto", "numba", "triton", "keops", "torch")
 # Below this many kernel entries, torch is done before a compiler has even been loaded.
 _WORTH_COMPILING = {"cpu": 2e7, "cuda": 2e8}
-# The compiled loops raise to a power of at most six bits.
-_LARGEST_FUSED_DEGREE = 63
 _OLDEST_TRITON = (3, 6)
 
 # Takes the kernel, the mapped centres, the dtype and the workspace.
@@ -50,22 +48,17 @@ def _missing(name: str) -> str | None:
     return None if recent else "triton>={}.{}".format(*_OLDEST_TRITON)
 
 
-def _is_built_in(kernel: Kernel) -> bool:
-    degree = getattr(kernel, "degree", 1)
-    return isinstance(kernel, ProfileKernel) and degree <= _LARGEST_FUSED_DEGREE
-
-
 def _preferences(
     name: str, kernel: Kernel, device: torch.device, n_entries: float, work: Work | None
 ) -> list[str]:
     """The backends to try before the torch tiles, best first."""
     if name != "auto":
         return [] if name == "torch" else [name]
-    if not _is_built_in(kernel) or n_entries <= _WORTH_COMPILING[device.type]:
+    if n_entries <= _WORTH_COMPILING[device.type]:
         return []
     if device.type == "cpu":
-        return ["numba"]
-    if work is None or work.width is None:
+        return ["numba"] if _load_numba().supports(kernel) else []
+    if work is None or work.width is None or not FusedBackend.supports(kernel):
         return []
     # A fused normal product computes K twice. That stops paying where the time goes into
     # matrix products, which the Manhattan distance has none of.
@@ -86,12 +79,18 @@ def is_fused(name: str, kernel: Kernel, device: torch.device, n_entries: float, 
     return work.width is not None and any(not _missing(name) for name in names)
 
 
+def _load_numba() -> type[TorchBackend]:
+    from .numba.backend import NumbaBackend
+
+    return NumbaBackend
+
+
 def _load(name: str) -> type[FusedBackend]:
     if name == "triton":
-        from .triton_fused import TritonBackend
+        from .triton.backend import TritonBackend
 
         return TritonBackend
-    from .keops_fused import KeOpsBackend
+    from .keops.backend import KeOpsBackend
 
     return KeOpsBackend
 
@@ -127,16 +126,15 @@ def choose_backend(
     names = _preferences(name, kernel, device, n_entries, work)
     if not names:
         return TorchBackend
-    if not _is_built_in(kernel) or (name == "numba" and device.type != "cpu"):
+    kind = _load_numba() if names == ["numba"] else FusedBackend
+    if not kind.supports(kernel) or (name == "numba" and device.type != "cpu"):
         raise ValueError(
             f"backend={name!r} computes only the built-in kernels, up to degree "
-            f"{_LARGEST_FUSED_DEGREE}{', on the CPU' if name == 'numba' else ''}. "
+            f"{LARGEST_DEGREE}{', on the CPU' if name == 'numba' else ''}. "
             "Use backend='auto' or 'torch'."
         )
     if names == ["numba"]:
-        from .numba_fused import NumbaBackend
-
-        return NumbaBackend
+        return kind
     if work is None or work.width is None:
         return TorchBackend
     return partial(_first_that_works, names, device, work.n_vectors, name != "auto")

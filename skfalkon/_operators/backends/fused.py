@@ -16,16 +16,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._kernels import Points, ProfileKernel
+from ..._kernels import FormulaKernel, Kernel, Points, Pullback
 from ..._kernels.kernels import OffsetKernel
+from ..._losses import Hessian
 from ..._runtime.devices import CPU
-from .torch_tiles import Block, TorchBackend, weigh
+from .torch_tiles import Block, TorchBackend, has_compiled_formula
 
 # Calls one routine of a backend, given rows and a factor for each row and each centre.
 _TRIALS: dict[str, Callable[[TorchBackend, Tensor, Tensor, Tensor], list[Tensor]]] = {
     "matmul": lambda backend, rows, left, right: [backend.matmul(rows, right)],
     "rmatmul": lambda backend, rows, left, right: [backend.rmatmul(rows, left)],
-    "pullback": lambda backend, rows, left, right: backend.pullback(rows, left, right),
+    "pullback": lambda backend, rows, left, right: _gradients(backend.pullback(rows, left, right)),
     "matrix": lambda backend, rows, left, right: [backend.matrix(rows)],
     "add_rows": lambda backend, rows, left, right: [_bucketed(backend, rows, left)],
 }
@@ -37,6 +38,10 @@ _WIDEST_GRADIENT = 128
 _lock = threading.RLock()
 _passed: set[tuple[Any, ...]] = set()
 _failed: set[tuple[str, torch.device]] = set()
+
+
+def _gradients(pullback: Pullback) -> list[Tensor]:
+    return [pullback.rows, pullback.centers, *pullback.kernel]
 
 
 def _bucketed(backend: TorchBackend, rows: Tensor, scale: Tensor) -> Tensor:
@@ -65,13 +70,17 @@ class FusedBackend(TorchBackend, ABC):
     """Dense rows and a built-in kernel. Unless `required`, a failure is not an error."""
 
     fuses_entries: ClassVar[bool] = False
-    kernel: ProfileKernel
+    kernel: FormulaKernel
     centers: Tensor
 
     def __init__(self, *args: Any, required: bool = True) -> None:
         super().__init__(*args)
         self._required = required
         self._on_trial = False
+
+    @classmethod
+    def supports(cls, kernel: Kernel) -> bool:
+        return has_compiled_formula(kernel)
 
     @abstractmethod
     def check_device(self) -> None:
@@ -104,7 +113,7 @@ class FusedBackend(TorchBackend, ABC):
             return True
         if not self._required and is_broken(self.name, self.device):
             return False
-        form = type(self.kernel), *(getattr(self.kernel, name, 0) for name in ("nu", "degree"))
+        form = self.kernel.pairing, self.kernel.formula
         sizes = self.centers.shape[1], n_columns
         key = self.name, self.device, self.dtype, routine, self.careful, *form, *sizes
         if key not in _passed:
@@ -168,28 +177,20 @@ class FusedBackend(TorchBackend, ABC):
         return self.fused_product(self.centers, rows, residuals).double()
 
     def normal(
-        self,
-        rows: Block,
-        coef: Tensor,
-        offset: Tensor,
-        weights: Tensor,
-        softmax: Tensor | None = None,
+        self, rows: Block, coef: Tensor, offset: Tensor, hessian: Hessian
     ) -> tuple[Tensor, Tensor]:
         if not (isinstance(rows, Tensor) and self.works("matmul", coef.shape[1])):
-            return super().normal(rows, coef, offset, weights, softmax)
+            return super().normal(rows, coef, offset, hessian)
         # A row of K is too long to stay on the chip, and computing it again beats storing it.
-        residuals = weigh(self.matmul(rows, coef) + offset, weights, softmax)
+        residuals = hessian.times(self.matmul(rows, coef) + offset)
         return self.rmatmul(rows, residuals), residuals
 
-    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> list[Tensor]:
+    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> Pullback:
         assert isinstance(rows, Tensor)
         pays = rows.shape[1] <= _WIDEST_GRADIENT or self.kernel.pairing == "manhattan"
         if not (pays and self.works("pullback", left.shape[1])):
             return super().pullback(rows, left, right)
         of_rows = self.fused_gradient(rows, self.centers, left, right)[:, :-1].to(self.dtype)
         of_centers = self.fused_gradient(self.centers, rows, right, left).double()
-        return [
-            of_rows,
-            of_centers[:, :-1],
-            *(of_centers[:, -1].sum() for _ in self.kernel.tensors),
-        ]
+        of_offset = tuple(of_centers[:, -1].sum() for _ in self.kernel.tensors)
+        return Pullback(of_rows, of_centers[:, :-1], of_offset)

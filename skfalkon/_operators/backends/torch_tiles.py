@@ -7,15 +7,31 @@ derive from this one and override the products that they fuse.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import ClassVar, TypeAlias
 
 import torch
 from torch import Tensor
 
-from ..._kernels import Kernel, Points, ProfileKernel, values_of, with_values
+from ..._kernels import (
+    FormulaKernel,
+    Kernel,
+    Points,
+    ProfileKernel,
+    Pullback,
+    formula_of,
+    values_of,
+    with_values,
+)
+from ..._kernels.formulas import Exponential, Power, Radial, Tanh
+from ..._losses import Hessian
 from ..._runtime.devices import exact_dtype
 from ..._runtime.linalg import add_gram, zeros
+from ..._runtime.records import map_arrays
 from ..._runtime.threads import row_slices
+
+# The compiled loops raise to a power of at most six bits.
+LARGEST_DEGREE = 63
 
 
 @dataclass(frozen=True)
@@ -32,13 +48,6 @@ class Stored:
 
 
 Block: TypeAlias = Points | Stored
-
-
-def weigh(scores: Tensor, weights: Tensor, softmax: Tensor | None) -> Tensor:
-    """Multiply each row by its weight, and by diag(p) − p·pᵀ if p is given."""
-    if softmax is not None:
-        scores = softmax * (scores - (softmax * scores).sum(1, keepdim=True))
-    return scores * weights
 
 
 class TorchBackend:
@@ -58,6 +67,11 @@ class TorchBackend:
         self.workspace = workspace
         # Tiles are multiplied in float64 while the caller lets torch round float32 products.
         self._exact = exact_dtype(dtype, self.device)
+
+    @classmethod
+    def supports(cls, kernel: Kernel) -> bool:
+        """Whether it computes this very kernel. Torch runs the kernel's own code."""
+        return True
 
     @cached_property
     def careful(self) -> bool:
@@ -153,28 +167,19 @@ class TorchBackend:
         return total
 
     def normal(
-        self,
-        rows: Block,
-        coef: Tensor,
-        offset: Tensor,
-        weights: Tensor,
-        softmax: Tensor | None = None,
+        self, rows: Block, coef: Tensor, offset: Tensor, hessian: Hessian
     ) -> tuple[Tensor, Tensor]:
-        """Kᵀ·R and R = weigh(K·coef + offset), with K computed once.
-
-        `offset` and `softmax` have R's shape; `weights` has that or one column.
-        """
+        """Kᵀ·R and R = hessian·(K·coef + offset), with K computed once. `offset` has R's shape."""
         total = self._zeros(*coef.shape)
         coef, offset = coef.to(self._exact), offset.to(self._exact)
         residuals = torch.empty_like(offset)
         for tile, block in self._blocks(rows):
             scores = torch.addmm(offset[tile], block, coef)
-            shares = None if softmax is None else softmax[tile]
-            residuals[tile] = weigh(scores, weights[tile], shares)
+            residuals[tile] = map_arrays(itemgetter(tile), hessian).times(scores)
             total += (residuals[tile].T @ block).T
         return total, residuals.to(self.dtype)
 
-    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> list[Tensor]:
+    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> Pullback:
         """Gradients of Σ (left·rightᵀ) ∘ K for the rows, centres and kernel's tensors."""
         centers = _leaf(self._widened(self.centers))
         left, right = left.to(self._exact), right.to(self._exact)
@@ -185,15 +190,28 @@ class TorchBackend:
             dense = isinstance(centers, Tensor) and self.device.type != "cpu"
             n_parts = values_of(centers).shape[-1] if dense else 1
         of_rows: list[Tensor] = []
-        totals: list[Tensor] = []
+        sums = None
         for tile in row_slices(len(rows), self._tiles(len(rows))[0].stop // n_parts):
             weights = (left[tile] @ right.T).to(precision)
             part = _leaf(self._widened(rows[tile]))
-            first, *rest = self._exact_kernel.pullback(part, centers, weights, self._wary)
-            of_rows.append(first.to(values_of(rows).dtype))
-            rest = [gradient.double() for gradient in rest]
-            totals = [a + b for a, b in zip(totals, rest, strict=True)] if totals else rest
-        return [torch.cat(of_rows), *totals]
+            term = self._exact_kernel.pullback(part, centers, weights, self._wary)
+            of_rows.append(term.rows.to(values_of(rows).dtype))
+            terms = map_arrays(lambda gradient: gradient.double(), (term.centers, term.kernel))
+            sums = terms if sums is None else map_arrays(torch.add, sums, terms)
+        assert sums is not None
+        return Pullback(torch.cat(of_rows), *sums)
+
+
+def has_compiled_formula(kernel: Kernel) -> bool:
+    """Whether the kernel is one of the formulas that all three compilers have code for."""
+    formula = formula_of(kernel)
+    if formula is None or not isinstance(kernel, FormulaKernel):
+        return False
+    if kernel.pairing == "dot":
+        return type(formula) is Tanh or (
+            type(formula) is Power and formula.degree <= LARGEST_DEGREE
+        )
+    return type(formula) in (Exponential, Radial) and not kernel.tensors
 
 
 def _leaf(points: Points) -> Points:

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from ..._operators import Compute, LogLoss
+from ..._losses import LogLoss
+from ..._operators import Compute
 from ..batches import Batch
 from ..hyperparameters import Hyperparameters
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._operators import LogLoss, Operator
+from ..._losses import LogLoss
+from ..._operators import Operator
 from ..._solvers import NormalSystem
 from ..._solvers.costs import Costs, rates_of
 from ..._solvers.newton import NewtonSolver
@@ -24,7 +25,7 @@ class _Stationarity:
     def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         fitted, adjoint = scores.chunk(2, dim=1)
         if self.loss is not None:
-            fitted, targets = self.loss.probabilities(fitted), (targets + 1) / 2
+            fitted, targets = self.loss.link(fitted), (targets + 1) / 2
         return (weights * (fitted - targets) * adjoint).sum()
 
 

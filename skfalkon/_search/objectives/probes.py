@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..._kernels import to_dense
-from ..._operators import Compute, LocalRows, LogLoss, Penalty
+from ..._losses import LogLoss
+from ..._operators import Compute, LocalRows, Penalty
 from ..._operators.duplicates import stack_rows
 from ..._solvers import NormalSystem
 from ..._solvers.cg import ConjugateGradients

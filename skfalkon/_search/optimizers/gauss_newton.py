@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ..._losses import SquaredLoss
 from ..._operators import Operator
-from ..._operators.backends.torch_tiles import weigh
 from ..._operators.rows import as_columns
 from ..batches import Batch
 from ..hyperparameters import Hyperparameters
@@ -42,14 +42,10 @@ class GaussNewton:
         self._stationarity = self._training_gradient(model.fit, model.alpha)
 
         total = float(self.value.exp()) * model.weight
-        self._weights = torch.from_numpy(self._held.weights(slice(None)))[:, None] / total
-        self._softmax = None
-        if model.loss is None:
-            self._weights = 2 * self._weights
-        elif model.loss.multinomial:
-            self._softmax = model.loss.probabilities(self._scores)
-        else:
-            self._weights = self._weights * self._scores.sigmoid() * (-self._scores).sigmoid()
+        loss, everything = model.loss or SquaredLoss(), slice(None)
+        targets = self._held.targets(everything)
+        weights = torch.from_numpy(self._held.weights(everything))[:, None] * (loss.quoted_factor / total)
+        self._hessian = loss.curvature(self._scores, torch.from_numpy(targets), weights)
 
     def _training_gradient(self, fit: Operator, alpha: Tensor) -> Tensor:
         if (loss := self._model.loss) is None:
@@ -87,18 +83,15 @@ class GaussNewton:
 
     def product(self, vector: list[Tensor]) -> list[Tensor]:
         """F·vector."""
-        return self.pull(weigh(self.push(vector), self._weights, self._softmax))
+        return self.pull(self._hessian.times(self.push(vector)))
 
     def form(self, vector: list[Tensor]) -> float:
         """vectorᵀ·F·vector, for half the work of a product."""
         change = self.push(vector)
-        return float((change * weigh(change, self._weights, self._softmax)).sum())
+        return float((change * self._hessian.times(change)).sum())
 
     def sample(self, generator: torch.Generator) -> list[Tensor]:
         """A random gradient whose covariance is F."""
         shape = self._scores.shape
         noise = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
-        if self._softmax is not None:
-            noise = noise * self._softmax.sqrt()
-            noise = noise - self._softmax * noise.sum(1, keepdim=True)
-        return self.pull(noise * self._weights.sqrt())
+        return self.pull(self._hessian.root_times(noise))

@@ -14,13 +14,14 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ..._kernels import kernels, pairings
+from ...._kernels import formulas, pairings
 
 SQEUCLIDEAN, MANHATTAN, DOT = map(constexpr, range(3))
-DECAY, MATERN_1, MATERN_3, MATERN_5, POWER, TANH = map(constexpr, range(6))
+# The kinds of formula. One travels as its kind, followed by its fields in their order.
+EXPONENTIAL, RADIAL, POWER, TANH = map(constexpr, range(4))
 
 _LOG2_E = constexpr(math.log2(math.e))
-_UNDERFLOW = constexpr(kernels.UNDERFLOW)
+_UNDERFLOW = constexpr(formulas.UNDERFLOW)
 _NEAR = constexpr(pairings.NEAR)
 # Up to this many columns, a loop beats a matrix product that is padded to 16.
 _NARROW = constexpr(4)
@@ -100,6 +101,26 @@ def _decay(t: tensor) -> tensor:
 
 
 @triton.jit
+def _radial(
+    s: tensor,
+    STRETCH: constexpr,
+    CONSTANT: constexpr,
+    LINEAR: constexpr,
+    SQUARE: constexpr,
+    INVERSE: constexpr,
+) -> tensor:
+    t = tl.sqrt(s * STRETCH)
+    factor = tl.full(t.shape, CONSTANT, t.dtype)
+    if LINEAR != 0:
+        factor += t * LINEAR
+    if SQUARE != 0:
+        factor += s * (STRETCH * SQUARE)
+    if INVERSE != 0:
+        factor += tl.where(t == 0, 0.0, INVERSE / tl.where(t == 0, 1.0, t))
+    return factor * _decay(t)
+
+
+@triton.jit
 def _power(x: tensor, DEGREE: constexpr) -> tensor:
     result = tl.full(x.shape, 1, x.dtype)
     for bit in tl.static_range(6):
@@ -121,42 +142,18 @@ def _tanh(x: tensor) -> tensor:
 
 
 @triton.jit
-def _profile(s: tensor, coef0: tensor, PROFILE: constexpr, DEGREE: constexpr) -> tensor:
-    if PROFILE == DECAY:
-        k = _decay(s)
-    elif PROFILE == MATERN_1:
-        k = _decay(tl.sqrt(2 * s))
-    elif PROFILE == MATERN_3:
-        t = tl.sqrt(6 * s)
-        k = (1 + t) * _decay(t)
-    elif PROFILE == MATERN_5:
-        t = tl.sqrt(10 * s)
-        k = (1 + t + s * (10 / 3)) * _decay(t)
-    elif PROFILE == POWER:
-        k = _power(s + coef0, DEGREE)
+def _apply(s: tensor, coef0: tensor, FORMULA: constexpr) -> tensor:
+    if FORMULA[0] == EXPONENTIAL:
+        k = FORMULA[1] * _decay(s)
+    elif FORMULA[0] == RADIAL:
+        k = _radial(s, FORMULA[1], FORMULA[2], FORMULA[3], FORMULA[4], FORMULA[5])
+    elif FORMULA[0] == POWER:
+        k = FORMULA[2] * _power(s + coef0, FORMULA[1])
     else:
         k = _tanh(s + coef0)
+        if FORMULA[1]:
+            k = 1 - k * k
     return k
-
-
-@triton.jit
-def _slope(s: tensor, coef0: tensor, PROFILE: constexpr, DEGREE: constexpr) -> tensor:
-    if PROFILE == DECAY:
-        slope = -_decay(s)
-    elif PROFILE == MATERN_1:
-        t = tl.sqrt(2 * s)
-        slope = tl.where(t == 0, 0.0, -_decay(t) / tl.where(t == 0, 1.0, t))
-    elif PROFILE == MATERN_3:
-        slope = -3 * _decay(tl.sqrt(6 * s))
-    elif PROFILE == MATERN_5:
-        t = tl.sqrt(10 * s)
-        slope = (1 + t) * (-5 / 3) * _decay(t)
-    elif PROFILE == POWER:
-        slope = _power(s + coef0, DEGREE - 1) * DEGREE
-    else:
-        k = _tanh(s + coef0)
-        slope = 1 - k * k
-    return slope
 
 
 @triton.jit
@@ -181,8 +178,7 @@ def product(
     out: tensor,
     span: tensor,
     PAIRING: constexpr,
-    PROFILE: constexpr,
-    DEGREE: constexpr,
+    FORMULA: constexpr,
     WIDTH: constexpr,
     CAREFUL: constexpr,
     OWN: constexpr,
@@ -202,9 +198,7 @@ def product(
     total = tl.zeros((OWN, CHUNK), head.dtype)
     for start in range(0, tl.minimum(span, n_b - part * span).to(tl.int32), STEP):
         j = part * span + start + tl.arange(0, STEP)
-        k = _profile(
-            _pair(A, B, i, j, head, norms, PAIRING, WIDTH, CAREFUL), coef0, PROFILE, DEGREE
-        )
+        k = _apply(_pair(A, B, i, j, head, norms, PAIRING, WIDTH, CAREFUL), coef0, FORMULA)
         if N_VECTORS == 1:
             total += tl.sum(k * tl.load(vectors + j, j < n_b, 0.0)[None, :], 1)[:, None]
         else:
@@ -227,8 +221,7 @@ def entries(
     n_out: tensor,
     stride: tensor,
     PAIRING: constexpr,
-    PROFILE: constexpr,
-    DEGREE: constexpr,
+    FORMULA: constexpr,
     WIDTH: constexpr,
     CAREFUL: constexpr,
     OWN: constexpr,
@@ -249,11 +242,11 @@ def entries(
         for lap in range(0, n_b, n_out):
             j = rows + lap
             s = _pair(A, B, i, j, head, norms, PAIRING, WIDTH, CAREFUL)
-            k = _profile(s, coef0, PROFILE, DEGREE).to(total.dtype)
+            k = _apply(s, coef0, FORMULA).to(total.dtype)
             total += k * tl.load(scale + j, j < n_b, 0.0)[None, :]
     else:
         s = _pair(A, B, i, rows, head, norms, PAIRING, WIDTH, CAREFUL)
-        total = _profile(s, coef0, PROFILE, DEGREE)
+        total = _apply(s, coef0, FORMULA)
     tl.store(places, total, inside)
 
 
@@ -271,8 +264,7 @@ def gradient(
     out: tensor,
     span: tensor,
     PAIRING: constexpr,
-    PROFILE: constexpr,
-    DEGREE: constexpr,
+    FORMULA: constexpr,
     WIDTH: constexpr,
     CAREFUL: constexpr,
     OWN: constexpr,
@@ -295,7 +287,7 @@ def gradient(
     for start in range(0, tl.minimum(span, n_b - part * span).to(tl.int32), STEP):
         j = part * span + start + tl.arange(0, STEP)
         s = _pair(A, B, i, j, head, norms, PAIRING, WIDTH, CAREFUL)
-        weighted = _slope(s, coef0, PROFILE, DEGREE)
+        weighted = _apply(s, coef0, FORMULA)
         weighted *= _pair(L, R, i, j, factors, norms, DOT, RANK, False)
         sums += tl.sum(weighted, 1)
         if PAIRING == MANHATTAN:

@@ -4,16 +4,16 @@ A formula takes seconds to compile, so one serves many cases: a transposed produ
 its arguments, and the radial profiles differ only in numbers that are passed at run time.
 """
 
+from dataclasses import astuple
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._kernels import kernels
-from ..._runtime.threads import row_slices
-from . import keops_build
-from .fused import FusedBackend
+from ...._kernels.formulas import Exponential, Formula, Power, Tanh
+from ...._runtime.threads import row_slices
+from ..fused import FusedBackend
+from . import build
 
 _PAIRINGS = {"sqeuclidean": "SqDist(a,b)", "manhattan": "Sum(Abs(a-b))", "dot": "(a|b)"}
 # The pairings' gradients for a.
@@ -22,27 +22,15 @@ _DIRECTIONS = {"sqeuclidean": "(IntCst(2)*(a-b))", "manhattan": "Sign(a-b)", "do
 _MOST_VECTORS = 16
 
 
-class Radial(NamedTuple):
-    """(constant + linear·t + square·t² + inverse/t)·exp(−t), at t = direct·s + √(rooted·s)."""
-
-    direct: float = 0
-    rooted: float = 0
-    constant: float = 0
-    linear: float = 0
-    square: float = 0
-    inverse: float = 0
-
-
-# For each nu (None is exp(−s)), the profile and its slope.
-_RADIALS = {
-    None: (Radial(direct=1, constant=1), Radial(direct=1, constant=-1)),
-    0.5: (Radial(0, 2, 1), Radial(0, 2, inverse=-1)),
-    1.5: (Radial(0, 6, 1, 1), Radial(0, 6, -3)),
-    2.5: (Radial(0, 10, 1, 1, 1 / 3), Radial(0, 10, -5 / 3, -5 / 3)),
-}
+def _decay_parameters(formula: Formula) -> tuple[float, ...]:
+    """An exponential or a radial formula as the `p` of `_radial`."""
+    if isinstance(formula, Exponential):
+        return 1, 0, formula.factor, 0, 0, 0
+    return 0, *astuple(formula)
 
 
 def _radial(s: str, slope: bool) -> str:
+    """`Radial` at t = direct·s + √(rooted·s), so that it covers `Exponential` too."""
     direct, rooted, constant, linear, square, inverse = (f"Elem(p,{i})" for i in range(6))
     t = f"({direct}*{s}+Sqrt({rooted}*{s}))"
     # KeOps takes 1/√0 as 0, as the slope of a rough kernel must.
@@ -68,24 +56,31 @@ class KeOpsBackend(FusedBackend):
     name = "keops"
 
     def check_device(self) -> None:
-        if not keops_build.load().config.gpu_available and self.device.type != "cpu":
+        if not build.load().config.gpu_available and self.device.type != "cpu":
             raise RuntimeError("KeOps found no CUDA toolkit; point CUDA_PATH at one")
 
     def _profile(self, slope: bool) -> str:
-        s = _PAIRINGS[self.kernel.pairing]
-        if self.kernel.stationary:
-            return _radial(s, slope)
-        x, degree = f"({s}+p)", getattr(self.kernel, "degree", 1)
-        if isinstance(self.kernel, kernels.Sigmoid):
-            return f"(IntCst(1)-Square({_tanh(x)}))" if slope else _tanh(x)
-        return f"IntCst({degree})*{_power(x, degree - 1)}" if slope else _power(x, degree)
+        s, formula = _PAIRINGS[self.kernel.pairing], self.kernel.formula
+        formula = formula.slope() if slope else formula
+        if isinstance(formula, Tanh):
+            tanh = _tanh(f"({s}+p)")
+            return f"(IntCst(1)-Square({tanh}))" if formula.sloped else tanh
+        if isinstance(formula, Power):
+            return f"Elem(p,1)*{_power(f'({s}+Elem(p,0))', formula.degree)}"
+        return _radial(s, slope)
+
+    def _parameters_of(self, formula: Formula) -> Tensor:
+        if isinstance(formula, Tanh):
+            return self.coef0
+        if isinstance(formula, Power):
+            return torch.cat([self.coef0, self.coef0.new_tensor([formula.factor])])
+        return self.centers.new_tensor(_decay_parameters(formula))
 
     @cached_property
-    def _parameters(self) -> tuple[Tensor, ...]:
+    def _parameters(self) -> tuple[Tensor, Tensor]:
         """The `p` of the profile, and of its slope."""
-        if not self.kernel.stationary:
-            return self.coef0, self.coef0
-        return tuple(map(self.centers.new_tensor, _RADIALS[getattr(self.kernel, "nu", None)]))
+        formula = self.kernel.formula
+        return self._parameters_of(formula), self._parameters_of(formula.slope())
 
     def _sum(
         self, formula: str, width: int, p: Tensor, own: dict[str, Tensor], other: dict[str, Tensor]
@@ -105,7 +100,7 @@ class KeOpsBackend(FusedBackend):
         total = self._zeros()
         for part in row_slices(len(B), span):
             tensors = *own.values(), *(x[part] for x in other.values()), p
-            total = total + keops_build.reduce(
+            total = total + build.reduce(
                 formula, (*aliases, f"p=Pm({len(p)})"), scheme, [x.contiguous() for x in tensors]
             ).to(total.dtype)
         return total

@@ -9,8 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..._kernels.kernels import UNDERFLOW
-from .numba_jit import broadcast, multiply_add
+from ...._kernels.formulas import UNDERFLOW
+from .jit import broadcast, multiply_add
 
 # An exponential is one long chain of operations. Vectors several registers wide make the
 # chains alternate, which keeps the processor busy; the narrower ones take what is left.

@@ -1,5 +1,6 @@
 """The Triton backend: chooses tiles and launches the kernels. Nothing here waits for the GPU."""
 
+from dataclasses import astuple
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -7,17 +8,22 @@ import torch
 import triton
 from torch import Tensor
 
-from ..._kernels import kernels
-from ..._runtime.devices import current_device
-from . import triton_kernels as programs
-from .fused import FusedBackend
+from ...._kernels.formulas import Exponential, Power, Radial, Tanh
+from ...._runtime.devices import current_device
+from ..fused import FusedBackend
+from . import programs
 
 _PAIRINGS = {
     "sqeuclidean": programs.SQEUCLIDEAN,
     "manhattan": programs.MANHATTAN,
     "dot": programs.DOT,
 }
-_MATERNS = {0.5: programs.MATERN_1, 1.5: programs.MATERN_3, 2.5: programs.MATERN_5}
+_KINDS = {
+    Exponential: programs.EXPONENTIAL,
+    Radial: programs.RADIAL,
+    Power: programs.POWER,
+    Tanh: programs.TANH,
+}
 # A program adds up no more points than this in the entries' precision; parts add in float64.
 _LONGEST_SUM = 2**14
 # Programs enough to fill a large GPU several times over, unless each would get a short sum.
@@ -55,17 +61,8 @@ class TritonBackend(FusedBackend):
     @cached_property
     def _constants(self) -> dict[str, Any]:
         kernel, width = self.kernel, self.centers.shape[1]
-        profile = programs.POWER
-        if isinstance(kernel, kernels.Matern):
-            profile = _MATERNS[kernel.nu]
-        elif isinstance(kernel, kernels.RBF):
-            profile = programs.DECAY
-        elif isinstance(kernel, kernels.Sigmoid):
-            profile = programs.TANH
         return {
             "PAIRING": _PAIRINGS[kernel.pairing].value,
-            "PROFILE": profile.value,
-            "DEGREE": getattr(kernel, "degree", 1),
             "WIDTH": width,
             "CAREFUL": self.careful,
             "DEPTH": _padded(width, 32),
@@ -95,6 +92,9 @@ class TritonBackend(FusedBackend):
         for points in (A, B):
             norms = self._center_norms if points is self.centers else points.square().sum(1)
             clouds += [points.contiguous(), norms, len(points)]
+        formula = self.kernel.formula
+        formula = formula.slope() if program is programs.gradient else formula
+        constants["FORMULA"] = _KINDS[type(formula)].value, *astuple(formula)
         constants |= {"OWN": tile.own, "STEP": tile.step, **self._constants}
         with current_device(self.device):
             program[grid](

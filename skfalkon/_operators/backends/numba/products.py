@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from .numba_jit import broadcast, compiled, multiply_add
+from .jit import broadcast, compiled, multiply_add
 
 _LINE_BYTES = 64
 #: With a side longer than this, BLAS's packing pays.

@@ -11,14 +11,13 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from ..._kernels.pairings import NEAR, SPARSE_ZERO
-from .numba_exp import decay, exp2
-from .numba_jit import compiled, like
-from .numba_products import flat_product, packed_product
+from ...._kernels.pairings import NEAR, SPARSE_ZERO
+from .exp import decay, exp2
+from .jit import compiled, like
+from .products import flat_product, packed_product
 
-# Profiles; each is followed by its slope.
-DECAY, MATERN_1, MATERN_3, MATERN_5, POWER, TANH = range(0, 12, 2)
-SLOPE = 1
+# The kinds of formula. One travels as its kind, followed by its fields in their order.
+EXPONENTIAL, RADIAL, POWER, TANH = range(4)
 # Pairings.
 SQEUCLIDEAN, MANHATTAN, DOT = range(3)
 _LOG2_E = math.log2(math.e)
@@ -27,34 +26,28 @@ FEW = 3
 
 
 @compiled()
-def apply_profile(row: ndarray, own: float, norms: ndarray, kind: int, degree: int) -> None:
-    """Replace row[j] by the profile, or its slope, at s = row[j] + own + norms[j]."""
+def apply_profile(row: ndarray, own: float, norms: ndarray, formula: tuple) -> None:
+    """Replace row[j] by the formula at s = row[j] + own + norms[j]."""
     zero, one, rate = like(own, 0), like(own, 1), like(own, -_LOG2_E)
-    sloped = kind & SLOPE
-    kind -= sloped
-    if kind == DECAY:
+    kind = formula[0]
+    if kind == EXPONENTIAL:
+        factor = like(own, formula[1])
         decay(row, own, norms, rate, None)
-        for j in range(len(row) if sloped else 0):
-            row[j] = -row[j]
-    elif kind == MATERN_1 and sloped:
-        for j in range(len(row)):
-            t = np.sqrt(like(own, 2) * (row[j] + own + norms[j]))
-            row[j] = -exp2(rate * t) / t if t > zero else zero
-    elif kind <= MATERN_5:
-        # (a + b·t + c·t²)·exp(−t)
-        if kind == MATERN_1:
-            constants = 2.0, 1.0, 0.0, 0.0
-        elif kind == MATERN_3:
-            constants = (6.0, -3.0, 0.0, 0.0) if sloped else (6.0, 1.0, 1.0, 0.0)
-        else:
-            constants = (10.0, -5 / 3, -5 / 3, 0.0) if sloped else (10.0, 1.0, 1.0, 1 / 3)
+        for j in range(len(row) if factor != one else 0):
+            row[j] *= factor
+    elif kind == RADIAL:
+        _, stretch, constant, linear, square, inverse = formula
         # In terms of r = √s, which saves a multiplication.
-        stretch = math.sqrt(constants[0])
-        a, b = like(own, constants[1]), like(own, constants[2] * stretch)
-        c, rate = like(own, constants[3] * constants[0]), like(own, -_LOG2_E * stretch)
-        decay(row, own, norms, rate, (a, b, c))
+        root = math.sqrt(stretch)
+        a, b, c = like(own, constant), like(own, linear * root), like(own, square * stretch)
+        rate, pole = like(own, -_LOG2_E * root), like(own, inverse / root)
+        if inverse == 0:
+            decay(row, own, norms, rate, (a, b, c))
+        for j in range(len(row) if inverse else 0):
+            r = np.sqrt(max(row[j] + own + norms[j], zero))
+            row[j] = (a + r * (b + r * c) + (pole / r if r > zero else zero)) * exp2(rate * r)
     elif kind == POWER:
-        exponent, lead = degree - sloped, like(own, degree if sloped else 1)
+        exponent, lead = int(formula[1]), like(own, formula[2])
         # Square and multiply, for a fixed number of bits so that it vectorises.
         for j in range(len(row)):
             base, value = row[j] + own, lead
@@ -63,6 +56,7 @@ def apply_profile(row: ndarray, own: float, norms: ndarray, kind: int, degree: i
                 base = base * base if exponent >> (bit + 1) else base
             row[j] = value
     else:
+        sloped = formula[1] != 0
         for j in range(len(row)):
             s = row[j] + own
             small = exp2((rate + rate) * abs(s))
@@ -113,9 +107,9 @@ def _dot(a: ndarray, b: ndarray) -> float:
 
 
 @compiled()
-def dense_tile(points: ndarray, side: tuple, kind: int, out: ndarray) -> None:
-    """Fill `out` with the profile `kind` between dense points and the centres."""
-    centers, by_feature, panels, norms, zeros, pairing, degree, coef0, safe_norm = side
+def dense_tile(points: ndarray, side: tuple, formula: tuple, out: ndarray) -> None:
+    """Fill `out` with the formula between dense points and the centres."""
+    centers, by_feature, panels, norms, zeros, pairing, coef0, safe_norm = side
     if pairing != MANHATTAN:
         packed_product(points, by_feature, panels, out)
     for i in range(len(points)):
@@ -129,15 +123,15 @@ def dense_tile(points: ndarray, side: tuple, kind: int, out: ndarray) -> None:
                 _refine(row, norm, norms, point, centers)
             else:
                 own, others = norm, norms
-        apply_profile(row, own, others, kind, degree)
+        apply_profile(row, own, others, formula)
 
 
 @compiled()
 def sparse_tile(
-    values: ndarray, slots: ndarray, indptr: ndarray, side: tuple, kind: int, out: ndarray
+    values: ndarray, slots: ndarray, indptr: ndarray, side: tuple, formula: tuple, out: ndarray
 ) -> None:
     """Fill `out` for CSR rows; `slots` places each column among the centres', or is −1."""
-    starts, owners, center_values, norms, zeros, pairing, degree, coef0 = side
+    starts, owners, center_values, norms, zeros, pairing, coef0 = side
     sums = np.empty(len(norms))
     for i in range(len(out)):
         sums[:] = 0
@@ -157,7 +151,7 @@ def sparse_tile(
             distance = factor * sums[j] + own + norms[j]
             distance = distance if distance > SPARSE_ZERO * own else 0.0
             row[j] = sums[j] if pairing == DOT else distance
-        apply_profile(row, like(row[0], coef0), zeros, kind, degree)
+        apply_profile(row, like(row[0], coef0), zeros, formula)
 
 
 @compiled()
@@ -235,7 +229,7 @@ def _reduce(tile: ndarray, first: int, job: tuple, partial: ndarray, total: ndar
 
 @compiled()
 def dense_products(
-    points: ndarray, side: tuple, kind: int, height: int, job: tuple, total: ndarray
+    points: ndarray, side: tuple, formula: tuple, height: int, job: tuple, total: ndarray
 ) -> None:
     """Compute and reduce tiles of `height` rows."""
     buffer = np.empty((min(height, len(points)), len(side[0])), points.dtype)
@@ -243,7 +237,7 @@ def dense_products(
     for first in range(0, len(points), height):
         part = points[first : first + height]
         tile = buffer[: len(part)]
-        dense_tile(part, side, kind, tile)
+        dense_tile(part, side, formula, tile)
         _reduce(tile, first, job, partial, total)
 
 

@@ -1,6 +1,7 @@
 """The CPU backend: compiled loops over cached tiles, on threads that each own their rows."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -8,15 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._kernels import Points, ProfileKernel, SparsePoints, kernels
-from ..._kernels.pairings import largest_safe_norm
-from ..._runtime.threads import Result, row_slices, serial_blas, thread_count, thread_map
-from . import numba_loops as loops
-from .numba_products import GROUP, NARROW, flat_product, pack, packed_product
-from .torch_tiles import Block, Stored, TorchBackend
+from ...._kernels import (
+    FormulaKernel,
+    Kernel,
+    Points,
+    Pullback,
+    SparsePoints,
+)
+from ...._kernels.formulas import Exponential, Formula, Power, Radial, Tanh
+from ...._kernels.pairings import largest_safe_norm
+from ...._losses import Hessian
+from ...._runtime.threads import Result, row_slices, serial_blas, thread_count, thread_map
+from ..torch_tiles import Block, Stored, TorchBackend, has_compiled_formula
+from . import loops
+from .products import GROUP, NARROW, flat_product, pack, packed_product
 
 _PAIRINGS = {"sqeuclidean": loops.SQEUCLIDEAN, "manhattan": loops.MANHATTAN, "dot": loops.DOT}
-_MATERNS = {0.5: loops.MATERN_1, 1.5: loops.MATERN_3, 2.5: loops.MATERN_5}
+_KINDS = {
+    Exponential: loops.EXPONENTIAL,
+    Radial: loops.RADIAL,
+    Power: loops.POWER,
+    Tanh: loops.TANH,
+}
 _TILE_BYTES = 2**19
 # Fewer entries than this are not worth waking a thread for.
 _TASK_ENTRIES = 2**21
@@ -26,24 +40,27 @@ def _array(tensor: Tensor) -> np.ndarray:
     return np.ascontiguousarray(tensor.numpy())
 
 
+def _packed(formula: Formula) -> tuple[int, float, float, float, float, float]:
+    """The formula's kind and fields, in one type so that the loops are compiled once."""
+    fields = (*map(float, astuple(formula)), 0.0, 0.0, 0.0, 0.0)
+    return (_KINDS[type(formula)], *fields[:5])  # type: ignore[return-value]
+
+
 class NumbaBackend(TorchBackend):
     """Fused products for the built-in kernels."""
 
     name = "numba"
-    kernel: ProfileKernel
+    kernel: FormulaKernel
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._n_threads = thread_count()
         self._real = np.float32 if self.dtype == torch.float32 else np.float64
         self._nothing = np.empty((0, 0), self._real)
-        self._kind = loops.POWER
-        if isinstance(self.kernel, kernels.Matern):
-            self._kind = _MATERNS[self.kernel.nu]
-        elif isinstance(self.kernel, kernels.RBF):
-            self._kind = loops.DECAY
-        elif isinstance(self.kernel, kernels.Sigmoid):
-            self._kind = loops.TANH
+
+    @classmethod
+    def supports(cls, kernel: Kernel) -> bool:
+        return has_compiled_formula(kernel)
 
     def gain_from_storing(self, entry_cost: float) -> float:
         # Arithmetic scales with the threads; the bandwidth of memory does not.
@@ -53,8 +70,8 @@ class NumbaBackend(TorchBackend):
     def _side(self) -> tuple[Any, ...]:
         """The centres and the kernel's constants, as the tile loops take them."""
         pairing = _PAIRINGS[self.kernel.pairing]
-        degree, coef0 = getattr(self.kernel, "degree", 1), getattr(self.kernel, "coef0", 0)
-        constants = np.zeros(len(self.centers), self._real), pairing, degree, float(coef0)
+        coef0 = self.kernel.tensors[0] if self.kernel.tensors else 0
+        constants = np.zeros(len(self.centers), self._real), pairing, float(coef0)
         if isinstance(self.centers, SparsePoints):
             columns, positions = self.centers.by_column
             starts = np.searchsorted(columns.numpy(), self._columns)
@@ -92,12 +109,13 @@ class NumbaBackend(TorchBackend):
         with serial_blas():
             return thread_map(task, row_slices(n_rows, -(-n_rows // n_tasks)), self._n_threads)
 
-    def _source(self, rows: Block, slope: int = 0) -> Callable[..., np.ndarray]:
+    def _source(self, rows: Block, slope: bool = False) -> Callable[..., np.ndarray]:
         """A function from a range of rows, and a buffer, to that tile of K."""
         if isinstance(rows, Stored):
             matrix = rows.matrix.numpy()
             return lambda tile, buffer: matrix[tile]
-        side, kind = self._side, self._kind + slope
+        formula = self.kernel.formula
+        side, packed = self._side, _packed(formula.slope() if slope else formula)
         if isinstance(rows, SparsePoints):
             values, indptr, columns = map(_array, (rows.values, rows.indptr, rows.columns))
             slots = np.searchsorted(self._columns, columns)
@@ -108,9 +126,9 @@ class NumbaBackend(TorchBackend):
         def fill(tile: slice, buffer: np.ndarray) -> np.ndarray:
             out = buffer[: tile.stop - tile.start]
             if isinstance(rows, SparsePoints):
-                loops.sparse_tile(values, slots, indptr[tile.start :], side, kind, out)
+                loops.sparse_tile(values, slots, indptr[tile.start :], side, packed, out)
             else:
-                loops.dense_tile(points[tile], side, kind, out)
+                loops.dense_tile(points[tile], side, packed, out)
             return out
 
         return fill
@@ -193,7 +211,7 @@ class NumbaBackend(TorchBackend):
         panels = pack(self._nothing if few else factor)
         height = self._height(n_columns)
         shape = (n_columns, len(self.centers)) if transposed else (0, 0)
-        fill = self._source(rows)
+        fill, formula = self._source(rows), _packed(self.kernel.formula)
         points, side = (_array(rows), self._side) if isinstance(rows, Tensor) else (None, ())
 
         def job(part: slice) -> tuple[np.ndarray, ...]:
@@ -202,7 +220,7 @@ class NumbaBackend(TorchBackend):
         def task(share: slice) -> np.ndarray:
             total = np.zeros(shape)
             if points is not None:
-                loops.dense_products(points[share], side, self._kind, height, job(share), total)
+                loops.dense_products(points[share], side, formula, height, job(share), total)
             elif isinstance(rows, Stored):
                 loops.stored_products(fill(share, None), height, job(share), total)
             else:
@@ -222,22 +240,17 @@ class NumbaBackend(TorchBackend):
         return self._products(rows, _array(residuals))
 
     def normal(
-        self,
-        rows: Block,
-        coef: Tensor,
-        offset: Tensor,
-        weights: Tensor,
-        softmax: Tensor | None = None,
+        self, rows: Block, coef: Tensor, offset: Tensor, hessian: Hessian
     ) -> tuple[Tensor, Tensor]:
         residuals = np.array(offset.numpy(), order="C")
-        total = self._products(rows, residuals, coef, weights, softmax)
+        total = self._products(rows, residuals, coef, *hessian)
         return total, torch.from_numpy(residuals)
 
     def _weighted_slopes(
         self, rows: Tensor, left: Tensor, right: Tensor
     ) -> Callable[[slice], Iterator[tuple[slice, np.ndarray]]]:
         """A function from a thread's rows to its tiles of (left·rightᵀ) ∘ dk/ds."""
-        fill, factors, others = self._source(rows, loops.SLOPE), _array(left), _array(right.T)
+        fill, factors, others = self._source(rows, slope=True), _array(left), _array(right.T)
         panels = pack(others)
 
         def walk(share: slice) -> Iterator[tuple[slice, np.ndarray]]:
@@ -252,12 +265,13 @@ class NumbaBackend(TorchBackend):
 
         return walk
 
-    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> list[Tensor]:
+    def pullback(self, rows: Points, left: Tensor, right: Tensor) -> Pullback:
         if not isinstance(rows, Tensor):
             return super().pullback(rows, left, right)
         walk = self._weighted_slopes(rows, left, right)
         finish = self._pull_signs if self.kernel.pairing == "manhattan" else self._pull_products
-        return [torch.from_numpy(gradient) for gradient in finish(_array(rows), walk)]
+        of_rows, of_centers, *of_offset = map(torch.from_numpy, finish(_array(rows), walk))
+        return Pullback(of_rows, of_centers, tuple(of_offset))
 
     def _pull_signs(self, points: np.ndarray, walk: Callable[..., Any]) -> list[np.ndarray]:
         by_feature, of_points = self._side[1], np.empty_like(points)

@@ -1,0 +1,7 @@
+"""The mathematics of losses: their values, gradients, curvatures and links."""
+
+from .base import Hessian, Loss
+from .logistic import LogLoss
+from .squared import SquaredLoss
+
+__all__ = ["Hessian", "LogLoss", "Loss", "SquaredLoss"]

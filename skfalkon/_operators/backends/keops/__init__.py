@@ -1,0 +1,1 @@
+"""Compiled formulas for the GPUs that Triton does not serve."""

@@ -1,0 +1,1 @@
+"""Compiled programs for GPUs with tensor cores."""
