@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from skfalkon import FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search.splits import Structure
-from skfalkon._search.tuner import Method, Tuner
+from skfalkon._search.tuning.set_up import Method
+from skfalkon._search.tuning.splits import Structure
+from skfalkon._search.tuning.tuner import Tuner
 
 from .common import installed, load, row, timed
 from .peers import falkon_kernel

@@ -1,43 +1,81 @@
 """The one place for scikit-learn's private names, and for differences between versions."""
 
-from sklearn.metrics._scorer import _BaseScorer, _PassthroughScorer
-from sklearn.metrics._scorer import _MultimetricScorer as MultimetricScorer
+from typing import Any
+
+from sklearn.metrics._scorer import _BaseScorer, _MultimetricScorer, _PassthroughScorer
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._validation import (
-    _insert_error_scores as insert_error_scores,
+    _insert_error_scores,
+    _warn_or_raise_about_fit_failures,
 )
 from sklearn.model_selection._validation import _score as score_fitted
-from sklearn.model_selection._validation import (
-    _warn_or_raise_about_fit_failures as report_fit_failures,
-)
 from sklearn.utils import _safe_indexing as take_rows
-from sklearn.utils._param_validation import HasMethods, Interval, Options, StrOptions
-from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils._param_validation import Interval, Options, StrOptions
 from sklearn.utils.validation import _check_method_params as take_params
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import _num_samples as count_rows
 
-__all__ = [
-    "BaseSearchCV",
-    "HasMethods",
-    "Interval",
-    "MultimetricScorer",
-    "Options",
-    "StrOptions",
-    "check_sample_weight",
-    "count_rows",
-    "insert_error_scores",
-    "is_plain_scorer",
-    "process_routing",
-    "report_fit_failures",
-    "score_fitted",
-    "take_params",
-    "take_rows",
-]
+
+def validate_params(estimator: Any) -> None:
+    estimator._validate_params()
 
 
-def is_plain_scorer(scorer: object) -> bool:
+def named_scorers(scorer: Any) -> dict[str, Any]:
+    """The scorers that one of several metrics is made of, or none."""
+    return scorer._scorers if isinstance(scorer, _MultimetricScorer) else {}
+
+
+def tolerant_scorer(scorer: Any) -> Any:
+    """The scorer, but one of several metrics gives the others even if one fails."""
+    named = named_scorers(scorer)
+    return _MultimetricScorer(scorers=named, raise_exc=False) if named else scorer
+
+
+def is_plain_scorer(scorer: Any) -> bool:
     """Whether a scorer does nothing with X but pass it to the estimator."""
-    if isinstance(scorer, MultimetricScorer):
-        return all(map(is_plain_scorer, scorer._scorers.values()))
-    return isinstance(scorer, _BaseScorer | _PassthroughScorer)
+    parts = named_scorers(scorer).values() or [scorer]
+    return all(isinstance(part, _BaseScorer | _PassthroughScorer) for part in parts)
+
+
+class SearchAdapter:
+    """What a search borrows from the private parts of scikit-learn's own."""
+
+    constraints = BaseSearchCV._parameter_constraints
+
+    def __init__(self, search: BaseSearchCV) -> None:
+        self._search = search
+
+    def route(self, params: dict[str, Any]) -> Any:
+        """The fit parameters of the estimator, the scorer and the splitter."""
+        return self._search._get_routed_params_for_fit(params)
+
+    def scorer(self) -> Any:
+        return self._search._get_scorers()[0]
+
+    def tabulate(
+        self,
+        scorer: Any,
+        grid: list[dict[str, Any]],
+        results: list[dict[str, Any]],
+        columns: dict[str, Any],
+    ) -> None:
+        """Set `cv_results_`, with more `columns`, and the winner's attributes."""
+        search = self._search
+        _warn_or_raise_about_fit_failures(results, search.error_score)
+        if callable(search.scoring):
+            _insert_error_scores(results, search.error_score)
+        first = results[0]["test_scores"]
+        search.multimetric_, search.scorer_ = (
+            isinstance(first, dict),
+            named_scorers(scorer) or scorer,
+        )
+        if search.multimetric_:
+            search._check_refit_for_multimetric(first)
+        search.cv_results_ = table = search._format_results(
+            grid, search.n_splits_, results, columns
+        )
+        if search.refit or not search.multimetric_:
+            metric = search.refit if search.multimetric_ else "score"
+            search.best_index_ = search._select_best_index(search.refit, metric, table)
+            if not callable(search.refit):
+                search.best_score_ = table[f"mean_test_{metric}"][search.best_index_]

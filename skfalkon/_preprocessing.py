@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._estimators.state import VersionedState
+from ._state import VersionedState
 
 _MOST_CATEGORIES = 48
 _KNOTS = 256

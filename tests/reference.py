@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import torch
 
 from skfalkon._kernels import InputMap, make_kernel
-from skfalkon._operators import Basis
+from skfalkon._model import Basis
 
 KERNELS = {
     "rbf": {"kernel": "rbf"},

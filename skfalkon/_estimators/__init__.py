@@ -1,7 +1,5 @@
 """The scikit-learn estimators."""
 
-from .base import BaseFalkon
+from .base import BaseFalkon, fitted_copy
 from .classifier import FalkonClassifier
 from .regressor import FalkonRegressor
-
-__all__ = ["BaseFalkon", "FalkonClassifier", "FalkonRegressor"]

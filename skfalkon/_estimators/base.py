@@ -1,11 +1,11 @@
 """What the regressor and the classifier share: their parameters, `fit` and scores."""
 
-import warnings
+import copy
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
@@ -18,31 +18,38 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from .._compat import Interval, Options, StrOptions
-from .._kernels import (
-    KERNEL_NAMES,
-    CustomKernel,
-    InputMap,
-    Matrix,
-    ProfileKernel,
-    make_kernel,
-    values_of,
+from .._dask import computed, is_dask
+from .._kernels import KERNEL_NAMES, Matrix
+from .._model import KernelModel
+from .._operators import BACKEND_NAMES
+from .._runtime import DeviceSpec, own_torch_state
+from .._solvers import DirectSolver
+from .._state import VersionedState, all_or_nothing
+from .fitting import Data, Fit, Parameters, Plan, Training
+from .fitting.centers import CENTER_METHODS
+from .fitting.partial_fit import Stream, plan_stream
+from .input import (
+    Tally,
+    Task,
+    check_features,
+    check_header,
+    from_foreign,
+    is_weightless,
+    read,
+    read_validation,
+    to_matrix,
 )
-from .._losses import LogLoss
-from .._operators import BACKEND_NAMES, Basis, Compute, LocalRows, Moments, Rows
-from .._runtime.devices import CPU, DeviceSpec, resolve_devices
-from .._solvers import HeldOut, Problem, Solution
-from . import few_rows
-from .calibration import MANY_COPIES, scores_of_copies
-from .centers import CENTER_METHODS
-from .progress import Progress
-from .reading import computed, is_dask, read, read_validation, released
-from .resolve import Data, Plan, make_plan, memory_budget
-from .state import VersionedState, all_or_nothing, own_torch_state
-from .streaming import solve_stream
-from .targets import Coding, Standardise, Tally
-from .validation import check_features
+from .migration import from_format_1
+from .prediction import Predictor
 
 Self = TypeVar("Self", bound="BaseFalkon")
+# The attributes that show the model's fields. What a caller assigns to them takes effect.
+_SHOWN = {
+    "centers_": "centers",
+    "dtype_": "precision",
+    "intercept_": "intercept",
+    "dual_coef_": "dual_coef",
+}
 
 
 class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
@@ -75,10 +82,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         "verbose": ["verbose"],
     }
 
-    _flat_output: bool
-    # Plain functions, because Dask's workers run them on each chunk of y.
-    _check_y: Callable[[Any, str], np.ndarray]
-    _tally: Callable[[np.ndarray, np.ndarray | None], Tally]
+    _stream: Stream
 
     def __init__(
         self,
@@ -149,37 +153,63 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         check_is_fitted(self)
         if "dual_coef_" not in vars(self):
             with own_torch_state():
-                solve_stream(self)
+                self._record_fit(self._stream.solve(self._predictor(), self._task(), self.backend_))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_model" in state:
+            state = {name: state[name] for name in state if name not in (*_SHOWN, "kernel_")}
+            state["_model"] = self._current_model().state()
+        return state | ({"_stream": self._stream.state()} if "_stream" in state else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_model" in vars(self):
+            self._record_model(KernelModel.from_state(vars(self)["_model"]))
+        if "_stream" in vars(self):
+            self._stream = Stream.from_state(vars(self)["_stream"])
+
+    @classmethod
+    def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return from_format_1(state) if version == 1 else state
 
     @abstractmethod
-    def _learn_coding(self, tally: Tally) -> Coding:
-        """Record what the training targets look like, and say how to code them."""
+    def _task(self) -> Task:
+        """The task that was recorded."""
 
-    @abstractmethod
-    def _known_coding(self, tally: Tally, name: str) -> Coding:
-        """Check other targets against that record, and code them without class weights."""
+    def _record_task(self, task: Task) -> None:
+        self._flat_output = task.flat
 
-    @abstractmethod
-    def _standardisation(self, targets: Moments) -> Standardise:
-        """The map to targets of mean square 1."""
+    def _record_plan(self, plan: Plan, task: Task) -> None:
+        self.__dict__.pop("_stream", None)
+        gamma, devices = plan.gamma, plan.compute.devices
+        self.gamma_ = gamma if gamma.ndim else float(gamma)
+        self.device_ = str(devices[0]) if len(devices) == 1 else list(map(str, devices))
+        self._centers_request = Parameters.of(self).centers_request
+        self._record_task(task)
 
-    @abstractmethod
-    def _validation_score(self, scores: np.ndarray, targets: np.ndarray) -> float:
-        """What `score` would say of these standardised scores and targets."""
+    def _record_model(self, model: KernelModel) -> None:
+        self._model, self.kernel_ = model, model.kernel.kernel
+        # `dual_coef_` comes last: another thread takes it as the sign that a stream is solved.
+        for attribute, name in _SHOWN.items():
+            if (value := getattr(model, name)) is None:
+                self.__dict__.pop(attribute, None)
+            else:
+                setattr(self, attribute, value)
 
-    def _class_weights(self, targets: Moments) -> np.ndarray | None:
-        """Each class's total weight, if there are classes."""
-        return None
+    def _record_fit(self, fit: Fit) -> None:
+        self.n_iter_, self.solver_, self.backend_ = fit.n_iter, fit.solver, fit.backend
+        self.__dict__.pop("validation_scores_", None)
+        if fit.validation_scores is not None:
+            self.validation_scores_ = fit.validation_scores
+        self._record_model(fit.model)
 
-    def _log_loss(self) -> LogLoss | None:
-        return None
-
-    def _n_held_out(self, n_rows: int) -> int:
-        """How many out-of-sample scores `_finish` wants."""
-        return 0
-
-    def _finish(self, solution: Solution) -> None:
-        """Fit whatever turns scores into other outputs."""
+    def _current_model(self) -> KernelModel:
+        model, shown = self._model, {name: vars(self).get(key) for key, name in _SHOWN.items()}
+        changed = {
+            name: value for name, value in shown.items() if value is not getattr(model, name)
+        }
+        return replace(model, **changed) if changed else model  # type: ignore[arg-type]
 
     def fit(
         self: Self,
@@ -216,200 +246,92 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         with all_or_nothing(self):
+            parameters, earlier = Parameters.of(self), None
             warm = self.warm_start and self.__sklearn_is_fitted__()
-            warm = warm and self._centers_request == self._describe_centers()
-            if warm:
+            if warm and self._centers_request == parameters.centers_request:
                 self._settle()
-            with released(self._read(X, y, sample_weight, keep_width=warm)) as rows:
-                data = Data.of(self, rows)
-                validation = None if X_val is None else read_validation(self, X_val, y_val)
+                earlier = self._current_model()
+            rows, task = read(self, X, y, sample_weight, reset=earlier is None)
+            with closing(rows):
+                data = Data.of(rows, task, self.fit_intercept)
+                validation = None if X_val is None else read_validation(self, X_val, y_val, task)
                 if validation is not None and validation.n_targets != rows.n_targets:
                     raise ValueError("y_val must have as many columns as y.")
-                self._alphas(rows.n_targets)
-                start = self._standardised_coef(data) if warm else None
-                problem = self._plan(data, self.centers_ if warm else None).problem(data)
-                if start is not None and len(start) != problem.operator.basis.size:
-                    start = None
-                self._solve(problem, data, start, validation)
+                alphas = parameters.alphas(rows.n_targets)
+                training = Training(parameters, data, earlier and earlier.centers)
+                title = type(self).__name__ if self.verbose else None
+                self._record_fit(training.fit(alphas, earlier, validation, title))
+                self._record_plan(training.plan, task)
         return self
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, keep_width: bool = False) -> Rows:
-        return read(self, X, y, sample_weight, self._learn_coding, reset=not keep_width)
+    def _add_chunk(
+        self, X: Any, y: Any, weights: Any, task_for: Callable[[Tally], Task] | None
+    ) -> None:
+        """Extend the stream, or start one."""
+        parameters, fitted = Parameters.of(self), self.__sklearn_is_fitted__()
+        started = "_stream" in vars(self)
+        adds_nothing = started and is_weightless(weights)
+        with all_or_nothing(self):
+            rows, task = read(self, X, y, None if adds_nothing else weights, not fitted, task_for)
+            with closing(rows):
+                if adds_nothing:  # It was read only to be validated.
+                    return
+                rows = rows.weighted()
+                if not started:
+                    earlier = (self._current_model(), self.gamma_) if fitted else None
+                    data, plan = plan_stream(parameters, rows, task, earlier)
+                    self._record_plan(plan, task)
+                    self._record_model(plan.model(plan.compute.dtype))
+                    self._stream = Stream.empty(parameters, data, plan)
+                self._stream, backend = self._stream.extended(parameters, self._model, rows, task)
+            unsolved = replace(self._model, dual_coef=None, intercept=None)
+            self._record_fit(Fit(unsolved, 1, DirectSolver.name, backend))
 
-    def _describe_centers(self) -> str:
-        """What the centres were chosen by: a warm start keeps them while it holds."""
-        return f"{self.centers} {self.n_centers}" if isinstance(self.centers, str) else "given"
+    def _predictor(self) -> Predictor:
+        automatic = isinstance(self.device, str) and self.device == "auto"
+        device = self.device_ if automatic else self.device
+        return Predictor(self._current_model(), device, self.backend, self.memory_limit)
 
-    def _alphas(self, n_targets: int) -> Tensor:
-        alpha = np.array(self.alpha, dtype=np.float64)
-        if (
-            alpha.shape not in ((), (1,), (n_targets,))
-            or not (np.isfinite(alpha) & (alpha >= 0)).all()
-        ):
-            raise ValueError(
-                f"alpha must be a number, or one for each of the {n_targets} targets, "
-                f"finite and not negative. Got {self.alpha!r}."
-            )
-        return torch.from_numpy(alpha).expand(n_targets)
-
-    def _standardised_coef(self, data: Data) -> Tensor | None:
-        """The fitted coefficients as a solver would have them, if they suit `data`."""
-        dual = self.dual_coef_.reshape(len(self.dual_coef_), -1)
-        if dual.shape[1] != data.rows.n_targets:
-            return None
-        if self.fit_intercept:
-            dual = np.vstack([dual, self.intercept_ - data.standardise.mean])
-        return torch.from_numpy(dual / data.standardise.scale)
-
-    def _plan(self, data: Data, centers: Matrix = None) -> Plan:
-        """Choose and record everything about the model but its coefficients."""
-        return self._adopt(make_plan(self, data, centers))
-
-    def _adopt(self, plan: Plan) -> Plan:
-        self.__dict__.pop("_stream", None)
-        basis, gamma, devices = plan.basis, plan.gamma, plan.compute.devices
-        input_map, kernel = basis.input_map, basis.kernel
-        self.centers_ = basis.centers
-        self.gamma_ = gamma if gamma.ndim else float(gamma)
-        self.kernel_ = kernel.function if isinstance(kernel, CustomKernel) else self.kernel
-        self.device_ = str(devices[0]) if len(devices) == 1 else list(map(str, devices))
-        self._centers_request = self._describe_centers()
-        # Copies, so that `set_params` cannot change a fitted model.
-        self._kernel_constants = float(self.nu), int(self.degree), float(self.coef0)
-        self._map_factors = [tensor.numpy() for tensor in input_map.tensors]
-        self._map_shift = None if input_map.shift is None else input_map.shift.numpy()
-        self._map_keeps_sparse = bool(input_map.keep_sparse)
-        self._mapped_centers = None
-        if isinstance(kernel, ProfileKernel) and not input_map.keep_sparse:
-            self._mapped_centers = values_of(basis.mapped_centers(CPU, torch.float64)).numpy()
-        return plan
-
-    def _solve(
-        self,
-        problem: Problem,
-        data: Data,
-        start: Tensor | None = None,
-        validation: LocalRows | None = None,
-    ) -> Solution:
-        """Solve for this estimator's alpha, and record the coefficients."""
-        score, n_held_out = None, self._n_held_out(data.rows.n_rows)
-        if validation is not None:
-            n_held_out = 0
-            targets = data.standardise(validation.targets(slice(None)))
-
-            def scores_of(coef: Tensor) -> Tensor:
-                return validation.operator(
-                    problem.operator.basis,
-                    replace(problem.compute, memory=problem.operator.compute.memory // 4),
-                ).predict(coef)
-
-            def score(coef: Tensor) -> float:
-                return self._validation_score(scores_of(coef).numpy(), targets)
-
-        with closing(Progress(type(self).__name__, bool(self.verbose), score)) as progress:
-            alphas = self._alphas(data.rows.n_targets)
-            solution = problem.solve(alphas, start, n_held_out, progress, on_start=progress.restart)
-            if validation is not None and not progress.scores:  # It started at the solution.
-                progress(solution.coef)
-        self.__dict__.pop("validation_scores_", None)
-        if progress.best is not None:
-            solution.coef, solution.n_iter = progress.best, len(progress.scores)
-            weights = torch.ones(len(targets), dtype=torch.float64)
-            solution.held_out = HeldOut(
-                scores_of(solution.coef), torch.from_numpy(targets), weights
-            )
-            self.validation_scores_ = np.array(progress.scores)
-        elif n_held_out and data.n_copies >= MANY_COPIES:
-            solution.held_out = scores_of_copies(problem.operator, data, solution.coef)
-
-        self._store(solution, data.standardise)
-        self.solver_, self.backend_ = problem.solver.name, problem.operator.backend_name
-        self.dtype_ = str(problem.operator.compute.dtype).removeprefix("torch.")
-        self._finish(solution)
-        return solution
-
-    def _store(self, solution: Solution, standardise: Standardise) -> None:
-        coef, n_centers = solution.coef.cpu().numpy() * standardise.scale, self.centers_.shape[0]
-        dual, intercept = coef[:n_centers], coef[n_centers:].sum(axis=0) + standardise.mean
-        self.intercept_ = float(intercept[0]) if self._flat_output else intercept
-        self.n_iter_ = solution.n_iter
-        # Last, because another thread takes it as the sign that a stream has been solved.
-        self.dual_coef_ = np.ascontiguousarray(dual[:, 0] if self._flat_output else dual)
-
-    def _basis(self) -> Basis:
-        scale, *mixing = map(torch.tensor, self._map_factors)
-        shift = None if self._map_shift is None else torch.tensor(self._map_shift)
-        input_map = InputMap(scale, tuple(mixing), shift, self._map_keeps_sparse)
-        kernel = make_kernel(self.kernel_, *self._kernel_constants)
-        return Basis(kernel, input_map, self.centers_, intercept=False)
-
-    def _prediction_compute(self, n_rows: int) -> Compute:
-        wanted = (
-            self.device_ if isinstance(self.device, str) and self.device == "auto" else self.device
-        )
-        try:
-            devices, backend = resolve_devices(wanted), self.backend
-        except ValueError as error:
-            warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=6)
-            devices, backend = (CPU,), "auto"
-        n_entries = n_rows * self.centers_.shape[0]
-        # Asking the system costs more than a few predictions do.
-        tiny = n_entries < 2**20 and self.memory_limit is None
-        memory = 2**28 if tiny else memory_budget(self.memory_limit, devices)
-        return Compute(devices, backend, getattr(torch, self.dtype_), memory, n_entries)
-
-    def _output(self, method: str, X: Any) -> Any:
-        """The result of one of the methods that map local rows; for a Dask X it is lazy."""
+    def _output(self, X: Any, finish: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Any:
+        """`finish` of the scores of X. For a Dask X it is lazy, and keeps today's model."""
+        self._settle()
         if not is_dask(X):
-            return getattr(self, method)(X)
-        from .dask_output import lazy_output
+            return finish(self._predictor().scores(check_features(self, X, reset=False)))
+        from .._dask.output import lazy_output
 
-        return lazy_output(self, method, X)
+        predictor = self._for_workers(X)._predictor()
+        return lazy_output(partial(predictor.on_chunk, finish), self.centers_[:1], X)
+
+    def _for_workers(self: Self, X: Any) -> Self:
+        """A copy that predicts on the chunks of X, on the devices of whoever holds them."""
+        self._settle()
+        check_header(self, X, reset=False)
+        model = copy.copy(self)
+        # The names have been checked once for all chunks, and the sums are of no use there.
+        for name in ("feature_names_in_", "_stream"):
+            model.__dict__.pop(name, None)
+        model.device_ = "auto"
+        return model
 
     def _measure(self, metric: Callable[..., Any], X: Any, y: Any, weights: Any) -> float:
         if is_dask(X):
-            from .dask_output import predictions_and_truth
+            from .._dask.output import predictions_and_truth
 
-            predicted, y, weights = predictions_and_truth(self, X, y, weights)
+            predict = partial(_predict_chunk, self._for_workers(X))
+            truth = from_foreign(y), from_foreign(weights)
+            predicted, y, weights = predictions_and_truth(predict, self.centers_[:1], X, *truth)
         else:
             predicted, y, weights = self.predict(X), computed(y), computed(weights)
         return float(metric(y, predicted, sample_weight=weights))
 
-    def _are_few(self, X: Matrix) -> bool:
-        centers = self._mapped_centers
-        if centers is None or not isinstance(X, np.ndarray) or self.backend != "auto":
-            return False
-        on_cpu = self.device == "cpu" or (self.device == "auto" and self.device_ == "cpu")
-        return on_cpu and (len(X) == 1 or len(X) * centers.size <= few_rows.FEW_VALUES)
 
-    def _few_scores(self, X: np.ndarray, dual: np.ndarray) -> np.ndarray:
-        kernel = make_kernel(self.kernel_, *self._kernel_constants)
-        assert isinstance(kernel, ProfileKernel) and self._mapped_centers is not None
-        return (
-            few_rows.entries(X, kernel, self._map_shift, self._map_factors, self._mapped_centers)
-            @ dual
-        )
+def _predict_chunk(estimator: BaseFalkon, X: Any) -> Any:
+    return estimator.predict(to_matrix(X))
 
-    def _many_scores(self, X: Matrix, dual: np.ndarray) -> np.ndarray:
-        rows = LocalRows(X)
-        # Coefficients of order 1 neither overflow nor underflow in float32.
-        unit = np.ldexp(1.0, np.frexp(np.abs(dual).max(axis=0))[1])
-        with own_torch_state():
-            operator = rows.operator(self._basis(), self._prediction_compute(rows.n_rows))
-            scores = operator.predict(torch.from_numpy(dual / unit)).numpy()
-        scores *= unit
-        return scores
 
-    def _scores(self, X: Any) -> np.ndarray:
-        """f(X) in float64."""
-        self._settle()
-        X = check_features(self, X, reset=False)
-        dual = self.dual_coef_.reshape(len(self.dual_coef_), -1)
-        scores = self._few_scores(X, dual) if self._are_few(X) else self._many_scores(X, dual)
-        scores += self.intercept_
-        if not np.isfinite(scores).all():
-            raise ValueError(
-                "The kernel overflowed on some rows of X, which lie far outside the "
-                "training data. Clip them, or scale X as it was scaled for the fit."
-            )
-        return scores[:, 0] if self.dual_coef_.ndim == 1 else scores
+def fitted_copy(estimator: Self, training: Training, fit: Fit) -> Self:
+    """The estimator as `fit` would leave it, for callers that share a `Training` among fits."""
+    result = copy.copy(estimator)
+    result._record_fit(fit)
+    result._record_plan(training.plan, training.data.task)
+    return result

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
@@ -15,16 +14,12 @@ from torch import Tensor
 
 from .._compat import StrOptions
 from .._kernels import Matrix
-from .._losses import LogLoss
-from .._operators import Moments
-from .._runtime.devices import DeviceSpec
-from .._solvers import Solution
+from .._runtime import DeviceSpec
 from .base import BaseFalkon
-from .calibration import fit_sharpness, n_calibration_rows
 from .docstrings import with_shared_docs
-from .state import all_or_nothing
-from .streaming import extend_stream
-from .targets import ClassCoding, Coding, Standardise, Tally, check_labels, class_factors
+from .fitting import Fit
+from .fitting.calibration import probabilities
+from .input import Classification, Task
 
 
 def _has_squared_loss(classifier: "FalkonClassifier") -> bool:
@@ -135,85 +130,18 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         tags.classifier_tags.multi_label = True
         return tags
 
-    _check_y = staticmethod(check_labels)
-    _tally = staticmethod(Tally.of_labels)
+    def _task(self) -> Classification:
+        # A stream is solved under the squared loss, and a fitted model no longer needs its loss.
+        return Classification.among(self.classes_, self._multilabel, "squared_error")
 
-    def _record_classes(self, classes: np.ndarray, tally: Tally) -> None:
-        # Multilabel predictions come in the dtype of y; None says there is one label.
-        self._multilabel = tally.dtype if tally.columns else None
-        self.classes_ = classes
-        self._flat_output = not self._multilabel and len(classes) == 2
+    def _record_task(self, task: Task) -> None:
+        assert isinstance(task, Classification)
+        super()._record_task(task)
+        self.classes_, self._multilabel = task.classes, task.multilabel
 
-    def _learn_coding(self, tally: Tally) -> Coding:
-        self._record_classes(tally.labels, tally)
-        factors = class_factors(self.class_weight, self.classes_, tally)
-        n_classes = np.count_nonzero(tally.totals * (1 if factors is None else factors))
-        if n_classes < 2:
-            raise ValueError(
-                f"y has {n_classes} class with a positive weight, and a classifier needs "
-                "at least 2 classes. Add rows of another class, or check sample_weight."
-            )
-        return ClassCoding(self.classes_, factors)
-
-    def _known_coding(self, tally: Tally, name: str) -> Coding:
-        if tally.columns != ((len(self.classes_),) if self._multilabel else ()):
-            expected = f"{len(self.classes_)} columns" if self._multilabel else "one column"
-            raise ValueError(
-                f"{name} must have as many columns as the classifier was set up for: {expected}."
-            )
-        known = set(self.classes_.tolist())
-        if unseen := [label for label in tally.labels.tolist() if label not in known]:
-            raise ValueError(
-                f"{name} has the labels {unseen}, which are not among the classes "
-                f"{self.classes_.tolist()}. Drop those rows, or start again with every class."
-            )
-        return ClassCoding(self.classes_)
-
-    def _stream_coding(self, classes: ArrayLike | None, tally: Tally) -> Coding:
-        listed = None if classes is None else np.unique(np.asarray(classes))
-        if self.__sklearn_is_fitted__():
-            if listed is not None and listed.tolist() != self.classes_.tolist():
-                raise ValueError(
-                    f"classes={listed.tolist()} is not the same as the classes so far, "
-                    f"{self.classes_.tolist()}. For other classes, start with a clone."
-                )
-        elif tally.columns:
-            self._record_classes(tally.labels, tally)
-        elif listed is None or len(listed) < 2:
-            raise ValueError(
-                "classes must be passed on the first call to partial_fit: every label that "
-                "the stream will hold, and at least 2."
-            )
-        else:
-            self._record_classes(listed, tally)
-        self._known_coding(tally, "y")
-        return ClassCoding(self.classes_, class_factors(self.class_weight, self.classes_, tally))
-
-    def _standardisation(self, targets: Moments) -> Standardise:
-        return Standardise(np.zeros_like(targets.mean), np.ones_like(targets.mean))
-
-    def _class_weights(self, targets: Moments) -> np.ndarray:
-        means = np.append(-targets.mean, targets.mean) if self._flat_output else targets.mean
-        return targets.weight * (1 + means) / 2
-
-    def _link(self) -> LogLoss:
-        return LogLoss(multinomial=not (self._multilabel or self._flat_output))
-
-    def _log_loss(self) -> LogLoss | None:
-        return self._link() if self.loss == "log_loss" else None
-
-    def _n_held_out(self, n_rows: int) -> int:
-        return 0 if self.loss == "log_loss" else n_calibration_rows(n_rows)
-
-    def _finish(self, solution: Solution) -> None:
-        self._sharpness = 1.0
-        if self.loss == "squared_error" and solution.held_out is not None:
-            self._sharpness = fit_sharpness(self._link(), *solution.held_out)
-
-    def _validation_score(self, scores: np.ndarray, targets: np.ndarray) -> float:
-        if self._link().multinomial:
-            return float(np.mean(scores.argmax(axis=1) == targets.argmax(axis=1)))
-        return float(np.mean(((scores > 0) == (targets > 0)).all(axis=1)))
+    def _record_fit(self, fit: Fit) -> None:
+        self._sharpness = fit.sharpness
+        super()._record_fit(fit)
 
     @available_if(_has_squared_loss)
     def partial_fit(
@@ -254,8 +182,10 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
                 "the rows still to come. Pass a dict, such as "
                 "sklearn.utils.class_weight.compute_class_weight gives for a sample."
             )
-        with all_or_nothing(self):
-            extend_stream(self, X, y, sample_weight, partial(self._stream_coding, classes))
+        so_far = self._task() if self.__sklearn_is_fitted__() else None
+        self._add_chunk(
+            X, y, sample_weight, partial(Classification.of_stream, self, so_far, classes)
+        )
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -271,7 +201,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
             With two classes, one score that is positive for ``classes_[1]``.
         """
-        return self._output("_scores", X)
+        return self._output(X)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.
@@ -286,7 +216,8 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         y : ndarray of shape (n_samples,) or (n_samples, n_classes)
             The class with the highest score, or a 0/1 matrix for multilabel targets.
         """
-        return self._output("_predictions", X)
+        self._settle()
+        return self._output(X, self._task().labels)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate the probabilities of the classes; they always agree with `predict`.
@@ -301,7 +232,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of `classes_`. Rows sum to 1, except for multilabel targets.
         """
-        return self._output("_probabilities", X)
+        return self._probabilities(X, log=False)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Estimate the logarithms of the probabilities, without underflow.
@@ -316,7 +247,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         log_probabilities : ndarray of shape (n_samples, n_classes)
             In the order of `classes_`.
         """
-        return self._output("_log_probabilities", X)
+        return self._probabilities(X, log=True)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Compute the accuracy of the predictions.
@@ -337,38 +268,6 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         """
         return self._measure(accuracy_score, X, y, sample_weight)
 
-    def _predictions(self, X: Any) -> np.ndarray:
-        return self._labels(self._scores(X))
-
-    def _probabilities(self, X: Any) -> np.ndarray:
-        return self._squash(self._scores(X), expit, softmax)
-
-    def _log_probabilities(self, X: Any) -> np.ndarray:
-        return self._squash(self._scores(X), log_expit, log_softmax)
-
-    def _labels(self, scores: np.ndarray) -> np.ndarray:
-        if self._multilabel:
-            return (scores > 0).astype(self._multilabel)
-        labels: np.ndarray = self.classes_[_winners(scores)]
-        return labels
-
-    def _squash(
-        self, scores: np.ndarray, each: Callable[..., Any], jointly: Callable[..., Any]
-    ) -> np.ndarray:
-        """Apply the link, and undo any tie that rounding made of a narrow win."""
-        logits = self._sharpness * scores
-        if self._multilabel:
-            return np.where(
-                scores > 0, np.maximum(each(logits), np.nextafter(each(0.0), 1)), each(logits)
-            )
-        values: np.ndarray = (
-            each(np.c_[-logits, logits]) if scores.ndim == 1 else jointly(logits, axis=1)
-        )
-        winners = _winners(scores)
-        tied = np.flatnonzero(values.argmax(axis=1) != winners)
-        values[tied, winners[tied]] = np.nextafter(values[tied].max(axis=1), 1)
-        return values
-
-
-def _winners(scores: np.ndarray) -> np.ndarray:
-    return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+    def _probabilities(self, X: Any, log: bool) -> Any:
+        self._settle()
+        return self._output(X, partial(probabilities, self._task(), self._sharpness, log))

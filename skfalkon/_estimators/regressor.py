@@ -7,12 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
-from .._operators import LocalRows, Moments
+from .._losses import SquaredLoss
 from .base import BaseFalkon
 from .docstrings import with_shared_docs
-from .state import all_or_nothing
-from .streaming import extend_stream
-from .targets import Coding, Standardise, Tally, check_numeric_targets
+from .input import Regression
 
 
 @with_shared_docs
@@ -49,25 +47,8 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         "alpha": [*BaseFalkon._parameter_constraints["alpha"], "array-like"],
     }
 
-    _check_y = staticmethod(check_numeric_targets)
-    _tally = staticmethod(Tally.of_numbers)
-
-    def _learn_coding(self, tally: Tally) -> Coding:
-        self._flat_output = not tally.columns
-        return LocalRows
-
-    def _known_coding(self, tally: Tally, name: str) -> Coding:
-        return LocalRows
-
-    def _standardisation(self, targets: Moments) -> Standardise:
-        mean = targets.mean * self.fit_intercept
-        scale = np.hypot(np.sqrt(targets.variance), targets.mean - mean)
-        if not np.isfinite(scale).all():
-            raise ValueError("The variance of y overflows float64. Scale the targets down.")
-        return Standardise(mean, np.where(scale > 0, scale, 1.0))
-
-    def _validation_score(self, scores: np.ndarray, targets: np.ndarray) -> float:
-        return float(r2_score(targets, scores))
+    def _task(self) -> Regression:
+        return Regression(SquaredLoss(), self._flat_output)
 
     def partial_fit(
         self, X: Any, y: Any, sample_weight: ArrayLike | None = None
@@ -93,10 +74,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
             The estimator.
         """
         self._validate_params()
-        with all_or_nothing(self):
-            going_on = "_stream" in vars(self)
-            coding = (lambda tally: LocalRows) if going_on else self._learn_coding
-            extend_stream(self, X, y, sample_weight, coding)
+        self._add_chunk(X, y, sample_weight, None)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -112,7 +90,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions, in float64. For a Dask X, a lazy Dask array.
         """
-        return self._output("_scores", X)
+        return self._output(X)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Compute the coefficient of determination, R², of the predictions.

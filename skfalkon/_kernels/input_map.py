@@ -1,120 +1,213 @@
-"""The metric `gamma`, as a linear map that is applied to rows before the kernel."""
+"""What happens to a row before the kernel sees it: a chain of stages, such as `gamma`'s."""
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from .gamma import factorise_gamma
 from .points import Matrix, Points, SparsePoints, to_dense, with_values
 
-# Lets a positive semi-definite matrix pass after it was rounded to float32.
-_TOLERANCE = 1e-5
+# Float64 values: tensors while an operator uses them, and NumPy arrays in a fitted model.
+Array: TypeAlias = Any
+Kind = TypeVar("Kind", bound="Stage")
 
 
-def check_gamma(gamma: Any, n_features: int, matrix_allowed: bool) -> np.ndarray:
-    """Validate a number, vector or matrix, and return it as a new float64 array."""
-    expected = (
-        f"a number, a vector of shape ({n_features},) or a matrix of shape "
-        f"({n_features}, {n_features}), as X has {n_features} features"
-    )
-    try:
-        array = np.array(gamma, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"gamma must be {expected}. Got {gamma!r}.") from error
-    if array.shape not in ((), (n_features,), (n_features, n_features)):
-        raise ValueError(f"gamma must be {expected}. Got shape {array.shape}.")
-    if not np.isfinite(array).all():
-        raise ValueError("gamma contains NaN or infinity. Give finite values.")
-    if array.ndim < 2 and (array < 0).any():
-        raise ValueError("gamma is negative. Use 0 to ignore a column.")
-    if array.ndim == 2:
-        if not matrix_allowed:
-            raise ValueError(
-                "kernel='laplacian' takes no matrix as gamma. Give a number or a "
-                "vector, or use kernel='matern' with nu=0.5."
-            )
-        _factorise(array)
-    return array
+class Stage(ABC):
+    """One step of a map. Its fields are its arrays, and it serves NumPy and torch alike."""
+
+    #: What it is saved as.
+    name: ClassVar[str]
+    learnable: ClassVar[bool] = True
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return tuple(vars(self).values())
+
+    def width(self, n_columns: int) -> int:
+        """The columns that it makes of so many."""
+        return n_columns
+
+    @abstractmethod
+    def __call__(self, rows: Array) -> Array:
+        """New rows; those given are not changed."""
+
+    def gains(self) -> Array:
+        """The length of the change that a change of 1 in each column makes."""
+        return 1.0
+
+    def on_sparse(self, points: SparsePoints) -> Points:
+        raise TypeError(f"The {self.name} stage would make sparse rows dense.")
 
 
-def _factorise(gamma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Write gamma as diag(s)·F·Fᵀ·diag(s), and return s and F.
+@dataclass(frozen=True)
+class Shift(Stage):
+    """x − origin, so that float32 kernel entries keep their digits on data far from zero."""
 
-    Scaling to a unit diagonal first makes the checks blind to the columns' units.
-    """
-    scale = np.sqrt(np.abs(np.diag(gamma)))
-    divisor = np.where(scale > 0, scale, 1.0)
-    unit = gamma / divisor / divisor[:, None]
-    if np.abs(unit - unit.T).max() > _TOLERANCE:
-        raise ValueError("gamma is not symmetric. Use (gamma + gamma.T) / 2.")
-    eigenvalues, eigenvectors = np.linalg.eigh((unit + unit.T) / 2)
-    if eigenvalues[0] < -_TOLERANCE * max(eigenvalues[-1], 1) or gamma[scale == 0].any():
-        raise ValueError(
-            "gamma is not positive semi-definite, so it gives no distance. Build it "
-            "as A @ A.T, or clip its negative eigenvalues to zero."
-        )
-    keep = eigenvalues > np.finfo(float).eps * eigenvalues[-1]
-    keep[-1] = True
-    return scale, np.ascontiguousarray(eigenvectors[:, keep] * np.sqrt(eigenvalues[keep].clip(0)))
+    origin: Array
+    name = "shift"
+    learnable = False
+
+    def __call__(self, rows: Array) -> Array:
+        return rows - self.origin
+
+
+@dataclass(frozen=True)
+class Scale(Stage):
+    """x ∘ factors, with one factor for each column or one for all."""
+
+    factors: Array
+    name = "scale"
+
+    def __call__(self, rows: Array) -> Array:
+        return rows * self.factors
+
+    def gains(self) -> Array:
+        return self.factors
+
+    def on_sparse(self, points: SparsePoints) -> Points:
+        factors = self.factors[points.columns] if self.factors.ndim else self.factors
+        return with_values(points, points.values * factors)
+
+
+@dataclass(frozen=True)
+class Mix(Stage):
+    """x·matrix."""
+
+    matrix: Array
+    name = "mix"
+
+    def width(self, n_columns: int) -> int:
+        return int(self.matrix.shape[1])
+
+    def __call__(self, rows: Array) -> Array:
+        return rows @ self.matrix
+
+    def gains(self) -> Array:
+        return self.matrix.norm(dim=1)
+
+
+@dataclass(frozen=True)
+class LowRankMix(Stage):
+    """x·(I + left·rightᵀ), without that matrix."""
+
+    left: Array
+    right: Array
+    name = "low-rank mix"
+
+    def __call__(self, rows: Array) -> Array:
+        return rows + (rows @ self.left) @ self.right.T
+
+    def gains(self) -> Array:
+        P, Q = self.left, self.right
+        return (1 + ((2 * Q + P @ (Q.T @ Q)) * P).sum(1)).sqrt()
+
+
+_STAGES = {stage.name: stage for stage in (Shift, Scale, Mix, LowRankMix)}
 
 
 @dataclass(frozen=True)
 class InputMap:
-    """The map x ↦ ((x − shift) ∘ scale)·F.
+    """The stages in their order. With `keep_sparse`, rows are mapped as sparse ones."""
 
-    `mixing` is empty if F is the identity, ``(F,)``, or ``(P, Q)`` for the cheaper
-    F = I + P·Qᵀ. The shift is taken in float64, so that float32 kernel entries keep
-    their digits on data far from the origin. Sparse rows that stay sparse are never
-    shifted.
-    """
-
-    scale: Tensor
-    mixing: tuple[Tensor, ...] = ()
-    shift: Tensor | None = None
+    stages: tuple[Stage, ...]
     keep_sparse: bool = False
 
     @classmethod
     def from_gamma(
-        cls, gamma: np.ndarray, power: int, shift: np.ndarray | None, sparse: bool
+        cls, gamma: np.ndarray, power: int, origin: np.ndarray | None, sparse: bool
     ) -> "InputMap":
         """The map under which a pairing of this homogeneous `power` has metric gamma."""
-        mixing: tuple[Tensor, ...] = ()
+        stages: list[Stage] = []
         if gamma.ndim == 2:
-            scale, root = _factorise(gamma)
-            mixing, sparse = (torch.from_numpy(root),), False
+            factors, root = factorise_gamma(gamma)
+            stages, sparse = [Scale(factors), Mix(root)], False
         else:
-            scale = np.asarray(gamma ** (1 / power))
-        offset = None if shift is None or sparse else torch.tensor(shift)
-        return cls(torch.from_numpy(scale), mixing, offset, sparse)
+            stages = [Scale(np.asarray(gamma ** (1 / power)))]
+        if origin is not None and not sparse:
+            stages.insert(0, Shift(origin))
+        return cls(tuple(stages), sparse).to(torch.device("cpu"))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "InputMap":
+        stages = (_STAGES[name](*arrays) for name, *arrays in state["stages"])
+        return cls(tuple(stages), state["keep_sparse"])
+
+    def state(self) -> dict[str, Any]:
+        """The map of a fitted model, in plain types."""
+        stages = [(stage.name, *stage.arrays) for stage in self.stages]
+        return {"stages": stages, "keep_sparse": bool(self.keep_sparse)}
+
+    def stage(self, kind: type[Kind]) -> Kind:
+        return next(stage for stage in self.stages if isinstance(stage, kind))
+
+    def with_stage(self, new: Stage) -> "InputMap":
+        """With this stage in place of the one of its kind."""
+        return replace(self, stages=tuple(new if s.name == new.name else s for s in self.stages))
+
+    def width(self, n_columns: int) -> int:
+        for stage in self.stages:
+            n_columns = stage.width(n_columns)
+        return n_columns
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         """What can be learned."""
-        return (self.scale, *self.mixing)
+        return tuple(a for stage in self.stages if stage.learnable for a in stage.arrays)
 
     def with_tensors(self, tensors: tuple[Tensor, ...]) -> "InputMap":
-        return replace(self, scale=tensors[0], mixing=tensors[1:])
+        waiting = iter(tensors)
+        stages = (
+            type(stage)(*(next(waiting) for _ in stage.arrays)) if stage.learnable else stage
+            for stage in self.stages
+        )
+        return replace(self, stages=tuple(stages))
+
+    def _converted(self, convert: Callable[[Array], Array]) -> "InputMap":
+        stages = tuple(type(stage)(*map(convert, stage.arrays)) for stage in self.stages)
+        return InputMap(stages, self.keep_sparse)
 
     def to(self, device: torch.device) -> "InputMap":
-        shift = None if self.shift is None else self.shift.to(device)
-        moved = self.with_tensors(tuple(tensor.to(device) for tensor in self.tensors))
-        return replace(moved, shift=shift)
+        # Arrays are copied, because torch cannot wrap one that was loaded read-only.
+        return self._converted(
+            lambda a: (a if isinstance(a, Tensor) else torch.from_numpy(np.array(a))).to(device)
+        )
+
+    def numpy(self) -> "InputMap":
+        return self._converted(lambda tensor: tensor.detach().cpu().numpy())
+
+    def gamma(self, power: int) -> np.ndarray:
+        """The metric that `from_gamma` makes this map of, in as few dimensions as it allows."""
+        linear = [stage for stage in self.numpy().stages if not isinstance(stage, Shift)]
+        if len(linear) == 1:
+            return np.asarray(linear[0].arrays[0] ** power)
+        root = InputMap(tuple(linear)).apply(np.eye(len(linear[0].arrays[0])))
+        gamma: np.ndarray = root @ root.T
+        return (gamma + gamma.T) / 2
+
+    def column_gains(self) -> Tensor:
+        """How far a mapped row moves when one of its columns changes by 1."""
+        return torch.as_tensor(math.prod(stage.gains() for stage in self.stages))
+
+    def apply(self, rows: Array) -> Array:
+        """Map dense float64 rows, which are of the same kind of array as the stages."""
+        for stage in self.stages:
+            rows = stage(rows)
+        return rows
 
     def __call__(self, X: Matrix, dtype: torch.dtype) -> Points:
-        device = self.scale.device
-        if self.keep_sparse:
-            points = SparsePoints.from_csr(sp.csr_array(X), device)
-            scale = self.scale[points.columns] if self.scale.ndim else self.scale
-            return with_values(points, points.values * scale)
-        rows = to_dense(X, device)
-        if self.shift is not None:
-            rows = rows - self.shift
-        rows = rows * self.scale
-        if len(self.mixing) == 1:
-            rows = rows @ self.mixing[0]
-        elif self.mixing:
-            rows = torch.addmm(rows, rows @ self.mixing[0], self.mixing[1].T)
-        return rows.to(dtype).contiguous()
+        """Rows in the caller's units as a backend takes them, on the map's device."""
+        device = self.stages[0].arrays[0].device
+        if not self.keep_sparse:
+            mapped: Tensor = self.apply(to_dense(X, device))
+            return mapped.to(dtype).contiguous()
+        points: Any = SparsePoints.from_csr(sp.csr_array(X), device)
+        for stage in self.stages:
+            points = stage.on_sparse(points)
+        return points  # type: ignore[no-any-return]

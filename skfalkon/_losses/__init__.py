@@ -3,5 +3,3 @@
 from .base import Hessian, Loss
 from .logistic import LogLoss
 from .squared import SquaredLoss
-
-__all__ = ["Hessian", "LogLoss", "Loss", "SquaredLoss"]

@@ -1,30 +1,9 @@
-"""The rows, and every pass over them."""
+"""Every pass over the rows."""
 
 from .backends import BACKEND_NAMES
 from .base import Curvature, NormalEquations, Operator, RowFunction
-from .basis import Basis
 from .compute import Compute
+from .gradients import Gradients
 from .local import LocalOperator
-from .moments import Moments
 from .penalty import Penalty
-from .resident import Resident
-from .rows import LocalRows, Rows
-from .sharded import ShardedOperator, Without
-
-__all__ = [
-    "BACKEND_NAMES",
-    "Basis",
-    "Compute",
-    "Curvature",
-    "LocalOperator",
-    "LocalRows",
-    "Moments",
-    "NormalEquations",
-    "Operator",
-    "Penalty",
-    "Resident",
-    "RowFunction",
-    "Rows",
-    "ShardedOperator",
-    "Without",
-]
+from .sharded import CompositeOperator, ShardPass, Without, add_sums, make_operator

@@ -7,14 +7,15 @@ shards, so several devices or machines are an operator made of operators.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from torch import Tensor
 
 from .._losses import Loss
-from .basis import Basis
+from .._model import Basis
 from .compute import Compute
+from .gradients import Gradients, differentiable
 from .penalty import Penalty
 
 # Maps scores Φ·coef, targets and weights (a column) to a sum over those rows.
@@ -79,12 +80,8 @@ class Operator(ABC):
     @abstractmethod
     def row_sum_gradients(
         self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool
-    ) -> list[Tensor]:
-        """The sum of `function` over the rows, followed by the gradients asked for.
-
-        Those of the basis are for the mapped centres, the kernel's tensors, and the
-        input map's tensors (through the rows alone), in that order.
-        """
+    ) -> Gradients:
+        """The sum of `function` over the rows, with the gradients asked for."""
 
     @abstractmethod
     def predict(self, coef: Tensor) -> Tensor:
@@ -95,6 +92,5 @@ class Operator(ABC):
 
         The gradients are taken in the same pass, so no graph grows with the rows.
         """
-        return self.penalty.differentiable(
-            coef, lambda *wanted: self.row_sum_gradients(function, coef.detach(), *wanted)
-        )
+        evaluate = partial(self.row_sum_gradients, function, coef.detach())
+        return differentiable(evaluate, coef, self.basis, self.penalty.mapped_centers)

@@ -2,36 +2,33 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._data import LocalRows
 from .._kernels import InputMap, Matrix
-from .._runtime.threads import row_slices
+from .._runtime import row_slices
 from .._runtime.transfer import Uploader
 from .backends import Block, Stored, TorchBackend
 from .compute import Compute
 
-if TYPE_CHECKING:
-    from .rows import LocalRows
-
-# Rows that are on disk because they are many should not pile up in memory.
+# The most bytes kept of a memory map, which is on disk because it is too large for memory.
 _KEPT_OF_A_FILE = 2**28
 _KEPT_FOR_A_SMALL_GAIN = 2**30
 _ALWAYS_STORED = 2**25
 
 
 @dataclass(frozen=True)
-class Batch:
-    """The rows `part` on the device: mapped or as kernel entries, and what else was asked for.
+class RowBlock:
+    """The rows `part` on the device: their `points`, mapped or as kernel entries, and more.
 
     Targets and weights (a column) are float64. `features` is in the caller's units.
     """
 
     part: slice
-    block: Block
+    points: Block
     features: Matrix
     targets: Tensor
     weights: Tensor
@@ -41,11 +38,10 @@ class RowBlocks:
     """What is kept is in core; the rest streams in on every pass.
 
     Kept blocks are kernel entries where reading beats computing, and mapped rows otherwise.
-    They take up to half of the budget, and the block in hand takes an eighth.
     """
 
     def __init__(
-        self, rows: "LocalRows", input_map: InputMap, backend: TorchBackend, compute: Compute
+        self, rows: LocalRows, input_map: InputMap, backend: TorchBackend, compute: Compute
     ) -> None:
         self._rows, self._map, self._backend = rows, input_map, backend
         self._device, self._dtype = compute.device, compute.dtype
@@ -58,11 +54,12 @@ class RowBlocks:
         self._stored_bytes = n_centers * self._dtype.itemsize + self._label_bytes
         all_stored = rows.n_rows * self._stored_bytes
 
-        room = compute.memory // 2 if compute.reuse else 0
+        room = compute.budget.kept if compute.reuse else 0
         room = min(room, _KEPT_OF_A_FILE) if rows.on_disk and on_cpu else room
         gain = backend.gain_from_storing(rows.cost_of_entry(dense))
         self._store = gain > 1.5 or all_stored <= _ALWAYS_STORED
-        # On a CPU, keeping a small part saves less than its short blocks and fresh pages cost.
+        # On a CPU, keeping a small part of K does not pay: it needs short blocks, which are
+        # slower, and touching new pages takes about as long as computing their entries.
         if on_cpu and self._store and gain < 4:
             room = min(room, _KEPT_FOR_A_SMALL_GAIN)
             self._store = all_stored <= max(2 * room, _ALWAYS_STORED)
@@ -71,14 +68,15 @@ class RowBlocks:
         # What is stored of K must leave room for the other rows to stay on a GPU.
         self._reserve = 0 if on_cpu else self._mapped_bytes
         self._room = room
-        self._kept: dict[int, Batch] = {}
+        self._kept: dict[int, RowBlock] = {}
 
         # A block is short enough for Ctrl-C to be prompt.
         n_entries = 2**28 if on_cpu else 2**34
-        block_bytes = min(compute.memory // 8, n_entries // 4 if on_cpu else 2**30)
+        block_bytes = min(compute.budget.block, n_entries // 4 if on_cpu else 2**30)
         row_bytes = 24 * width + 48 * n_targets + 16
-        # A CPU has nothing to overlap, so it uses the buffers only to bound its memory.
-        tight = rows.n_rows * row_bytes > block_bytes == compute.memory // 8
+        # The upload buffers overlap a GPU's copies with its work. On a CPU they only bound
+        # the memory, which matters when the budget is what limits a block.
+        tight = rows.n_rows * row_bytes > block_bytes == compute.budget.block
         self._streams = tight or not on_cpu
         if self._streams:
             row_bytes += 24 * (width + n_targets + 1)
@@ -87,17 +85,17 @@ class RowBlocks:
             # Small blocks let a part of the matrix be kept when all of it cannot.
             height = min(height, max(256, self._room // (8 * self._stored_bytes)))
         self.height = max(1, min(height, rows.n_rows))
-        self._budget = self._room
+        self._first_room = self._room
 
     def halve(self) -> None:
         """Let go of what is kept, and from now on make do with half the memory."""
         self._kept.clear()
         # Half of what was really kept: the budget has just proved to be wrong.
-        self._room = self._budget = (self._budget - self._room) // 2
+        self._room = self._first_room = (self._first_room - self._room) // 2
         self.height = max(1, self.height // 2)
 
-    def walk(self, *wanted: str) -> Iterator[Batch]:
-        """The blocks in order. Of a batch's last three fields, those not `wanted` may be None."""
+    def walk(self, *wanted: str) -> Iterator[RowBlock]:
+        """The blocks in order. Features, targets and weights that are not `wanted` may be None."""
         upload = None
         for part in row_slices(self._rows.n_rows, self.height):
             kept = self._kept.get(part.start)
@@ -115,7 +113,7 @@ class RowBlocks:
             else:
                 fresh.update((n, torch.from_numpy(fresh[n])) for n in arrays if n != "features")
             fields |= fresh
-            yield Batch(part, kept.block, **fields) if kept else self._new(part, fields)
+            yield RowBlock(part, kept.points, **fields) if kept else self._new(part, fields)
 
     def _must_travel(self, name: str, value: Matrix) -> bool:
         # A model that was fitted on sparse rows makes dense ones sparse on the host.
@@ -127,14 +125,14 @@ class RowBlocks:
             return read(part)
         return self._rows.targets(part) if name == "targets" else self._rows.weights(part)[:, None]
 
-    def _new(self, part: slice, fields: dict[str, Matrix]) -> Batch:
-        block: Block = self._map(fields["features"], self._dtype)
-        size, stored = len(block) * self._mapped_bytes, len(block) * self._stored_bytes
+    def _new(self, part: slice, fields: dict[str, Matrix]) -> RowBlock:
+        points: Block = self._map(fields["features"], self._dtype)
+        size, stored = len(points) * self._mapped_bytes, len(points) * self._stored_bytes
         if self._store and stored + (self._rows.n_rows - part.stop) * self._reserve <= self._room:
-            block, size = Stored(self._backend.matrix(block)), stored
-        batch = Batch(part, block, **fields)
+            points, size = Stored(self._backend.matrix(points)), stored
+        block = RowBlock(part, points, **fields)
         if size <= self._room:
             self._room -= int(size)
             dropped = ["features"] if self._label_bytes else list(fields)
-            self._kept[part.start] = replace(batch, **dict.fromkeys(dropped))  # type: ignore[arg-type]
-        return batch
+            self._kept[part.start] = replace(block, **dict.fromkeys(dropped))  # type: ignore[arg-type]
+        return block

@@ -2,34 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._data import LocalRows
 from .._kernels import Matrix, values_of, with_values
 from .._losses import Hessian
+from .._model import Basis
+from .._runtime import map_arrays, row_slices
 from .._runtime.linalg import add_gram, solve_lower, zeros
-from .._runtime.records import map_arrays
-from .._runtime.threads import row_slices
 from .backends import Block, Work, choose_backend
 from .base import Curvature, NormalEquations, Operator, RowFunction
-from .basis import Basis
-from .blocks import Batch, RowBlocks
+from .blocks import RowBlock, RowBlocks
 from .compute import Compute
+from .gradients import BasisGradients, Gradients
 
-if TYPE_CHECKING:
-    from .rows import LocalRows
-
-Method = TypeVar("Method", bound=Callable[..., Any])
+Pass = TypeVar("Pass", bound=Callable[..., Any])
 
 # Enough rows for the Gram product to run at full speed.
 _GRAM_ROWS = 2048
 _MOST_HALVINGS = 12
 
 
-def _whole_pass(method: Method) -> Method:
+def _whole_pass(method: Pass) -> Pass:
     """When the device runs out of memory, take the pass again with half the block.
 
     It starts over because a sum may already hold a part of the block that failed.
@@ -49,17 +47,13 @@ def _whole_pass(method: Method) -> Method:
             # Out here the traceback, and with it the failed pass's tensors, are gone.
             self._halve()
 
-    return cast(Method, shrinking)
+    return cast(Pass, shrinking)
 
 
 class LocalOperator(Operator):
-    """Walks over blocks of rows, and adds up what the backend makes of each.
+    """Walks over blocks of rows, and adds up what the backend makes of each."""
 
-    An eighth of the budget goes to the backend's tiles, an eighth to the block in hand,
-    a quarter to the penalty, and half to kept blocks.
-    """
-
-    def __init__(self, rows: "LocalRows", basis: Basis, compute: Compute) -> None:
+    def __init__(self, rows: LocalRows, basis: Basis, compute: Compute) -> None:
         self.rows, self.basis, self.compute = rows, basis, compute
         self.n_rows = rows.n_rows
         self._device, self._dtype = compute.device, compute.dtype
@@ -69,7 +63,7 @@ class LocalOperator(Operator):
             centers = self._map(basis.centers, self._dtype)
         work = Work.of(centers, self._dtype, rows.n_targets)
         make = choose_backend(compute.backend, basis.kernel, self._device, compute.n_entries, work)
-        self._backend = make(basis.kernel, centers, self._dtype, compute.memory // 8)
+        self._backend = make(basis.kernel, centers, self._dtype, compute.budget.tiles)
         self.backend_name = self._backend.name
         self._blocks = RowBlocks(rows, self._map, self._backend, compute)
         self._curvature: tuple[Curvature, list[Hessian]] | None = None
@@ -91,19 +85,19 @@ class LocalOperator(Operator):
         coef, n_centers = coef.to(self._device), self.basis.n_centers
         return coef[:n_centers].to(self._dtype), coef[n_centers:].sum(0)
 
-    def _scores(self, block: Block, coef: Tensor) -> Tensor:
+    def _scores(self, points: Block, coef: Tensor) -> Tensor:
         dual, intercept = self._split(coef)
-        return self._backend.matmul(block, dual) + intercept
+        return self._backend.matmul(points, dual) + intercept
 
     def _add(self, total: Tensor, by_center: Tensor, by_row: Tensor) -> None:
         """total += Φᵀ·by_row, given Kᵀ·by_row."""
         total[: len(by_center)] += by_center
         total[len(by_center) :] += by_row.sum(0, dtype=torch.float64)
 
-    def _hessians(self, at: Curvature | None) -> Iterator[tuple[Batch, Hessian]]:
+    def _hessians(self, at: Curvature | None) -> Iterator[tuple[RowBlock, Hessian]]:
         """Each block with its rows' Hessians, which are their weights unless `at` is given."""
         if at is None:
-            yield from ((batch, Hessian(batch.weights)) for batch in self._blocks.walk("weights"))
+            yield from ((block, Hessian(block.weights)) for block in self._blocks.walk("weights"))
             return
         # A Newton step asks for the same point in every product.
         known = self._curvature
@@ -112,11 +106,11 @@ class LocalOperator(Operator):
             return
         self._curvature, hessians = None, []
         keep = 8 * self.n_rows * (at.coef.shape[1] + 1) <= self._backend.workspace
-        for batch in self._blocks.walk("targets", "weights"):
-            scores = self._scores(batch.block, at.coef)
-            hessian = at.loss.curvature(scores, batch.targets, batch.weights)
+        for block in self._blocks.walk("targets", "weights"):
+            scores = self._scores(block.points, at.coef)
+            hessian = at.loss.curvature(scores, block.targets, block.weights)
             hessians += [hessian] * keep
-            yield batch, hessian
+            yield block, hessian
         if keep:
             self._curvature = Curvature(at.loss, at.coef.clone()), hessians
 
@@ -124,11 +118,11 @@ class LocalOperator(Operator):
     def residual_product(self, coef: Tensor) -> tuple[Tensor, Tensor]:
         dual, intercept = self._split(coef)
         total, squares = self._zeros(*coef.shape), self._zeros(coef.shape[1])
-        for batch in self._blocks.walk("targets", "weights"):
-            block, weights = batch.block, batch.weights
-            offset = (intercept - batch.targets).to(self._dtype)
+        for block in self._blocks.walk("targets", "weights"):
+            points, weights = block.points, block.weights
+            offset = (intercept - block.targets).to(self._dtype)
             product, weighted = self._backend.normal(
-                block, dual, offset, Hessian(weights.to(self._dtype))
+                points, dual, offset, Hessian(weights.to(self._dtype))
             )
             self._add(total, product, weighted)
             squares += (weighted.double().square() / weights.where(weights != 0, 1)).sum(0)
@@ -138,17 +132,17 @@ class LocalOperator(Operator):
     def normal_product(self, vectors: Tensor, at: Curvature | None = None) -> Tensor:
         dual, intercept = self._split(vectors)
         total = self._zeros(*vectors.shape)
-        for batch, hessian in self._hessians(at):
-            offset = intercept.to(self._dtype).expand(len(batch.block), -1)
+        for block, hessian in self._hessians(at):
+            offset = intercept.to(self._dtype).expand(len(block.points), -1)
             hessian = map_arrays(lambda tensor: tensor.to(self._dtype), hessian)
-            self._add(total, *self._backend.normal(batch.block, dual, offset, hessian))
+            self._add(total, *self._backend.normal(block.points, dual, offset, hessian))
         return total
 
     def _gram_rows(self) -> int:
         row_bytes = 8 * self.basis.size
-        if self.compute.system_memory is not None:
-            # Each batch of rows sends the whole matrix to the host, so they must be few.
-            return max(1, (self.compute.system_memory >> self._n_halvings) // (6 * row_bytes))
+        if self.compute.budget.spilled:
+            # Each lot of rows sends the whole matrix to the host, so they must be few.
+            return max(1, (self.compute.budget.spilled_rows >> self._n_halvings) // row_bytes)
         n_entries = 2**22 if self._device.type == "cpu" else 2**26
         height = max(_GRAM_ROWS, n_entries // self.basis.size)
         return max(1, min(height, self._backend.workspace // row_bytes))
@@ -162,16 +156,16 @@ class LocalOperator(Operator):
         gram, rhs = self.compute.square_zeros(size), self._zeros(size, n_targets)
         squares, tiling = self._zeros(n_targets), self.compute.tiling(gram)
         whitener = None if whitener is None else whitener.to(self._device)
-        for batch in self._blocks.walk("targets", "weights"):
-            block, roots = batch.block, batch.weights.sqrt()
-            targets = roots * batch.targets
+        for block in self._blocks.walk("targets", "weights"):
+            points, roots = block.points, block.weights.sqrt()
+            targets = roots * block.targets
             squares += targets.square().sum(0)
-            for tile in row_slices(len(block), self._gram_rows()):
+            for tile in row_slices(len(points), self._gram_rows()):
                 if whitener is None and tiling is None:
-                    rhs += self._backend.add_gram(block[tile], roots[tile, 0], targets[tile], gram)
+                    rhs += self._backend.add_gram(points[tile], roots[tile, 0], targets[tile], gram)
                     continue
                 features = self._zeros(tile.stop - tile.start, size)
-                self._backend.add_rows(block[tile], roots[tile, 0], features)
+                self._backend.add_rows(points[tile], roots[tile, 0], features)
                 features = self._whitened(features, whitener)
                 add_gram(gram, features, tiling)
                 rhs += features.T @ targets[tile]
@@ -194,9 +188,9 @@ class LocalOperator(Operator):
         n_sets = -(-n_buckets // self._gram_rows())
         buckets = self._zeros(-(-n_buckets // n_sets), size)
         share = -(-self.n_rows // n_sets)
-        for batch, hessian in self._hessians(at):
-            part, block = batch.part, batch.block
-            signs = torch.from_numpy(random.choice([-1.0, 1.0], len(block)))
+        for block, hessian in self._hessians(at):
+            part, points = block.part, block.points
+            signs = torch.from_numpy(random.choice([-1.0, 1.0], len(points)))
             scale = hessian.diagonal().mean(1).sqrt() * signs.to(self._device, non_blocking=True)
             row = part.start
             while row < part.stop:
@@ -205,7 +199,7 @@ class LocalOperator(Operator):
                 if first_bucket:
                     stop = min(stop, row + len(buckets) - first_bucket)
                 run = slice(row - part.start, stop - part.start)
-                self._backend.add_rows(block[run], scale[run], buckets[first_bucket:])
+                self._backend.add_rows(points[run], scale[run], buckets[first_bucket:])
                 if stop % share == 0 or stop == self.n_rows:
                     add_gram(gram, self._whitened(buckets, whitener), self.compute.tiling(gram))
                     buckets.zero_()
@@ -215,46 +209,41 @@ class LocalOperator(Operator):
     @_whole_pass
     def row_sum_gradients(
         self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool
-    ) -> list[Tensor]:
-        value, by_coef = self._zeros(), self._zeros(*coef.shape)
-        by_basis: list[Tensor] = []
-        coef = coef.to(self._device)
-        for batch in self._blocks.walk("targets", "weights", *["features"] * of_basis):
-            block = batch.block
-            scores = self._scores(block, coef).requires_grad_(of_coef or of_basis)
+    ) -> Gradients:
+        value, by_coef = self._zeros(), self._zeros(*coef.shape) if of_coef else None
+        coef, by_basis = coef.to(self._device), None
+        for block in self._blocks.walk("targets", "weights", *["features"] * of_basis):
+            scores = self._scores(block.points, coef).requires_grad_(of_coef or of_basis)
             with torch.enable_grad():
-                term = function(scores, batch.targets, batch.weights)
+                term = function(scores, block.targets, block.weights)
             value += term.detach()
             if not scores.requires_grad:
                 continue
             by_row = torch.autograd.grad(term, scores)[0].to(self._dtype)
-            if of_coef:
-                self._add(by_coef, self._backend.rmatmul(block, by_row), by_row)
+            if by_coef is not None:
+                self._add(by_coef, self._backend.rmatmul(block.points, by_row), by_row)
             if of_basis:
-                terms = self._pullback(batch.features, by_row, self._split(coef)[0])
-                by_basis = (
-                    [a + b for a, b in zip(by_basis, terms, strict=True)] if by_basis else terms
-                )
-        return [value, *[by_coef] * of_coef, *by_basis]
+                terms = self._pullback(block.features, by_row, self._split(coef)[0])
+                by_basis = terms if by_basis is None else map_arrays(torch.add, by_basis, terms)
+        return Gradients(value, by_coef, by_basis)
 
-    def _pullback(self, features: Matrix, left: Tensor, right: Tensor) -> list[Tensor]:
+    def _pullback(self, features: Matrix, left: Tensor, right: Tensor) -> BasisGradients:
         tensors = tuple(t.detach().requires_grad_() for t in self._map.tensors)
         with torch.enable_grad():
             points = self._map.with_tensors(tensors)(features, self._dtype)
         values = values_of(points)
-        of_rows, of_centers, of_kernel = self._backend.pullback(
-            with_values(points, values.detach()), left, right
-        )
-        return [of_centers, *of_kernel, *torch.autograd.grad(values, tensors, of_rows)]
+        found = self._backend.pullback(with_values(points, values.detach()), left, right)
+        of_map = torch.autograd.grad(values, tensors, found.rows)
+        return BasisGradients(found.centers, found.kernel, of_map)
 
     @_whole_pass
     def predict(self, coef: Tensor) -> Tensor:
         scores = torch.empty((self.n_rows, coef.shape[1]), dtype=torch.float64, device="cpu")
         coef, part, pending = coef.to(self._device), slice(0), scores[:0]
-        for batch in self._blocks.walk():
+        for block in self._blocks.walk():
             # Fetching waits for the device, so it comes after the next block has been sent.
             scores[part].copy_(pending)
-            part, pending = batch.part, self._scores(batch.block, coef)
+            part, pending = block.part, self._scores(block.points, coef)
         scores[part].copy_(pending)
         return scores
 
@@ -262,7 +251,7 @@ class LocalOperator(Operator):
     def design_matrix(self) -> Tensor:
         """Φ itself, for an operator on a small sample."""
         matrix = self._zeros(self.n_rows, self.basis.size)
-        for batch in self._blocks.walk():
-            ones = matrix.new_ones(len(batch.block))
-            self._backend.add_rows(batch.block, ones, matrix[batch.part])
+        for block in self._blocks.walk():
+            ones = matrix.new_ones(len(block.points))
+            self._backend.add_rows(block.points, ones, matrix[block.part])
         return matrix

@@ -1,30 +1,17 @@
 """The penalty's matrix: the kernel between the centres, always in float64."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._kernels import values_of, with_values
-from .._runtime.threads import row_slices
+from .._model import Basis
+from .._runtime import row_slices
 from .backends import Block, Stored, TorchBackend, Work, choose_backend
-from .basis import Basis
 from .compute import Compute
-
-
-class _KnownGradients(torch.autograd.Function):
-    """Hands autograd a scalar whose gradients were computed along with it."""
-
-    @staticmethod
-    def forward(ctx: Any, value: Tensor, gradients: Sequence[Tensor], *inputs: Tensor) -> Tensor:
-        ctx.gradients = [g.to(x) for g, x in zip(gradients, inputs, strict=True)]
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(upstream.to(g) * g for g in ctx.gradients)
+from .gradients import BasisGradients, Gradients, differentiable
 
 
 class Penalty:
@@ -37,16 +24,17 @@ class Penalty:
     def __init__(self, basis: Basis, compute: Compute) -> None:
         self.basis = basis
         self.compute = compute
-        # Keeps its graph, for `differentiable`.
-        self._mapped = basis.mapped_centers(compute.device, torch.float64)
-        self._centers = with_values(self._mapped, values_of(self._mapped).detach())
+        mapped = basis.mapped_centers(compute.device, torch.float64)
+        #: The values of the mapped centres, with their graph.
+        self.mapped_centers = values_of(mapped)
+        self._centers = with_values(mapped, self.mapped_centers.detach())
 
     def _backend_in(self, dtype: torch.dtype) -> TorchBackend:
         compute, kernel, centers = self.compute, self.basis.kernel, self._centers
         work = Work.of(centers, dtype)
         backend = choose_backend(compute.backend, kernel, compute.device, compute.n_entries, work)
         centers = centers.to(dtype) if isinstance(centers, Tensor) else centers
-        return backend(kernel, centers, dtype, compute.memory // 8)
+        return backend(kernel, centers, dtype, compute.budget.tiles)
 
     @cached_property
     def _backend(self) -> TorchBackend:
@@ -61,7 +49,7 @@ class Penalty:
         if not self.basis.kernel.definite:
             eigenvalues, vectors = self._spectrum
             return Stored((vectors * eigenvalues.abs()) @ vectors.T)
-        if self.compute.reuse and 8 * self.basis.n_centers**2 <= self.compute.memory // 4:
+        if self.compute.reuse and 8 * self.basis.n_centers**2 <= self.compute.budget.penalty:
             return Stored(self._backend.matrix(self._centers))
         return self._centers
 
@@ -69,7 +57,7 @@ class Penalty:
         """K_mm, a few rows at a time; the caller must not change them."""
         n_centers = self.basis.n_centers
         n_entries = 2**21 if self.compute.device.type == "cpu" else 2**26
-        n_entries = min(n_entries, self.compute.memory // 64)
+        n_entries = min(n_entries, self.compute.budget.tiles // 8)
         for rows in row_slices(n_centers, n_entries // n_centers):
             yield rows, self._backend.matrix(self._rows[rows])
 
@@ -87,8 +75,8 @@ class Penalty:
         to compare with, so it is estimated from the size of the terms.
         """
         n_centers = self.basis.n_centers
-        n_probed = max(1, min(128, self.compute.memory // (64 * n_centers)))
-        dual, some = coef[:n_centers], slice(0, n_probed)
+        n_measured = max(1, min(128, self.compute.budget.tiles // (8 * n_centers)))
+        dual, some = coef[:n_centers], slice(0, n_measured)
         if dtype == torch.float64:
             entries = self._backend.matrix(self._centers[some])
             return torch.finfo(dtype).eps * (entries.square().mean(0) @ dual.square()).sqrt()
@@ -101,18 +89,20 @@ class Penalty:
         """Σ leftᵀ·P·right over the columns, differentiable for the basis alone."""
         left, right = left.detach(), right.detach()
 
-        def gradients(of_coef: bool, of_basis: bool) -> list[Tensor]:
+        def gradients(of_coef: bool, of_basis: bool) -> Gradients:
             value = (left * self.matmul(right)).sum()
             if not of_basis:
-                return [value]
+                return Gradients(value)
             factors = left[: self.basis.n_centers], right[: self.basis.n_centers]
             if not self.basis.kernel.definite:
                 factors = self._through_absolute(*factors)
-            as_rows, as_centers, rest = self._backend.pullback(self._centers, *factors)
-            of_map = [torch.zeros_like(t) for t in self.basis.input_map.tensors]
-            return [value, as_rows + as_centers, *rest, *of_map]
+            found = self._backend.pullback(self._centers, *factors)
+            of_map = tuple(map(torch.zeros_like, self.basis.input_map.tensors))
+            return Gradients(
+                value, basis=BasisGradients(found.rows + found.centers, found.kernel, of_map)
+            )
 
-        return self.differentiable(left, gradients)
+        return differentiable(gradients, left, self.basis, self.mapped_centers)
 
     def _through_absolute(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         """Pull the weights left·rightᵀ on |K_mm| back to K_mm (Daleckii and Krein)."""
@@ -121,16 +111,3 @@ class Penalty:
         # (|a| − |b|) / (a − b), in a form that holds at a = b.
         slopes = (eigenvalues + eigenvalues[:, None]) / (sizes + sizes[:, None]).clamp(min=1e-300)
         return vectors @ (slopes * ((vectors.T @ left) @ (right.T @ vectors))), vectors
-
-    def differentiable(
-        self, coef: Tensor, evaluate: Callable[[bool, bool], list[Tensor]]
-    ) -> Tensor:
-        """Join a result in the form of `Operator.row_sum_gradients` to autograd."""
-        basis = self.basis
-        tensors = [values_of(self._mapped), *basis.kernel.tensors, *basis.input_map.tensors]
-        of_coef = torch.is_grad_enabled() and coef.requires_grad
-        of_basis = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
-        value, *gradients = evaluate(of_coef, of_basis)
-        inputs = [coef] * of_coef + tensors * of_basis
-        result: Tensor = _KnownGradients.apply(value, gradients, *inputs)
-        return result

@@ -3,18 +3,23 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial, reduce, singledispatch
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._data import LocalRows, Rows
+from .._model import Basis
+from .._runtime import Record, map_arrays, row_slices
 from .._runtime.devices import device_map
-from .._runtime.threads import row_slices
 from .base import Curvature, NormalEquations, Operator, RowFunction
+from .compute import Compute
+from .gradients import Gradients
+from .local import LocalOperator
 
-
-def as_tensors(result: Tensor | Sequence[Tensor]) -> list[Tensor]:
-    return [result] if isinstance(result, Tensor) else list(result)
+# Takes a pass over one shard, given the shard and its number.
+ShardPass = Callable[[Operator, int], Record]
 
 
 def _add_to(total: Tensor, term: Tensor, alpha: float = 1) -> Tensor:
@@ -26,22 +31,32 @@ def _add_to(total: Tensor, term: Tensor, alpha: float = 1) -> Tensor:
     return total
 
 
+def add_sums(total: Record, terms: Record) -> Record:
+    """Add one shard's results to another's, in place."""
+    return map_arrays(_add_to, total, terms)
+
+
 class CompositeOperator(Operator):
-    """Has every sum of its shards, given one way to call them all and add up."""
+    """Has every sum of its shards, given one way to take a pass over them all and add up."""
 
     @abstractmethod
-    def _sum(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Tensor]:
-        """Call `method` on shard i with `arguments(i)`, and add the results' tensors."""
+    def _sum(self, take_pass: ShardPass[Record]) -> Record: ...
+
+    def _for_shards(self, arguments: Record) -> Record:
+        """Arguments in a form that every shard can take."""
+        return arguments
 
     def residual_product(self, coef: Tensor) -> tuple[Tensor, Tensor]:
-        product, squares = self._sum("residual_product", lambda i: (coef,))
-        return product, squares
+        coef = self._for_shards(coef)
+        return self._sum(lambda shard, i: shard.residual_product(coef))
 
     def normal_product(self, vectors: Tensor, at: Curvature | None = None) -> Tensor:
-        return self._sum("normal_product", lambda i: (vectors, at))[0]
+        vectors, at = self._for_shards((vectors, at))
+        return self._sum(lambda shard, i: shard.normal_product(vectors, at))
 
     def normal_equations(self, whitener: Tensor | None = None) -> NormalEquations:
-        return NormalEquations(*self._sum("normal_equations", lambda i: (whitener,)))
+        whitener = self._for_shards(whitener)
+        return self._sum(lambda shard, i: shard.normal_equations(whitener))
 
     def sketched_gram(
         self,
@@ -50,12 +65,16 @@ class CompositeOperator(Operator):
         at: Curvature | None = None,
         whitener: Tensor | None = None,
     ) -> Tensor:
-        return self._sum("sketched_gram", lambda i: (fraction, seed + i, at, whitener))[0]
+        at, whitener = self._for_shards((at, whitener))
+        return self._sum(lambda shard, i: shard.sketched_gram(fraction, seed + i, at, whitener))
 
     def row_sum_gradients(
         self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool
-    ) -> list[Tensor]:
-        return self._sum("row_sum_gradients", lambda i: (function, coef, of_coef, of_basis))
+    ) -> Gradients:
+        coef = self._for_shards(coef)
+        return self._sum(
+            lambda shard, i: shard.row_sum_gradients(function, coef, of_coef, of_basis)
+        )
 
 
 class ShardedOperator(CompositeOperator):
@@ -69,21 +88,15 @@ class ShardedOperator(CompositeOperator):
         self.backend_name = shards[0].backend_name
         self.n_rows = sum(shard.n_rows for shard in shards)
 
-    def _each(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Any]:
-        return device_map(
-            lambda i: getattr(self.shards[i], method)(*arguments(i)),
-            range(len(self.shards)),
-            self.compute.devices,
-        )
+    def _each(self, take_pass: ShardPass[Record]) -> list[Record]:
+        numbers = range(len(self.shards))
+        return device_map(lambda i: take_pass(self.shards[i], i), numbers, self.compute.devices)
 
-    def _sum(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Tensor]:
-        totals, *others = map(as_tensors, self._each(method, arguments))
-        for terms in others:
-            totals = [_add_to(total, term) for total, term in zip(totals, terms, strict=True)]
-        return totals
+    def _sum(self, take_pass: ShardPass[Record]) -> Record:
+        return reduce(add_sums, self._each(take_pass))
 
     def predict(self, coef: Tensor) -> Tensor:
-        return torch.cat(self._each("predict", lambda i: (coef,)))
+        return torch.cat(self._each(lambda shard, i: shard.predict(coef)))
 
 
 class OutOfCoreOperator(ShardedOperator):
@@ -96,10 +109,11 @@ class OutOfCoreOperator(ShardedOperator):
         super().__init__(shards)
         self._whole, self.compute = whole, replace(self.compute, devices=whole.compute.devices)
 
-    def _sum(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Tensor]:
-        if method in ("normal_equations", "sketched_gram"):
-            return as_tensors(getattr(self._whole, method)(*arguments(0)))
-        return super()._sum(method, arguments)
+    def normal_equations(self, whitener: Tensor | None = None) -> NormalEquations:
+        return self._whole.normal_equations(whitener)
+
+    def sketched_gram(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self._whole.sketched_gram(*args, **kwargs)
 
 
 class Without(CompositeOperator):
@@ -111,20 +125,30 @@ class Without(CompositeOperator):
         self.backend_name = whole.backend_name
         self.n_rows = whole.n_rows - part.n_rows
 
-    def _sum(self, method: str, arguments: Callable[[int], tuple[Any, ...]]) -> list[Tensor]:
-        whole = as_tensors(getattr(self._whole, method)(*arguments(0)))
-        part = as_tensors(getattr(self._part, method)(*arguments(1)))
-        return [_add_to(total, term, -1) for total, term in zip(whole, part, strict=True)]
+    def _sum(self, take_pass: ShardPass[Record]) -> Record:
+        subtract = partial(_add_to, alpha=-1)
+        return map_arrays(subtract, take_pass(self._whole, 0), take_pass(self._part, 1))
 
-    def sketched_gram(
-        self,
-        fraction: float,
-        seed: int,
-        at: Curvature | None = None,
-        whitener: Tensor | None = None,
-    ) -> Tensor:
+    def sketched_gram(self, *args: Any, **kwargs: Any) -> Tensor:
         # A difference of two sketches need not be positive definite.
-        return self._whole.sketched_gram(fraction, seed, at, whitener)
+        return self._whole.sketched_gram(*args, **kwargs)
 
     def predict(self, coef: Tensor) -> Tensor:
         raise TypeError("An operator with rows held out has sums, but no rows of its own.")
+
+
+@singledispatch
+def make_operator(rows: Rows, basis: Basis, compute: Compute) -> Operator:
+    """The operator for some rows, shared among the devices. Other kinds of rows register theirs."""
+    assert isinstance(rows, LocalRows)
+    parts = row_slices(rows.n_rows, -(-rows.n_rows // len(compute.devices)))
+    if len(parts) <= 1:
+        return LocalOperator(rows, basis, compute)
+    shards = []
+    for part, device in zip(parts, compute.devices, strict=False):
+        budget = compute.budget.shared_by(compute.devices.count(device))
+        own = replace(compute, devices=(device,), budget=budget)
+        shards.append(LocalOperator(rows.take(part), basis, own))
+    if not compute.budget.spilled:
+        return ShardedOperator(shards)
+    return OutOfCoreOperator(shards, LocalOperator(rows, basis, replace(compute, reuse=False)))

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import torch
 
-from .threads import Result, Task, thread_map
+from .threads import Item, Result, thread_map
 
 CPU = torch.device("cpu")
 DeviceSpec = str | torch.device | Sequence[str | torch.device]
@@ -87,7 +87,7 @@ def exact_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
 
 
 def device_map(
-    function: Callable[[Task], Result], tasks: Sequence[Task], devices: Sequence[torch.device]
+    function: Callable[[Item], Result], tasks: Sequence[Item], devices: Sequence[torch.device]
 ) -> list[Result]:
     """Map on one thread for each distinct device; one task on a CPU already uses every core."""
     distinct = set(devices)
@@ -95,7 +95,7 @@ def device_map(
         return [function(task) for task in tasks]
     streams = [torch.cuda.current_stream(device) for device in distinct if device.type == "cuda"]
 
-    def run(task: Task) -> Result:
+    def run(task: Item) -> Result:
         # A new thread starts on the default streams, which would not wait for the caller's.
         with ExitStack() as stack, torch.no_grad():
             for stream in streams:

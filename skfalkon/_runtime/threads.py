@@ -13,7 +13,7 @@ import scipy.linalg  # noqa: F401  (loads the BLAS that the controller must find
 import torch
 from threadpoolctl import ThreadpoolController
 
-Task = TypeVar("Task")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -77,7 +77,7 @@ def thread_count() -> int:
 
 
 def thread_map(
-    function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int
+    function: Callable[[Item], Result], tasks: Sequence[Item], n_threads: int
 ) -> list[Result]:
     """Map in order on threads that are gone when this returns or raises."""
     if min(n_threads, len(tasks)) <= 1:

@@ -2,5 +2,3 @@
 
 from .plots import DescentDisplay, MetricDisplay
 from .search import GradientKernelSearchCV
-
-__all__ = ["DescentDisplay", "GradientKernelSearchCV", "MetricDisplay"]

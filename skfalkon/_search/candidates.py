@@ -7,10 +7,11 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from .._estimators import BaseFalkon
-from .._kernels import Kernel, make_kernel
+from .._compat import validate_params
+from .._kernels import Kernel
 from .._kernels.kernels import OffsetKernel
-from .hyperparameters import SHAPES
+from .._model import KernelParameters
+from .tuning.hyperparameters import SHAPES
 from .wrappers import locate
 
 # From the simplest recipe up. "fixed" learns something other than gamma.
@@ -37,10 +38,6 @@ class GridPoint:
     learn: frozenset[str]
     #: The seed given to an unseeded model, under its parameter's full name.
     seeded: dict[str, int]
-
-
-def kernel_of(model: BaseFalkon) -> Kernel:
-    return make_kernel(model.kernel, model.nu, model.degree, model.coef0)
 
 
 def _learnable(kernel: Kernel) -> set[str]:
@@ -76,9 +73,9 @@ def grid_points(
     for params in ParameterGrid(param_grid or {}):
         configured = _configure(estimator, params)
         prefix, model = locate(configured)
-        model._validate_params()
+        validate_params(model)
         seeded = {f"{prefix}random_state": seed} if model.random_state is None else {}
-        kernel = kernel_of(model)
+        kernel = KernelParameters.of(model).build()
         names = _learnable(kernel)
         possible |= names
         matrix_allowed |= kernel.power == 2

@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 
 from .._compat import (
-    MultimetricScorer,
     count_rows,
     is_plain_scorer,
+    named_scorers,
     score_fitted,
     take_params,
     take_rows,
+    tolerant_scorer,
 )
 from .._estimators import BaseFalkon
-from .._estimators.state import own_torch_state
+from .._runtime import own_torch_state
 from .candidates import GridPoint, TooWide, shapes_to_try
-from .descent import Path
-from .splits import Split, Structure
-from .tuner import Method, Tuner
+from .tuning.descent import Path
+from .tuning.set_up import Method
+from .tuning.splits import Split, Structure
+from .tuning.tuner import Tuner
 from .wrappers import Preprocessed
 
 # The part of a tuning's time that goes to the descents; the finish has the rest.
@@ -120,8 +122,7 @@ class Evaluator:
             # Transforming these rows again would show a target encoder their own targets.
             held = replace(held, X=take_rows(prepared.X, rows))
             estimator = prepared.after_preprocessing(model)
-        if isinstance(scorer, MultimetricScorer):
-            scorer = MultimetricScorer(scorers=scorer._scorers, raise_exc=False)
+        scorer = tolerant_scorer(scorer)
         try:
             score = scorer(estimator, held.X, held.y, **held.score_params)
         except ValueError:  # These few rows may lack a class that the scorer needs.
@@ -137,8 +138,8 @@ class Evaluator:
 
     def _failure(self, n_test: int, seconds: float) -> dict[str, Any]:
         scores: Any = self.error_score
-        if isinstance(self.scorer, MultimetricScorer):
-            scores = dict.fromkeys(self.scorer._scorers, scores)
+        if named := named_scorers(self.scorer):
+            scores = dict.fromkeys(named, scores)
         result = {"test_scores": scores, "fit_error": traceback.format_exc(), "estimator": None}
         result |= {"n_test_samples": n_test, "fit_time": seconds, "score_time": 0.0}
         return result | ({"train_scores": scores} if self.train_scores else {})
@@ -185,8 +186,12 @@ class Evaluator:
             began = time.monotonic()
             with own_torch_state():
                 tuner = self._tuner(point, prepared, train, seed)
-                sizes = sample.structure.n_rows, tuner.data.rows.shape[1], tuner.sparse
-                shapes = shapes_to_try(self.gamma_shape, point.learn, tuner.frame.kernel, *sizes)
+                sizes = (
+                    sample.structure.n_rows,
+                    tuner.data.rows.shape[1],
+                    tuner.space.start.keep_sparse,
+                )
+                shapes = shapes_to_try(self.gamma_shape, point.learn, tuner.space.kernel, *sizes)
                 outcome.paths, outcome.factors = self._tune(tuner, prepared, train, shapes)
                 if count_rows(prepared.X) == train.structure.n_rows:
                     rows = tuner.first_rows()
@@ -221,7 +226,7 @@ class Evaluator:
 
     def _can_continue(self, tuner: Tuner, earlier: Outcome, shape: str) -> bool:
         """Whether the split had most of the rows, and its preprocessing gave the same columns."""
-        n_rows = tuner.frame.n_rows
+        n_rows = tuner.space.n_rows
         if (
             shape not in earlier.paths
             or earlier.fingerprint is None
@@ -235,4 +240,4 @@ class Evaluator:
         change = np.abs(before - now)
         # Two rare indicators are close on average, so no single value may jump either.
         close = (change.mean(axis=0) < 0.1) & (change < 0.5 + 0.3 * np.abs(now)).all(axis=0)
-        return bool(close.all()) and earlier.paths[shape].values.frame.n_rows >= 0.6 * n_rows
+        return bool(close.all()) and earlier.paths[shape].values.space.n_rows >= 0.6 * n_rows

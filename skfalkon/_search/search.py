@@ -20,27 +20,28 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._compat import (
     BaseSearchCV,
     Interval,
-    MultimetricScorer,
+    SearchAdapter,
     StrOptions,
     count_rows,
-    insert_error_scores,
-    report_fit_failures,
     take_params,
+    validate_params,
 )
 from .._estimators import BaseFalkon
-from .._estimators.progress import Bar
-from .._estimators.resolve import draw_seed
-from .._estimators.state import VersionedState, undone_on_failure
-from .._estimators.validation import from_foreign, require_y
-from .candidates import RECIPES, GridPoint, grid_points, kernel_of
+from .._estimators.fitting import draw_seed
+from .._estimators.fitting.progress import Bar
+from .._estimators.input import from_foreign, read, require_y
+from .._losses import LogLoss, SquaredLoss
+from .._model import KernelParameters
+from .._state import VersionedState, undone_on_failure
+from .candidates import RECIPES, GridPoint, grid_points
 from .evaluation import Evaluator, Outcome, Sample
-from .hyperparameters import SHAPES
-from .large import bounded_sample
-from .objectives import OBJECTIVES
-from .optimizers import OPTIMIZERS, check_combination
-from .splits import Split, Structure, default_splits, runs_forward
+from .sampling import bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
-from .tuner import Method
+from .tuning.hyperparameters import SHAPES
+from .tuning.objectives import OBJECTIVES
+from .tuning.optimizers import OPTIMIZERS, check_combination
+from .tuning.set_up import Method
+from .tuning.splits import Split, Structure, default_splits, runs_forward
 from .wrappers import locate
 
 
@@ -164,7 +165,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseSearchCV._parameter_constraints,
+        **SearchAdapter.constraints,
         "param_grid": [dict, list, None],
         "learn": [str, list, tuple, set, frozenset],
         "gamma_shape": [StrOptions({"auto", *SHAPES})],
@@ -262,13 +263,14 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         self : object
             The fitted search.
         """
-        self._validate_params()
+        validate_params(self)
         seed = draw_seed(self.random_state)
         points = grid_points(self.estimator, self.param_grid, self.learn, self.gamma_shape, seed)
         for point in points:
             model = locate(point.estimator)[1]
-            log_loss = getattr(model, "loss", None) == "log_loss"
-            check_combination(self.objective, self.optimizer, log_loss, kernel_of(model).definite)
+            loss = LogLoss() if getattr(model, "loss", None) == "log_loss" else SquaredLoss()
+            definite = KernelParameters.of(model).build().definite
+            check_combination(self.objective, self.optimizer, loss, definite)
         X, y = from_foreign(X), require_y(self, y)
         y = y.toarray() if sp.issparse(y) else y
         params = {name: from_foreign(value) for name, value in params.items()}
@@ -303,7 +305,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             self.history_, self._length_scales = history_of(path.steps)
             self.n_iter_ = max(1, len(path.steps) - 1)
             self._metric, self.feature_importances_ = standardised_metric(
-                path.values.gamma(), tuner.data.features.variance, tuner.frame.kernel.power
+                path.values.gamma(), tuner.data.features.variance, tuner.space.kernel.power
             )
             if self.keep_cv_estimators:
                 self.cv_estimators_ = [
@@ -316,7 +318,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                     self.best_estimator_ = prepared.fit(learned)
                 else:
                     best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-                    routed = self._get_routed_params_for_fit(params)
+                    routed = SearchAdapter(self).route(params)
                     self.best_estimator_ = best.fit(X, y, **routed.estimator.fit)
                 self.refit_time_ = time.monotonic() - began
                 if hasattr(self.best_estimator_, "feature_names_in_"):
@@ -328,9 +330,9 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
     ) -> tuple[Sample, list[Split]]:
         if isinstance(first := points[0].estimator, BaseFalkon):
             # With no preprocessing, bad data can be refused before any work.
-            clone(first)._read(X, y, params.get("sample_weight"))
+            read(clone(first), X, y, params.get("sample_weight"))
         X, y = indexable(X, y)
-        routed = self._get_routed_params_for_fit(take_params(X, params))
+        routed = SearchAdapter(self).route(take_params(X, params))
         labels, groups = np.asarray(y), routed.splitter.split.get("groups")
         structure = Structure(count_rows(X))
         if groups is not None:
@@ -367,7 +369,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                 self.scoring is not None,
             ),
             self.gamma_shape,
-            self._get_scorers()[0],
+            SearchAdapter(self).scorer(),
             self.refit if isinstance(self.refit, str) else None,
             self.error_score,
             self.return_train_score,
@@ -417,26 +419,11 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                 if attempted and all(found):
                     candidates.append((index, shape))
                     results += [dict(result) for result in found if result]
-        report_fit_failures(results, self.error_score)
-        if callable(self.scoring):
-            insert_error_scores(results, self.error_score)
-        first = results[0]["test_scores"]
-        self.multimetric_ = isinstance(first, dict)
-        if self.multimetric_:
-            self._check_refit_for_multimetric(first)
-        scorer = evaluator.scorer
-        self.scorer_ = scorer._scorers if isinstance(scorer, MultimetricScorer) else scorer
-
         for result in results:
             del result["estimator"]
         grid = [points[index].params for index, _ in candidates]
         shapes = {"gamma_shape": [shape for _, shape in candidates]}
-        self.cv_results_ = self._format_results(grid, self.n_splits_, results, shapes)
-        if self.refit or not self.multimetric_:
-            metric = self.refit if self.multimetric_ else "score"
-            self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
-            if not callable(self.refit):
-                self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
+        SearchAdapter(self).tabulate(evaluator.scorer, grid, results, shapes)
         return candidates
 
 

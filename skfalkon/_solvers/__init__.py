@@ -1,17 +1,6 @@
 """Solvers for the coefficients. They see the rows only through an operator."""
 
 from .base import HeldOut, Monitor, Solution
-from .costs import SMALL_PROBLEM, largest_n_centers
-from .direct import NormalSystem
+from .costs import SMALL_PROBLEM
+from .direct import DirectSolver, NormalSystem
 from .problem import Problem, Settings
-
-__all__ = [
-    "SMALL_PROBLEM",
-    "HeldOut",
-    "Monitor",
-    "NormalSystem",
-    "Problem",
-    "Settings",
-    "Solution",
-    "largest_n_centers",
-]

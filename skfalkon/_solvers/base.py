@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from .._data import LocalRows
 from .._operators import LocalOperator, Operator
 
 # Sees the coefficients after each iteration, and returns True to stop there.
@@ -22,8 +23,8 @@ class HeldOut(NamedTuple):
     weights: Tensor
 
     @classmethod
-    def of(cls, probe: LocalOperator, scores: Tensor) -> "HeldOut":
-        targets, weights = probe.rows.targets(slice(None)), probe.rows.weights(slice(None))
+    def of(cls, rows: LocalRows, scores: Tensor) -> "HeldOut":
+        targets, weights = rows.targets(slice(None)), rows.weights(slice(None))
         return cls(scores.cpu(), torch.from_numpy(targets), torch.from_numpy(weights))
 
 
@@ -42,18 +43,20 @@ class Solver(ABC):
     """Keeps its set-up between solves, so another alpha costs less than the first."""
 
     name: ClassVar[str]
+    #: Whether it factorises the problem, and so takes no iterations.
+    direct: ClassVar[bool] = False
 
     @abstractmethod
     def solve(
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        probe: LocalOperator | None = None,
+        held_out: LocalOperator | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         """Solve with one alpha for each target.
 
-        `probe` holds a sample of the rows, for which held-out scores are wanted.
+        `held_out` has a sample of the rows, which are to be scored as if the fit lacked them.
         """
 
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from .._operators import Compute, Penalty
+from .._runtime import row_slices
 from .._runtime.linalg import cholesky_lower, solve_lower
-from .._runtime.threads import row_slices
 
 
 class Cholesky:
@@ -56,8 +56,8 @@ class Cholesky:
 
         A row inherits jitter from the rows that explain it, so its own is no guide.
         """
-        probes = np.random.default_rng(0).standard_normal((len(self.jitter), 16))
-        noise = self.jitter.sqrt()[:, None] * self.jitter.new_tensor(probes)
+        draws = np.random.default_rng(0).standard_normal((len(self.jitter), 16))
+        noise = self.jitter.sqrt()[:, None] * self.jitter.new_tensor(draws)
         return self.half_solve(noise).square().mean(1)
 
     def factorise(

@@ -4,37 +4,14 @@ Only ratios matter, so time is counted in float64 operations of a large matrix p
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
+from .._runtime import Budget
+
 # Up to this many kernel entries, exactness comes before speed.
 SMALL_PROBLEM = 1e7
-# The share of the memory budget that the M×M matrices may take.
-_SYSTEM_SHARE = 0.8
-
-
-def system_bytes(n_centers: int, n_matrices: int = 1) -> int:
-    return 8 * n_matrices * (n_centers + 1) ** 2
-
-
-def largest_n_centers(memory: int, n_matrices: int = 1) -> int:
-    """The most centres whose M×M matrices leave room to work in `memory` bytes."""
-    return max(0, math.isqrt(int(_SYSTEM_SHARE * memory / (8 * n_matrices))) - 1)
-
-
-def largest_narrow_n_centers(memory: int) -> int:
-    """The most centres whose float32 preconditioner leaves room to work."""
-    return math.isqrt(int(_SYSTEM_SHARE * memory / 4))
-
-
-def spilled_system_bytes(n_centers: int, memory: int, itemsize: int) -> int:
-    """What to set aside on a device that cannot hold a float64 M×M matrix.
-
-    The centres' preconditioner has the entries' type, and may fit. Otherwise it is for tiles.
-    """
-    fits = itemsize == 4 and n_centers <= largest_narrow_n_centers(memory)
-    return itemsize * n_centers**2 if fits else memory // 2
 
 
 @dataclass(frozen=True)
@@ -65,10 +42,7 @@ def rates_of(device: torch.device, fused: bool = False) -> Rates:
 
 @dataclass(frozen=True)
 class Costs:
-    """Times for one problem. `entry` is the multiply-adds of one entry's pairing.
-
-    `system_memory` is as in `Compute`: larger M×M matrices are out of core.
-    """
+    """Times for one problem. `entry` is the multiply-adds of one entry's pairing."""
 
     n_rows: int
     n_centers: int
@@ -78,13 +52,12 @@ class Costs:
     storable: bool
     tol: float
     rates: Rates
-    system_memory: int | None = None
+    budget: Budget = field(default_factory=Budget)
 
     def _from_host(self, itemsize: int) -> float:
         """Reading an M×M matrix once, if it is out of core."""
-        n_bytes = itemsize * self.n_centers**2
-        in_core = self.system_memory is None or n_bytes <= self.system_memory
-        return 0.0 if in_core else n_bytes * self.rates.host_byte
+        in_core = self.budget.holds_square(self.n_centers, itemsize)
+        return 0.0 if in_core else itemsize * self.n_centers**2 * self.rates.host_byte
 
     def _arithmetic(self, operations: float) -> float:
         return operations / (self.rates.float32_speedup if self.itemsize == 4 else 1)
@@ -107,7 +80,7 @@ class Costs:
         """Forming a Gram matrix of this many rows, and factorising it."""
         arithmetic = (n_rows + self.n_centers / 3) * self.n_centers**2
         # Out of core, every batch of rows sends a triangle to the host.
-        n_batches = n_rows * 48 * self.n_centers / (self.system_memory or math.inf)
+        n_batches = n_rows * 8 * self.n_centers / (self.budget.spilled_rows or math.inf)
         return self.first_pass + arithmetic + (8 + n_batches / 2) * self._from_host(8)
 
     def with_sketch(self, n_rows: int) -> float:

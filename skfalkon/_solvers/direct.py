@@ -97,6 +97,7 @@ class DirectSolver(Solver):
     """Exact, unless the jitter shows in the objective: then it has not `converged`."""
 
     name = "cholesky"
+    direct = True
 
     def __init__(self, system: NormalSystem, tol: float) -> None:
         self._system, self._tol = system, tol
@@ -105,7 +106,7 @@ class DirectSolver(Solver):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        probe: LocalOperator | None = None,
+        held_out: LocalOperator | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         groups = equal_alphas(alpha)
@@ -117,13 +118,13 @@ class DirectSolver(Solver):
         coef, objective, jittered = results
         converged = bool((jittered <= self._tol * objective.abs()).all())
         solution = Solution(coef, objective, converged=converged)
-        if probe is not None:
-            solution.held_out = self._leave_one_out(probe, coef)
+        if held_out is not None:
+            solution.held_out = self._leave_one_out(held_out, coef)
         return solution
 
-    def _leave_one_out(self, probe: LocalOperator, coef: Tensor) -> HeldOut:
-        design = probe.design_matrix()
-        scores, targets, weights = HeldOut.of(probe, design @ coef)
+    def _leave_one_out(self, held_out: LocalOperator, coef: Tensor) -> HeldOut:
+        design = held_out.design_matrix()
+        scores, targets, weights = HeldOut.of(held_out.rows, design @ coef)
         leverage = weights * self._system.half_solve(design.T).square().sum(0).cpu()
         residuals = (targets - scores) / (1 - leverage).clamp(min=1e-12)[:, None]
         return HeldOut(targets - residuals, targets, weights)

@@ -16,6 +16,7 @@ class DualSolver(Solver):
     """
 
     name = "cholesky"
+    direct = True
 
     def __init__(self, penalty: Penalty, targets: Tensor, weights: Tensor, tol: float) -> None:
         device = penalty.compute.device
@@ -27,7 +28,7 @@ class DualSolver(Solver):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        probe: LocalOperator | None = None,
+        held_out: LocalOperator | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         n_rows, n_targets = self._targets.shape
@@ -46,17 +47,17 @@ class DualSolver(Solver):
         jittered = self._weights @ (self._factor.jitter[:, None] * dual).square()
         allowed = self._tol * objective.abs() + 1e-10 * self._weights.sum()
         solution = Solution(coef, objective, converged=bool((jittered <= allowed).all()))
-        if probe is not None:
-            solution.held_out = self._leave_one_out(probe.n_rows, dual)
+        if held_out is not None:
+            solution.held_out = self._leave_one_out(held_out.n_rows, dual)
         return solution
 
-    def _leave_one_out(self, n_probed: int, dual: Tensor) -> HeldOut:
+    def _leave_one_out(self, n_held_out: int, dual: Tensor) -> HeldOut:
         """A row's residual when left out is its coefficient over the inverse's diagonal."""
         n_rows = len(dual)
-        rows = torch.linspace(0, n_rows - 1, n_probed, dtype=torch.float64).round().long()
+        rows = torch.linspace(0, n_rows - 1, n_held_out, dtype=torch.float64).round().long()
         rows = rows.to(dual.device)
-        units = dual.new_zeros((n_rows, n_probed))
-        units[rows, torch.arange(n_probed, device=dual.device)] = 1
+        units = dual.new_zeros((n_rows, n_held_out))
+        units[rows, torch.arange(n_held_out, device=dual.device)] = 1
         diagonal = self._factor.half_solve(units).square().sum(0)
         if self._basis.intercept and n_rows > 1:
             level = self._factor.solve(torch.ones_like(dual[:, :1]))[:, 0]

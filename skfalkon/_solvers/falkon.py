@@ -35,8 +35,8 @@ class FalkonSolver(Solver):
 
     The centres can stand badly for the rows, and a sketch's Gram matrix can lose the
     directions that a tiny alpha needs. When the iterations still to come would cost more
-    than the next stronger preconditioner, it switches. With `hasty` it gives up as soon
-    as rounding shows, because the caller will go on in float64.
+    than the next stronger preconditioner, it switches. With `stop_at_rounding` it gives up
+    as soon as rounding shows, because the caller will go on in float64.
     """
 
     name = "cg"
@@ -48,11 +48,11 @@ class FalkonSolver(Solver):
         total_weight: float,
         max_iter: int,
         seed: int,
-        hasty: bool,
+        stop_at_rounding: bool,
         can_whiten: bool,
     ) -> None:
         self._operator, self._costs, self._total_weight = operator, costs, total_weight
-        self._max_iter, self._seed, self._hasty = max_iter, seed, hasty
+        self._max_iter, self._seed, self._stop_at_rounding = max_iter, seed, stop_at_rounding
         self._preconditioner: CenterPreconditioner | NormalSystem | None = None
         self._strength = Strength.SKETCH if costs.prefers_sketch else Strength.CENTERS
         self._strongest = Strength.WHITENED_SKETCH if can_whiten else Strength.SKETCH
@@ -78,17 +78,17 @@ class FalkonSolver(Solver):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        probe: LocalOperator | None = None,
+        held_out: LocalOperator | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         if start is None:
             start = alpha.new_zeros((self._operator.basis.size, len(alpha)))
         state = Solution(start, torch.zeros_like(alpha), n_iter=0)
         tol, last_iter = self._costs.tol, self._max_iter
-        if probe is not None:
-            # A rough fit without the probe's rows, which the real one continues from.
-            rest = _Descent(
-                Without(self._operator, probe),
+        if held_out is not None:
+            # A rough fit without the held-out rows, which the real one continues from.
+            rest = _TargetGroup(
+                Without(self._operator, held_out),
                 alpha,
                 alpha >= 0,
                 state,
@@ -96,19 +96,19 @@ class FalkonSolver(Solver):
                 self._total_weight,
             )
             self._iterate(rest, rest.start(self._prepare(rest.middle)), last_iter // 2, monitor)
-            state.held_out = HeldOut.of(probe, probe.predict(state.coef))
+            state.held_out = HeldOut.of(held_out.rows, held_out.predict(state.coef))
 
         waiting = torch.ones_like(alpha, dtype=torch.bool)
         for value, _ in equal_alphas(alpha):
             targets = waiting & (alpha <= value * _ALPHA_REACH**2)
             if targets.any():
-                descent = _Descent(self._operator, alpha, targets, state, tol, self._total_weight)
-                state.converged &= self._converge(descent, last_iter, monitor)
+                group = _TargetGroup(self._operator, alpha, targets, state, tol, self._total_weight)
+                state.converged &= self._converge(group, last_iter, monitor)
                 waiting, last_iter = waiting & ~targets, state.n_iter + self._max_iter
         state.n_iter = max(1, state.n_iter)
         return state
 
-    def _converge(self, descent: "_Descent", last_iter: int, monitor: Monitor | None) -> bool:
+    def _converge(self, group: "_TargetGroup", last_iter: int, monitor: Monitor | None) -> bool:
         """Run CG until the rows confirm that it has converged, or it cannot.
 
         CG tracks its residual and objective by recurrences, which rounding leads astray.
@@ -116,20 +116,21 @@ class FalkonSolver(Solver):
         """
         while True:
             outcome = self._iterate(
-                descent, descent.start(self._prepare(descent.middle)), last_iter, monitor
+                group, group.start(self._prepare(group.middle)), last_iter, monitor
             )
             if outcome in ("stopped", "failed"):
                 return outcome == "stopped"
-            descent.check()
-            stalled = descent.stalled()
+            group.check()
+            stalled = group.stalled()
             if outcome == "slow":
                 self._strengthen()
                 continue
-            # No name holds the preconditioner, so that it is gone before a stronger one comes.
-            energy = descent.energy(self._prepare(descent.middle))
-            loose = descent.allowed(max(descent.tol, _LOOSE_TOL))
-            reached = energy <= 2 * torch.where(stalled, loose, descent.allowed(descent.tol))
-            if reached.all() and not descent.is_blind(self._prepare(descent.middle)):
+            # The preconditioner is not put in a variable, which would keep its matrix alive
+            # while a stronger one is built.
+            energy = group.energy(self._prepare(group.middle))
+            loose = group.allowed(max(group.tol, _LOOSE_TOL))
+            reached = energy <= 2 * torch.where(stalled, loose, group.allowed(group.tol))
+            if reached.all() and not group.is_blind(self._prepare(group.middle)):
                 return True
             if (reached | stalled).all():
                 # In float32 no preconditioner may go below the operator's own rounding.
@@ -141,10 +142,10 @@ class FalkonSolver(Solver):
                 self._strengthen()
 
     def _iterate(
-        self, descent: "_Descent", cg: ConjugateGradients, last_iter: int, monitor: Monitor | None
+        self, group: "_TargetGroup", cg: ConjugateGradients, last_iter: int, monitor: Monitor | None
     ) -> Literal["done", "slow", "stopped", "failed"]:
-        state, costs, checked = descent.state, self._costs, cg.energy
-        while not (cg.gap() <= (allowed := descent.allowed(descent.tol))).all():
+        state, costs, checked = group.state, self._costs, cg.energy
+        while not (cg.gap() <= (allowed := group.allowed(group.tol))).all():
             if state.n_iter >= last_iter:
                 return "failed"
             if self._strength < self._strongest:
@@ -153,28 +154,29 @@ class FalkonSolver(Solver):
                 if too_slow or needed > last_iter - state.n_iter >= 10:
                     return "slow"
             if (cg.energy < _RESIDUAL_LIFE[self._operator.compute.dtype] * checked).any():
-                descent.check()
-                cg.correct(*descent.point())
+                group.check()
+                cg.correct(*group.point())
                 checked = cg.energy
             cg.step()
-            descent.record(cg)
+            group.record(cg)
             if monitor is not None and monitor(state.coef):
                 return "stopped"
-            if self._hasty and state.n_iter % 4 == 0 and self._needs_float64(descent):
+            if self._stop_at_rounding and state.n_iter % 4 == 0 and self._needs_float64(group):
                 return "failed"
         return "done"
 
-    def _needs_float64(self, descent: "_Descent") -> bool:
-        if rounding_shows(descent.operator, descent.state, self._total_weight):
+    def _needs_float64(self, group: "_TargetGroup") -> bool:
+        if rounding_shows(group.operator, group.state, self._total_weight):
             return True
-        # Early iterates reach into blind directions that later ones leave again.
-        return descent.state.n_iter >= 32 and descent.is_blind(self._prepare(descent.middle))
+        # Only late iterates are checked: early ones stray into directions that the
+        # preconditioner cannot see, and then leave them again.
+        return group.state.n_iter >= 32 and group.is_blind(self._prepare(group.middle))
 
     def _strengthen(self) -> None:
         self._strength, self._preconditioner = Strength(self._strength + 1), None
 
 
-class _Descent:
+class _TargetGroup:
     """The columns `targets` of a solution, as CG improves them."""
 
     def __init__(

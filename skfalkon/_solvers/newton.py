@@ -1,4 +1,4 @@
-"""Kernel logistic regression, by Newton steps along a falling alpha.
+"""Any smooth loss, by Newton steps along a falling alpha.
 
 Far from the solution Newton's method needs damping, but the solution for one alpha is
 close to that for a somewhat smaller one (Marteau-Ferey, Bach and Rudi 2019).
@@ -7,7 +7,7 @@ close to that for a somewhat smaller one (Marteau-Ferey, Bach and Rudi 2019).
 import torch
 from torch import Tensor
 
-from .._losses import LogLoss
+from .._losses import Loss
 from .._operators import Curvature, LocalOperator, Operator
 from .base import Monitor, Solution, Solver
 from .cg import ConjugateGradients
@@ -19,14 +19,14 @@ _MAX_INNER = 100
 
 
 class NewtonSolver(Solver):
-    """Minimises Σ w·logloss + (alpha/2)·cᵀPc. An iteration is one Newton step."""
+    """Minimises Σ w·loss + (alpha/2)·cᵀPc. An iteration is one Newton step."""
 
     name = "newton-cg"
 
     def __init__(
         self,
         operator: Operator,
-        loss: LogLoss,
+        loss: Loss,
         costs: Costs,
         total_weight: float,
         max_iter: int,
@@ -41,8 +41,9 @@ class NewtonSolver(Solver):
 
     def _evaluate(self, coef: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, its gradient, and P·coef."""
-        loss, gradient = self._operator.row_sum_gradients(self._loss, coef, True, False)
-        return loss, gradient, self._operator.penalty.matmul(coef)
+        found = self._operator.row_sum_gradients(self._loss, coef, True, False)
+        assert found.coef is not None
+        return found.value, found.coef, self._operator.penalty.matmul(coef)
 
     def _prepare(self, coef: Tensor, alpha: float) -> NormalSystem:
         """Sketch the Hessian anew once the old sketch has cost as much in iterations."""
@@ -87,7 +88,7 @@ class NewtonSolver(Solver):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        probe: LocalOperator | None = None,
+        held_out: LocalOperator | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         goal = float(alpha[0])
@@ -98,7 +99,7 @@ class NewtonSolver(Solver):
         loss, gradient, penalised = self._evaluate(coef)
         # A start that is worse than zero would only slow the damped steps down.
         if start is not None and loss > self._total_weight * len(alpha):
-            return self.solve(alpha, None, probe, monitor)
+            return self.solve(alpha, None, held_out, monitor)
         converged, n_iter = False, 0
 
         while n_iter < self._max_iter and not converged:
@@ -127,7 +128,7 @@ class NewtonSolver(Solver):
             converged = current == goal and gain / (4 if length == 1 else 1) + left <= allowed
             if monitor is not None and monitor(coef):
                 converged = True
-            # Alpha = 0 is never reached by falling.
+            # Jump to the goal once it is near, or tiny: dividing would never reach alpha = 0.
             fallen = current / _ALPHA_FALL
             current = fallen if fallen > max(1.5 * goal, floor) else goal
 

@@ -2,53 +2,49 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from .._losses import LogLoss
-from .._operators import Basis, Compute, LocalOperator, LocalRows, Rows
+from .._data import LocalRows, Rows, is_among
+from .._losses import Loss, SquaredLoss
+from .._model import Basis
+from .._operators import Compute, LocalOperator, make_operator
 from .._operators.backends import Work, is_fused
-from .._operators.duplicates import is_among
 from .._runtime.threads import Result
 from .base import Monitor, Solution, Solver, rounding_shows
-from .costs import (
-    SMALL_PROBLEM,
-    Costs,
-    largest_n_centers,
-    rates_of,
-    spilled_system_bytes,
-    system_bytes,
-)
+from .costs import SMALL_PROBLEM, Costs, rates_of
 from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
 from .falkon import FalkonSolver
 from .newton import NewtonSolver
+from .strategies import Shortfall, may_cure, strategy_order
 
 _MOST_HALVINGS = 5
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`loss` is None for the squared loss. `may_widen` allows a move to float64."""
+    """`method` is the `solver` parameter. `may_widen` allows a move to float64."""
 
     method: str = "auto"
     tol: float = 1e-3
     max_iter: int = 200
     seed: int = 0
-    loss: LogLoss | None = None
+    loss: Loss = field(default_factory=SquaredLoss)
     may_widen: bool = True
 
 
 class Problem:
     """Rows and a basis, to be solved for one alpha after another.
 
-    `compute.memory` is the whole budget. `rows_are_centers` says that the centres are
-    exactly the rows, in their order.
+    `rows_are_centers` says that the centres are exactly the rows, in their order.
     """
+
+    solver: Solver
 
     def __init__(
         self,
@@ -59,12 +55,17 @@ class Problem:
         total_weight: float,
         rows_are_centers: bool = False,
     ) -> None:
-        self._rows, self._basis, self.compute = rows, basis, compute
+        self._rows, self._basis, self._compute = rows, basis, compute
         self._settings, self._total_weight = settings, total_weight
-        self._dual = rows_are_centers and basis.kernel.definite
-        self._can_whiten = basis.n_centers <= largest_n_centers(compute.memory, 2)
-        small = rows.n_rows * basis.n_centers <= SMALL_PROBLEM
-        self._whiten = small and self._can_whiten and compute.dtype == torch.float64
+        may_factorise = settings.loss.quadratic and settings.method != "cg"
+        self._can_whiten = basis.n_centers <= compute.budget.most_centers(2)
+        self._strategy, *self._fallbacks = strategy_order(
+            compute.dtype,
+            settings.may_widen,
+            dual=may_factorise and rows_are_centers and basis.kernel.definite,
+            small=rows.n_rows * basis.n_centers <= SMALL_PROBLEM,
+            can_whiten=self._can_whiten,
+        )
         self._shrinking(lambda: None, set_up=True)
 
     def _shrinking(self, work: Callable[[], Result], set_up: bool = False) -> Result:
@@ -75,90 +76,79 @@ class Problem:
                     self._set_up()
                 return work()
             except torch.cuda.OutOfMemoryError:
-                self.compute, set_up = replace(self.compute, memory=self.compute.memory // 2), True
+                self._compute = replace(self._compute, budget=self._compute.budget.halved())
+                set_up = True
         raise MemoryError(
-            f"{self.compute.device} ran out of memory, even on a small share of it. "
+            f"{self._compute.device} ran out of memory, even on a small share of it. "
             "Free some of it, or lower n_centers or memory_limit."
         )
 
-    def _for_operator(self, n_matrices: int) -> Compute:
-        """The budget, less what the M×M matrices or their tiles take."""
-        compute, n_centers = self.compute, self._basis.n_centers
-        if n_centers <= largest_n_centers(compute.memory):
-            return replace(compute, memory=compute.memory - system_bytes(n_centers, n_matrices))
-        set_aside = spilled_system_bytes(n_centers, compute.memory, compute.dtype.itemsize)
-        return replace(compute, memory=compute.memory - set_aside, system_memory=set_aside)
-
-    def _set_up(self) -> None:
-        rows, basis, settings = self._rows, self._basis, self._settings
-        for old in ("solver", "operator"):  # Their matrices go before new ones come.
-            self.__dict__.pop(old, None)
-        # In float32 the rounding of the entries hides what whitening would save.
-        may_whiten = self._whiten or (self._can_whiten and self.compute.dtype == torch.float64)
-        compute = self._for_operator(1 + may_whiten)
-        itemsize, dense = compute.dtype.itemsize, not basis.input_map.keep_sparse
-        work = Work(compute.dtype, rows.shape[1] if dense else None, rows.n_targets)
+    def _costs(self, compute: Compute) -> Costs:
+        rows, basis, itemsize = self._rows, self._basis, compute.dtype.itemsize
+        dense = not basis.input_map.keep_sparse
+        width = basis.input_map.width(rows.shape[1]) if dense else None
+        work = Work(compute.dtype, width, rows.n_targets)
         fused = is_fused(compute.backend, basis.kernel, compute.device, compute.n_entries, work)
-        costs = Costs(
+        return Costs(
             rows.n_rows,
             basis.n_centers,
             rows.n_targets,
             rows.cost_of_entry(dense),
             itemsize,
-            storable=rows.n_rows * basis.n_centers * itemsize <= compute.memory // 2,
-            tol=min(max(settings.tol, 1e-15), 0.5),
+            storable=rows.n_rows * basis.n_centers * itemsize <= compute.budget.kept,
+            tol=min(max(self._settings.tol, 1e-15), 0.5),
             rates=rates_of(compute.device, fused),
-            system_memory=compute.system_memory,
+            budget=compute.budget,
         )
-        direct = settings.loss is None and (
-            settings.method == "cholesky"
-            or (settings.method == "auto" and (self._dual or costs.prefers_direct))
-        )
-        self._dual &= direct
-        self.operator = operator = rows.operator(basis, replace(compute, reuse=not direct))
+
+    def _set_up(self) -> None:
+        """Make the operator and the solver for the current strategy."""
+        rows, basis, settings, strategy = self._rows, self._basis, self._settings, self._strategy
+        for old in ("solver", "operator"):  # Frees their matrices before new ones are made.
+            self.__dict__.pop(old, None)
+        # Whitening gains nothing in float32, where the entries' own rounding is larger.
+        may_whiten = strategy.whiten or (self._can_whiten and strategy.dtype == torch.float64)
+        sizes = basis.n_centers, 1 + may_whiten, strategy.dtype.itemsize
+        budget = self._compute.budget.with_system(*sizes)
+        compute = replace(self._compute, dtype=strategy.dtype, budget=budget)
+        costs = self._costs(compute)
+        cheapest = settings.method == "auto" and (strategy.dual or costs.prefers_direct)
+        direct = settings.loss.quadratic and (settings.method == "cholesky" or cheapest)
+        self.operator = operator = make_operator(rows, basis, replace(compute, reuse=not direct))
         common = costs, self._total_weight, settings.max_iter, settings.seed
-        # A direct solver is asked to be exact, not merely within `tol`.
-        exact = min(costs.tol, 1e-3) if self._can_whiten and not self._whiten else 1e-2
-        self.solver: Solver
-        if settings.loss is not None:
-            self.solver = NewtonSolver(operator, settings.loss, *common, self._whiten)
-        elif self._dual:
+        # A direct solver must be all but exact, as long as whitening is left to fall back on.
+        exact = min(costs.tol, 1e-3) if self._can_whiten and not strategy.whiten else 1e-2
+        if not settings.loss.quadratic:
+            self.solver = NewtonSolver(operator, settings.loss, *common, strategy.whiten)
+        elif strategy.dual:
             assert isinstance(rows, LocalRows)
             everything = rows.targets(slice(None)), rows.weights(slice(None))
             targets, weights = map(torch.from_numpy, everything)
             self.solver = DualSolver(operator.penalty, targets, weights, exact)
         elif direct:
-            self.solver = DirectSolver(NormalSystem.of(operator, self._whiten), exact)
+            self.solver = DirectSolver(NormalSystem.of(operator, strategy.whiten), exact)
         else:
-            self.solver = FalkonSolver(operator, *common, self._can_widen, may_whiten)
+            widens = any(each.dtype != strategy.dtype for each in self._fallbacks)
+            self.solver = FalkonSolver(operator, *common, widens, may_whiten)
 
-    @property
-    def _can_widen(self) -> bool:
-        return self._settings.may_widen and self.compute.dtype == torch.float32
+    def _shortfall(self, solution: Solution) -> Shortfall | None:
+        noisy = rounding_shows(self.operator, solution, self._total_weight)
+        if solution.converged:
+            return Shortfall.NOISY_PREDICTIONS if noisy else None
+        if self.solver.direct:
+            return Shortfall.JITTER
+        exhausted = solution.n_iter >= self._settings.max_iter and not noisy
+        return Shortfall.OUT_OF_ITERATIONS if exhausted else Shortfall.STALLED
 
-    def _escalate(self, solution: Solution, noisy: bool) -> bool:
-        """Change to a more accurate way of solving, if there is one that would help."""
-        out_of_iterations = solution.n_iter >= self._settings.max_iter and not noisy
-        if self._can_widen and (self.solver.name == "cholesky" or not out_of_iterations):
-            self.compute = replace(self.compute, dtype=torch.float64)
-            if self._dual and solution.converged:  # It solved in float64 anyway.
-                self.operator = self._rows.operator(self._basis, self._for_operator(1))
-                return True
-        elif self._dual and (not solution.converged or self.compute.dtype == torch.float64):
-            self._dual, self._whiten = False, self._can_whiten
-        elif (
-            isinstance(self.solver, DirectSolver)
-            and not solution.converged
-            and self._can_whiten
-            and not self._whiten
-        ):
-            self._whiten = True
-        else:
+    def _fall_back(self, shortfall: Shortfall) -> bool:
+        """Move to the next strategy, if there is one and it may help."""
+        if not (self._fallbacks and may_cure(shortfall, self._strategy, self._fallbacks[0])):
             return False
-        self._set_up()
+        self._strategy = self._fallbacks.pop(0)
+        self._shrinking(lambda: None, set_up=True)
         return True
 
-    def _probe(self, size: int) -> LocalOperator:
+    def _held_out(self, size: int) -> LocalOperator:
         """Rows to hold out, which are not centres if enough others exist.
 
         A centre whose own row is left out has nothing to pin it down, so the score there
@@ -166,8 +156,8 @@ class Problem:
         """
         n_rows, basis = self._rows.n_rows, self._basis
         # Only a direct solver can leave rows out without losing them.
-        most = n_rows // (1 if self.solver.name == "cholesky" else 5)
-        size = max(1, min(size, most, self.operator.compute.memory // (32 * basis.size)))
+        most = n_rows // (1 if self.solver.direct else 5)
+        size = max(1, min(size, most, self.operator.compute.budget.sample // (8 * basis.size)))
         n_drawn = size * min(10, -(-n_rows // max(1, n_rows - basis.n_centers)))
         sample = self._rows.sample(n_drawn, self._settings.seed)
         usable = np.flatnonzero(~is_among(sample.features(slice(None)), basis.centers))
@@ -187,40 +177,39 @@ class Problem:
         on_start: Callable[[], None] = lambda: None,
     ) -> Solution:
         """Solve, and warn if the result cannot be trusted. It may take several starts."""
-        alpha = alpha.to(self.compute.device)
-        start = None if start is None else start.to(self.compute.device)
+        alpha = alpha.to(self._compute.device)
+        start = None if start is None else start.to(self._compute.device)
 
         def attempt() -> Solution:
             on_start()
-            probe = self._probe(n_held_out) if n_held_out else None
-            return self.solver.solve(alpha, start, probe, monitor)
+            held_out = self._held_out(n_held_out) if n_held_out else None
+            return self.solver.solve(alpha, start, held_out, monitor)
 
         while True:
             solution = self._shrinking(attempt)
-            noisy = rounding_shows(self.operator, solution, self._total_weight)
-            if (solution.converged and not noisy) or not self._escalate(solution, noisy):
+            shortfall = self._shortfall(solution)
+            if shortfall is None or not self._fall_back(shortfall):
                 break
-            # What float32 left in the weakest directions takes longer to undo than to redo.
+            # Starting from zero is faster than undoing the rounding in the failed solution.
             start = None
         if not solution.coef.isfinite().all():
             raise FloatingPointError(
                 "The solution is not finite. Scale the features, raise alpha, "
                 "or set dtype='float64'."
             )
-        if self.solver.name == "cholesky" and monitor is not None:
+        if self.solver.direct and monitor is not None:
             monitor(solution.coef)
-        if warn and (noisy or not solution.converged):
-            warnings.warn(self._explain(solution, noisy), ConvergenceWarning, stacklevel=4)
+        if warn and shortfall is not None:
+            warnings.warn(self._explain(shortfall), ConvergenceWarning, stacklevel=4)
         return solution
 
-    def _explain(self, solution: Solution, noisy: bool) -> str:
-        max_iter = self._settings.max_iter
-        if self.solver.name != "cholesky" and solution.n_iter >= max_iter and not noisy:
+    def _explain(self, shortfall: Shortfall) -> str:
+        if shortfall == Shortfall.OUT_OF_ITERATIONS:
             return (
-                f"The solver stopped at max_iter={max_iter} before it reached "
+                f"The solver stopped at max_iter={self._settings.max_iter} before it reached "
                 f"tol={self._settings.tol}. Raise max_iter or alpha."
             )
-        if self.compute.dtype == torch.float32:
+        if self._strategy.dtype == torch.float32:
             return (
                 "Rounding in float32 limits the accuracy of this model. "
                 "Use dtype='auto' or 'float64', or raise alpha or gamma."

@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from skfalkon import FalkonClassifier, FalkonRegressor
-from skfalkon._estimators.progress import PATIENCE, Progress
+from skfalkon._estimators.fitting.progress import PATIENCE, Progress
 from tests.reference import assert_close, curve
 
 X, y = curve(300)

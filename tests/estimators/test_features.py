@@ -30,7 +30,7 @@ def test_sparse_equals_dense(kernel, backend):
     model = FalkonRegressor(n_centers=40, backend=backend, random_state=0, **KERNELS[kernel])
     plain = clone(model).fit(counts.toarray(), y)
     model.fit(counts, y)
-    assert sp.issparse(model.centers_) and model._map_keeps_sparse
+    assert sp.issparse(model.centers_) and model._model.input_map.keep_sparse
     for fitted, rows in ((model, counts), (model, counts.toarray()), (plain, counts.tocsc())):
         assert_close(fitted.predict(rows), plain.predict(counts.toarray()), 1e-7)
 
@@ -72,7 +72,7 @@ def test_one_row_is_predicted_as_in_a_batch(kernel):
     model = FalkonRegressor(gamma=gamma, n_centers=200, random_state=0, **KERNELS[kernel]).fit(
         X + 2, y
     )
-    assert model._are_few(X[:1]) and not model._are_few(X)
+    assert model._predictor().are_few(X[:1]) and not model._predictor().are_few(X)
     assert_close(model.predict(X[:1] + 2), model.predict(X + 2)[:1], 1e-7)
 
 
@@ -143,7 +143,7 @@ def test_validation_rows_stop_an_overfitting_fit(model, target):
 
 
 def test_early_stopping_ends_the_iterations():
-    from skfalkon._estimators.progress import Progress
+    from skfalkon._estimators.fitting.progress import Progress
 
     scores = iter([0.1, 0.5, 0.4, 0.4, 0.3, 0.45, 0.2])
     progress = Progress("", False, lambda coef: next(scores))
@@ -162,7 +162,7 @@ def test_warm_start_reuses_centres_and_coefficients(model, monkeypatch):
     assert model.n_iter_ == 1 < n_iter
     model.set_params(tol=1e-6)
     cold = clone(model).set_params(gamma=30.0, centers=centers).fit(X, y > 0)
-    assert_close(model.set_params(gamma=30.0).fit(X, y > 0)._scores(X), cold._scores(X), 0.03)
+    assert_close(model.set_params(gamma=30.0).fit(X, y > 0)._output(X), cold._output(X), 0.03)
     assert len(model.set_params(n_centers=20).fit(X, y > 0).centers_) == 20
 
 

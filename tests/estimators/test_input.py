@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skfalkon import FalkonClassifier, FalkonRegressor
-from skfalkon._estimators import resolve
+from skfalkon._estimators.fitting import training_data
 from skfalkon._solvers import Problem
 from tests.reference import KERNELS, assert_close, curve
 
@@ -133,7 +133,7 @@ def test_targets_far_from_one(shift, scale, solver):
 
 @pytest.mark.parametrize("merged_up_to", [100_000, 0])
 def test_few_distinct_rows_and_a_constant_column(merged_up_to, monkeypatch):
-    monkeypatch.setattr(resolve, "MERGED_UP_TO", merged_up_to)
+    monkeypatch.setattr(training_data, "MERGED_UP_TO", merged_up_to)
     few = np.c_[np.tile(X[:7], (40, 1)), np.full(280, 0.1)]
     model = FalkonRegressor(1e-6, n_centers=100).fit(few, np.tile(y[:7], 40))
     assert len(model.centers_) == 7
@@ -157,7 +157,7 @@ def test_outliers_of_weight_zero_are_as_if_dropped():
 
 
 def test_outliers_of_weight_zero_in_data_too_large_to_merge(monkeypatch):
-    monkeypatch.setattr(resolve, "MERGED_UP_TO", 0)
+    monkeypatch.setattr(training_data, "MERGED_UP_TO", 0)
     model = clone(MODEL).set_params(dtype="float32")
     expected = clone(model).fit(X, y).predict(X)
     wild = np.r_[X, np.full((5, 3), 1e30)]

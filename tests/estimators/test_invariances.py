@@ -64,5 +64,5 @@ def test_block_size_and_shards(case, memory_limit, n_shards):
     model, X, y = case
     model.set_params(n_centers=8, centers="uniform")
     blocked = clone(model).set_params(memory_limit=memory_limit, device=["cpu"] * n_shards)
-    expected, actual = (m.fit(X, y)._scores(X) for m in (model, blocked))
+    expected, actual = (m.fit(X, y)._output(X) for m in (model, blocked))
     assert_close(actual, expected, 1e-7)

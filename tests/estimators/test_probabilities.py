@@ -6,6 +6,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 from skfalkon import FalkonClassifier
+from skfalkon._estimators.fitting import training
 from tests.reference import assert_close
 
 
@@ -49,7 +50,7 @@ def test_an_overfitted_model_is_not_overconfident(params, n_classes):
 def test_held_out_scores_equal_refits_without_the_row(n_centers, monkeypatch):
     X, y, _ = noisy_classes(25, 3)
     weights, seen = np.linspace(0.5, 3, 25), []
-    monkeypatch.setattr(FalkonClassifier, "_finish", lambda self, s: seen.append(s.held_out))
+    monkeypatch.setattr(training, "fit_sharpness", lambda loss, held_out: seen.append(held_out))
     model = FalkonClassifier(gamma=0.3, n_centers=n_centers, random_state=0).fit(X, y, weights)
     refit = clone(model).set_params(centers=model.centers_)
     expected = [

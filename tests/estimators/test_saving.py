@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._estimators import state
+from skfalkon import _state as state
 from tests.reference import assert_close, curve
 
 X, y = curve(300)
@@ -109,3 +109,12 @@ def test_a_newer_format_is_refused(monkeypatch):
         saved = pickle.dumps(FalkonRegressor(n_centers=5).fit(X, y))
     with pytest.raises(ValueError, match=r"FalkonRegressor was saved in format.*Upgrade skfalkon"):
         pickle.loads(saved)
+
+
+@pytest.mark.parametrize("n_rows", [1, 300])
+def test_assigned_coefficients_are_used_and_saved(n_rows, reloaded):
+    model = FalkonRegressor(n_centers=300, random_state=0).fit(X, y)
+    expected = 2 * (model.predict(X[:n_rows]) - model.intercept_) + 7
+    model.dual_coef_, model.intercept_ = 2 * model.dual_coef_, 7.0
+    assert_close(model.predict(X[:n_rows]), expected, 1e-10)
+    assert_close(reloaded(model).predict(X[:n_rows]), expected, 1e-10)

@@ -11,8 +11,10 @@ import torch
 from sklearn.base import clone
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._estimators import resolve
-from skfalkon._operators import Compute, LocalRows, Penalty
+from skfalkon._data import LocalRows
+from skfalkon._operators import Compute, Penalty, make_operator
+from skfalkon._runtime import budget
+from skfalkon._runtime.budget import Budget
 from skfalkon._runtime.transfer import Uploader
 from tests.gpu.pretend import PretendCuda
 from tests.operators.test_products import Case, check_gradients
@@ -121,9 +123,9 @@ def test_cuda_tensors_of_any_type(dtype, gpu):
 @pytest.mark.parametrize("memory", [2**26, 2**16], ids=["in core", "streaming"])
 def test_a_pass_never_waits_and_rows_that_fit_travel_once(memory, kernel, pretend):
     rows, target = curve(600)
-    compute = Compute((FIRST,), memory=memory // 2, reuse=True)
-    operator = LocalRows(rows, target).operator(
-        make_basis(X[:4, :3], 1, **KERNELS[kernel]), compute
+    compute = Compute((FIRST,), budget=Budget(memory // 2), reuse=True)
+    operator = make_operator(
+        LocalRows(rows, target), make_basis(X[:4, :3], 1, **KERNELS[kernel]), compute
     )
     coef = torch.ones((5, 1), dtype=torch.float64, device=FIRST)
     operator.residual_product(coef)
@@ -233,7 +235,7 @@ def test_out_of_memory_between_the_passes_halves_the_budget(pretend, monkeypatch
     budgets, matmul = [], Penalty.matmul
 
     def refusing(self, vectors):
-        budgets.append(self.compute.memory)
+        budgets.append(self.compute.budget.rest)
         if len(budgets) == 1:
             raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
         return matmul(self, vectors)
@@ -245,7 +247,7 @@ def test_out_of_memory_between_the_passes_halves_the_budget(pretend, monkeypatch
 
 
 def test_a_float32_preconditioner_on_the_device_needs_no_host_memory(pretend, monkeypatch):
-    monkeypatch.setattr(resolve, "free_memory", lambda d: 10**5 if d.type == "cpu" else 10**6)
+    monkeypatch.setattr(budget, "free_memory", lambda d: 10**5 if d.type == "cpu" else 10**6)
     rows, target = curve(3000)
     model = FalkonRegressor(centers=rows[:400], solver="cg", dtype="float32", device="cuda")
     assert model.fit(rows, target).score(rows, target) > 0.9

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from skfalkon._data import LocalRows
 from skfalkon._losses import LogLoss
-from skfalkon._operators import Compute, LocalRows
+from skfalkon._operators import Compute
 from skfalkon._runtime.blocked import Tiling
+from skfalkon._runtime.budget import Budget
 from skfalkon._runtime.devices import CPU
 from skfalkon._runtime.transfer import Uploader
 from skfalkon._solvers import Problem, Settings
@@ -60,5 +62,7 @@ def test_a_spilled_problem_equals_one_in_core(settings, n_devices, monkeypatch):
 
     expected = scores(Compute())
     assert not used
-    assert_close(scores(Compute((CPU,) * n_devices, "numba", memory=140_000)), expected, 1e-4)
+    assert_close(
+        scores(Compute((CPU,) * n_devices, "numba", budget=Budget(140_000))), expected, 1e-4
+    )
     assert used == {Tiling, Uploader}

@@ -17,7 +17,7 @@ from tests.reference import assert_close, curve
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
-from skfalkon._operators.dask_chunks import ClusterChunks  # noqa: E402
+from skfalkon._dask.chunks import ClusterChunks  # noqa: E402
 
 X, y = curve(12_000, n_features=20)
 MODEL = FalkonRegressor(centers=X[:40], solver="cg", tol=1e-8, random_state=0)
@@ -52,7 +52,7 @@ def test_rows_stay_and_the_centres_travel_once(client):
     logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log)).values()
     moved = [str(key) for log in logs for transfer in log for key in transfer["keys"]]
     assert [key.split("-")[0] for key in moved] == ["skfalkon_basis"]
-    assert sum("skfalkon_resident" in str(task["key"]) for task in tasks.data) == 2
+    assert sum("skfalkon_cache" in str(task["key"]) for task in tasks.data) == 2
     results = [task["nbytes"] for task in tasks.data if "skfalkon_total" in str(task["key"])]
     assert results and max(results) < 2 * 8 * 41**2
 
@@ -80,7 +80,7 @@ def during_the_third_pass(monkeypatch, action):
 
     def spy(self, graph, key, worker=None):
         future = submit(self, graph, key, worker)
-        if self._residents and len(graph) > 1:
+        if self._caches and len(graph) > 1:
             workers.append(worker)
             if len(workers) == 5:
                 action(worker)

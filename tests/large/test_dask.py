@@ -78,7 +78,7 @@ def test_solvers_and_losses_on_rows_sorted_by_class(model, target):
     local = clone(model).fit(X, target, WEIGHTS)
     order = np.argsort(target.reshape(900, -1)[:, 0])
     model.fit(*(chunked(array[order], (100, 500, 300)) for array in (X, target, WEIGHTS)))
-    assert_close(model._scores(X), local._scores(X), 1e-3)
+    assert_close(model._output(X), local._output(X), 1e-3)
     assert (model.solver_, model.backend_) == (local.solver_, local.backend_)
     if hasattr(local, "classes_"):
         assert_array_equal(model.classes_, local.classes_)
@@ -100,7 +100,7 @@ def test_chunks_are_read_for_each_pass_only_if_they_do_not_fit(monkeypatch):
     rows = chunked(X, 300).map_blocks(lambda block: reads.append(1) or block, meta=X[:0])
     expected = clone(MODEL).fit(rows, y).predict(X)
     assert len(reads) == 3
-    monkeypatch.setattr("skfalkon._operators.dask_chunks.free_memory", lambda device: 1000)
+    monkeypatch.setattr("skfalkon._dask.chunks.free_memory", lambda device: 1000)
     assert_close(clone(MODEL).fit(rows, y).predict(X), expected, 1e-10)
     assert len(reads) > 6
 

@@ -49,7 +49,7 @@ def large(tmp_path_factory):
     ids=["weights", "classifier", "partial_fit", "search"],
 )
 def test_no_copy_of_the_whole_is_allocated(large, use, monkeypatch):
-    monkeypatch.setattr("skfalkon._search.large.MOST_ROWS", 3000)
+    monkeypatch.setattr("skfalkon._search.sampling.MOST_ROWS", 3000)
     X, y = large
     model = {"n_centers": 20, "memory_limit": "40MB", "backend": "torch", "random_state": 0}
     use(X[:200], y[:200], model)  # Imports are slow when traced, and would count.

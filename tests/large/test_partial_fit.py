@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 
 from skfalkon import FalkonClassifier, FalkonRegressor
-from skfalkon._estimators.stream import Stream
+from skfalkon._estimators.fitting.running_sums import RunningSums
 from tests.reference import KERNELS, assert_close, curve
 
 X, y = curve(600)
@@ -67,8 +67,8 @@ def test_sparse_chunks():
 
 
 def test_it_solves_once_when_asked(monkeypatch):
-    solved, solve = [], Stream.solve
-    monkeypatch.setattr(Stream, "solve", lambda *a: solved.append(a[0].n_rows) or solve(*a))
+    solved, solve = [], RunningSums.solve
+    monkeypatch.setattr(RunningSums, "solve", lambda *a: solved.append(a[0].n_rows) or solve(*a))
     model = stream(FalkonRegressor(**FIXED), X, y, [100, 200])
     pickle.dumps(model)
     assert solved == []
@@ -176,7 +176,7 @@ def test_the_calibration_sample_is_bounded_and_spans_the_stream():
     order = np.argsort(values[:20_000] > 0, kind="stable")
     model = FalkonClassifier(random_state=0, **FIXED)
     stream(model, rows[order], values[order] > 0, range(1000, 20_000, 1000), classes=[False, True])
-    targets = model._stream["sums"]["sample"][1]
+    targets = model._stream.sums.sample[1]
     assert len(targets) == 4000
     assert np.mean(targets > 0) == pytest.approx(np.mean(values > 0), abs=0.03)
     streamed, whole = (

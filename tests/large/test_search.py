@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search.large import bounded_sample
+from skfalkon._search.sampling import bounded_sample
 from tests.large.test_memory_maps import mapped
 from tests.reference import assert_close, curve
 
@@ -24,7 +24,7 @@ SEARCH = GradientKernelSearchCV(
 
 @pytest.fixture(autouse=True)
 def small_bound(monkeypatch):
-    monkeypatch.setattr("skfalkon._search.large.MOST_ROWS", 300)
+    monkeypatch.setattr("skfalkon._search.sampling.MOST_ROWS", 300)
 
 
 @pytest.fixture(params=["memory map", "array", "frame"])

@@ -8,8 +8,10 @@ import pytest
 import scipy.sparse as sp
 import torch
 
+from skfalkon._data import LocalRows
 from skfalkon._losses import LogLoss
-from skfalkon._operators import Compute, Curvature, LocalRows, Without
+from skfalkon._operators import Compute, Curvature, Without, make_operator
+from skfalkon._runtime.budget import Budget
 from skfalkon._runtime.devices import CPU
 from tests.conftest import interpret_quickly, require_on_cpu
 from tests.reference import KERNELS, absolute, assert_close, kernel_matrix, make_basis, with_ones
@@ -18,7 +20,7 @@ BACKENDS = ["torch", "numba", "triton", "keops"]
 LAYOUTS = {
     "plain": {},
     "kept": {"reuse": True},
-    "tiny budget": {"memory": 40_000, "reuse": True},
+    "tiny budget": {"budget": Budget(40_000), "reuse": True},
     "two shards": {"devices": (CPU, CPU)},
 }
 TOL = {torch.float32: 2e-5, torch.float64: 1e-11}
@@ -45,7 +47,7 @@ class Case:
         self.basis = make_basis(self.Z, self.gamma, **self.params)
 
     def operator(self, **settings):
-        return self.rows.operator(self.basis, Compute(**settings))
+        return make_operator(self.rows, self.basis, Compute(**settings))
 
     def check(self, operator):
         tol, A, w = TOL[operator.compute.dtype], self.design, self.w[:, None]
@@ -127,7 +129,7 @@ def test_compiled_profiles_reach_every_centre_whatever_their_number(kernel, dtyp
     X = np.random.default_rng(0).standard_normal((80, 3))
     for n_centers in range(1, 80):
         basis = make_basis(X[:n_centers], 0.3, intercept=False, **KERNELS[kernel])
-        operator = LocalRows(X[-3:]).operator(basis, Compute(backend="numba", dtype=dtype))
+        operator = make_operator(LocalRows(X[-3:]), basis, Compute(backend="numba", dtype=dtype))
         expected = kernel_matrix(X[-3:], X[:n_centers], 0.3, **KERNELS[kernel])
         assert_close(operator.design_matrix(), expected, TOL[dtype])
 
@@ -135,10 +137,10 @@ def test_compiled_profiles_reach_every_centre_whatever_their_number(kernel, dtyp
 @pytest.mark.parametrize(("memory", "n_kept"), [(10**6, 0), (10**7, 20_000)])
 def test_a_cpu_keeps_no_small_part_of_the_rows(memory, n_kept):
     X = np.random.default_rng(0).standard_normal((20_000, 16))
-    compute = Compute(backend="numba", dtype=torch.float64, memory=memory, reuse=True)
-    operator = LocalRows(X).operator(make_basis(X[:300], 0.1, "rbf"), compute)
+    compute = Compute(backend="numba", dtype=torch.float64, budget=Budget(memory), reuse=True)
+    operator = make_operator(LocalRows(X), make_basis(X[:300], 0.1, "rbf"), compute)
     operator.predict(torch.ones(301, 1, dtype=torch.float64))
-    kept = [batch.block for batch in operator._blocks._kept.values()]
+    kept = [block.points for block in operator._blocks._kept.values()]
     assert sum(map(len, kept)) == n_kept
     assert all(block.shape[1] == 16 for block in kept)
 
@@ -146,7 +148,7 @@ def test_a_cpu_keeps_no_small_part_of_the_rows(memory, n_kept):
 def test_a_narrow_kernel_keeps_its_digits_in_float32(backend):
     X = np.linspace(0, 1, 400)[:, None]
     basis = make_basis(X[::3], 4e4, "rbf", intercept=False)
-    operator = LocalRows(X).operator(basis, Compute(backend=backend, dtype=torch.float32))
+    operator = make_operator(LocalRows(X), basis, Compute(backend=backend, dtype=torch.float32))
     entries = operator.predict(torch.eye(134, dtype=torch.float64))
     assert_close(entries, kernel_matrix(X, X[::3], 4e4, "rbf"), 2e-5)
     assert not ((entries > 0) & (entries < 1e-19)).any()
@@ -176,9 +178,9 @@ def test_a_sketch_is_unbiased(layout, backend):
 def test_held_out_rows_leave_the_sums():
     case = Case()
     held, rest = (case.rows.take(part) for part in (slice(0, 30), slice(30, None)))
-    without = Without(case.operator(), held.operator(case.basis, Compute()))
+    without = Without(case.operator(), make_operator(held, case.basis, Compute()))
     coef = torch.tensor(case.coef)
-    expected = rest.operator(case.basis, Compute()).residual_product(coef)
+    expected = make_operator(rest, case.basis, Compute()).residual_product(coef)
     for actual, wanted in zip(without.residual_product(coef), expected, strict=True):
         assert_close(actual, wanted, 1e-12)
 
@@ -200,7 +202,7 @@ def check_gradients(case, **settings):
         moved = replace(moved, centers=point.get("centers", case.Z))
         if "coef0" in point:
             moved = replace(moved, kernel=replace(basis.kernel, coef0=point["coef0"]))
-        operator = case.rows.operator(moved, Compute(**settings))
+        operator = make_operator(case.rows, moved, Compute(**settings))
         device = operator.compute.device
         loss = operator.row_sum(
             lambda f, y, w: (w * (f - y).square()).sum(), point["coef"].to(device)

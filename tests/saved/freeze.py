@@ -13,7 +13,7 @@ import sklearn
 from sklearn.pipeline import make_pipeline
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, make_preprocessor
-from skfalkon._estimators.state import FORMAT_VERSION
+from skfalkon._state import FORMAT_VERSION
 from tests.reference import curve
 
 FOLDER = Path(__file__).parent

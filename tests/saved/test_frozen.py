@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from packaging.version import Version
 from sklearn.base import clone
 
-from skfalkon._estimators.state import FORMAT_VERSION
+from skfalkon._state import FORMAT_VERSION
 from tests.reference import assert_close
 from tests.saved.freeze import FOLDER, as_rows, outputs
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search import hyperparameters
+from skfalkon._search.tuning import learnables
 from tests.estimators.test_features import Gaussian
 from tests.reference import KERNELS, curve
 
@@ -40,7 +40,7 @@ def test_irrelevant_columns_are_found():
 @pytest.mark.parametrize("low_rank", [False, True])
 def test_a_full_metric_finds_a_direction(low_rank, monkeypatch):
     if low_rank:
-        monkeypatch.setattr(hyperparameters, "_DENSE_UP_TO", 4)
+        monkeypatch.setattr(learnables, "_DENSE_UP_TO", 4)
     ridge = np.sin(X.sum(axis=1))
     search = tuned(
         FalkonRegressor(n_centers=100), X[:400], ridge[:400], gamma_shape="full", max_iter=80

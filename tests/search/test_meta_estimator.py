@@ -27,8 +27,8 @@ from sklearn.svm import SVC
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, make_preprocessor
 from skfalkon._search import evaluation
-from skfalkon._search.batches import Batches
-from skfalkon._search.splits import Structure, default_splits
+from skfalkon._search.tuning.batches import Minibatches
+from skfalkon._search.tuning.splits import Structure, default_splits
 from tests.reference import assert_close, curve
 
 X, y = curve(120)
@@ -53,8 +53,10 @@ def winner(search):
 @pytest.fixture
 def batches(monkeypatch):
     """Every minibatch that is drawn."""
-    drawn, original = [], Batches._batch
-    monkeypatch.setattr(Batches, "_batch", lambda *args: drawn.append(original(*args)) or drawn[-1])
+    drawn, original = [], Minibatches._batch
+    monkeypatch.setattr(
+        Minibatches, "_batch", lambda *args: drawn.append(original(*args)) or drawn[-1]
+    )
     return drawn
 
 
@@ -293,7 +295,7 @@ def test_an_interrupt_leaves_nothing_running_and_the_old_result(monkeypatch):
     def interrupt(self):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Batches, "draw", interrupt)
+    monkeypatch.setattr(Minibatches, "draw", interrupt)
     with pytest.raises(KeyboardInterrupt):
         search.fit(X[:, :2], y)
     assert (threading.active_count(), multiprocessing.active_children()) == running

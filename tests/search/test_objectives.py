@@ -13,24 +13,27 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import multivariate_normal
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
+from skfalkon._data import LocalRows
 from skfalkon._kernels import InputMap, make_kernel
-from skfalkon._losses import LogLoss
-from skfalkon._operators import Compute, LocalOperator, LocalRows
+from skfalkon._losses import LogLoss, SquaredLoss
+from skfalkon._operators import Compute, LocalOperator
+from skfalkon._runtime.budget import Budget
 from skfalkon._runtime.devices import CPU
-from skfalkon._search import hyperparameters
-from skfalkon._search.batches import Batch, Batches
-from skfalkon._search.hyperparameters import Frame, Hyperparameters
-from skfalkon._search.objectives import OBJECTIVES, Holdout, holdout, probes
-from skfalkon._search.objectives.exact import ExactSmoother
-from skfalkon._search.optimizers import check_combination
-from skfalkon._search.optimizers.base import flatten
-from skfalkon._search.splits import Structure
+from skfalkon._search.tuning import learnables
+from skfalkon._search.tuning.batches import Minibatch, Minibatches
+from skfalkon._search.tuning.hyperparameters import Hyperparameters
+from skfalkon._search.tuning.learnables import SearchSpace
+from skfalkon._search.tuning.objectives import OBJECTIVES, Holdout, holdout, probes
+from skfalkon._search.tuning.objectives.exact import ExactSmoother
+from skfalkon._search.tuning.optimizers import check_combination
+from skfalkon._search.tuning.optimizers.base import flatten
+from skfalkon._search.tuning.splits import Structure
 from tests.reference import KERNELS, absolute, assert_close, curve, kernel_matrix, with_ones
 
 IN_SAMPLE = ["loo", "gcv", "evidence", "complexity"]
 PROBED = ["gcv", "complexity"]
 COMPUTE = Compute(backend="torch", reuse=True)
-BINARY, MULTINOMIAL = LogLoss(False), LogLoss(True)
+SQUARED, BINARY, MULTINOMIAL = SquaredLoss(), LogLoss(False), LogLoss(True)
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +54,12 @@ class Warped(torch.nn.Module):
         return (A @ B.T - 4 * (A[:, None] - B).square().sum(2)).exp()
 
 
+def mixing_of(values):
+    return [
+        t for part in values.others if isinstance(part, learnables.Mixing) for t in part.tensors
+    ]
+
+
 def make_values(
     kernel="matern3", shape="full", learn=("gamma", "alpha"), intercept=True, centers=None, **more
 ):
@@ -59,22 +68,22 @@ def make_values(
     kernel = make_kernel(**params)
     start = InputMap.from_gamma(np.array(0.3), kernel.power, None, more.get("sparse", False))
     origin, unit = torch.tensor([[0.1, -0.2, 0.3], [1.0, 1.3, 0.8]], dtype=torch.float64)
-    frame = Frame(kernel, start, origin, unit, intercept, (1e-6, 1e4), 1000)
+    space = SearchSpace(kernel, start, origin, unit, intercept, (1e-6, 1e4), 1000)
     first = "isotropic" if shape == "isotropic" else "diagonal"
     centers = None if centers is None else torch.tensor(centers)
-    values = Hyperparameters.start(frame, first, more.get("alpha", 0.2), frozenset(learn), centers)
+    values = Hyperparameters.start(space, first, more.get("alpha", 0.2), frozenset(learn), centers)
     random = np.random.default_rng(0)
     values = values.with_mixing(random) if shape == "full" else values
-    for leaf in [*values.groups["scale"], *values.groups.get("mixing", ())]:
+    for leaf in [*values.scale.tensors, *mixing_of(values)]:
         leaf += torch.tensor(0.1 * random.standard_normal(leaf.shape))
     return values
 
 
-def make_batch(n_rows=50, n_centers=12, n_held=0, loss=None, duplicates=False, sparse=False):
+def make_batch(n_rows=50, n_centers=12, n_held=0, loss=SQUARED, duplicates=False, sparse=False):
     """Weighted rows with two targets, or with classes."""
     X, y = curve(n_rows + n_held)
     Y = np.c_[y, np.cos(X[:, 1]) + 0.3 * y]
-    if loss is not None:
+    if not loss.quadratic:
         classes = np.digitize(y, [-0.4, 0.4])[:, None]
         Y = np.where(classes == (np.arange(3) if loss.multinomial else 1), 1.0, -1.0)
     if duplicates:  # Among the centres, between them and the rows, and across the split.
@@ -82,7 +91,7 @@ def make_batch(n_rows=50, n_centers=12, n_held=0, loss=None, duplicates=False, s
     X = sp.csr_array(X * (np.abs(X) > 0.3)) if sparse else X
     rows = LocalRows(X, Y, np.random.default_rng(1).uniform(0.5, 3, len(Y)))
     held = rows.take(slice(n_rows, None)) if n_held else None
-    return Batch(rows.take(slice(n_rows)), held, X[:n_centers])
+    return Minibatch(rows.take(slice(n_rows)), held, X[:n_centers])
 
 
 def gradient(objective, values, batch):
@@ -109,7 +118,7 @@ def assert_gradient_matches_differences(objective, values, batch, tol=1e-5):
 
 
 def dense_value(name, kernel, values, batch):
-    rows, intercept, alpha = batch.fit, values.frame.intercept, float(values.alpha)
+    rows, intercept, alpha = batch.fit, values.space.intercept, float(values.alpha)
     X, Y, w, n = rows.X, rows.y, rows.sample_weight, rows.n_rows
     Z, gamma = batch.centers, values.gamma()
     K, K_nm, K_mm = (
@@ -150,19 +159,19 @@ def dense_value(name, kernel, values, batch):
 )
 def test_value_equals_the_dense_formula(name, kernel, intercept):
     values, batch = make_values(kernel, intercept=intercept), make_batch()
-    value = float(OBJECTIVES[name](COMPUTE, None)(values, batch))
+    value = float(OBJECTIVES[name](COMPUTE, SQUARED)(values, batch))
     assert value == pytest.approx(dense_value(name, kernel, values, batch), rel=1e-6, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["loo", "gcv"])
 def test_value_with_an_indefinite_kernel(name):
     values, batch = make_values("sigmoid"), make_batch()
-    value = float(OBJECTIVES[name](COMPUTE, None)(values, batch))
+    value = float(OBJECTIVES[name](COMPUTE, SQUARED)(values, batch))
     assert value == pytest.approx(dense_value(name, "sigmoid", values, batch), abs=1e-6)
 
 
 def probing(name, compute=COMPUTE, **settings):
-    objective = OBJECTIVES[name](compute, None)
+    objective = OBJECTIVES[name](compute, SQUARED)
     vars(objective).update({"exact_up_to": 0, "tol": 1e-14} | settings)
     return objective
 
@@ -170,7 +179,7 @@ def probing(name, compute=COMPUTE, **settings):
 def make_objective(name, compute=COMPUTE):
     if name.startswith("probed "):
         return probing(name.removeprefix("probed "), compute, n_sampled=30)
-    return OBJECTIVES[name](compute, None)
+    return OBJECTIVES[name](compute, SQUARED)
 
 
 EVERY = ["holdout", *IN_SAMPLE, "probed gcv", "probed complexity"]
@@ -189,12 +198,12 @@ CASES = {
 }
 
 
-def make_case(case, monkeypatch, loss=None):
+def make_case(case, monkeypatch, loss=SQUARED):
     if case == "low rank":
-        monkeypatch.setattr(hyperparameters, "_DENSE_UP_TO", 2)
-        monkeypatch.setattr(hyperparameters, "_RANK", 2)
+        monkeypatch.setattr(learnables, "_DENSE_UP_TO", 2)
+        monkeypatch.setattr(learnables, "_RANK", 2)
     values = make_values(**CASES[case])
-    assert (len(values.groups.get("mixing", ())) == 2) == (case == "low rank")
+    assert (len(mixing_of(values)) == 2) == (case == "low rank")
     return values, make_batch(50, 12, 25, loss, case == "duplicates", case == "sparse")
 
 
@@ -204,7 +213,7 @@ def test_gradient_equals_finite_differences(name, case, monkeypatch):
     values, batch = make_case(case, monkeypatch)
     if case == "indefinite" and name.endswith(("evidence", "complexity")):
         with pytest.raises(ValueError, match=r"positive definite kernel.*objective='holdout'"):
-            check_combination(name.split()[-1], "adam", False, values.kernel.definite)
+            check_combination(name.split()[-1], "adam", SQUARED, values.basis().kernel.definite)
         return
     assert_gradient_matches_differences(make_objective(name), values, batch)
 
@@ -254,7 +263,7 @@ def test_every_device_takes_part_and_small_blocks_change_nothing(name, monkeypat
         return pullback(self, X, *factors)
 
     monkeypatch.setattr(LocalOperator, "_pullback", recorded)
-    compute = replace(COMPUTE, devices=(CPU, torch.device("cpu", 1)), memory=80_000)
+    compute = replace(COMPUTE, devices=(CPU, torch.device("cpu", 1)), budget=Budget(80_000))
     assert_close(gradient(make_objective(name, compute), values, batch), expected, 1e-5)
     assert {device for device, _ in heights} == {None, 1}
     assert max(height for _, height in heights) < batch.fit.n_rows / 2
@@ -271,7 +280,7 @@ def test_no_tensor_grows_with_rows_times_centres(name):
                 self.size = max(self.size, result.numel())
             return result
 
-    sizes, objective = [], OBJECTIVES[name](Compute(backend="torch", memory=2**22), None)
+    sizes, objective = [], OBJECTIVES[name](Compute(backend="torch", budget=Budget(2**22)), SQUARED)
     for n_rows in (6500, 13_000):
         with Largest() as largest:
             gradient(objective, make_values(), make_batch(n_rows, 100))
@@ -283,7 +292,7 @@ def test_no_tensor_grows_with_rows_times_centres(name):
 def test_probes_that_span_the_rows_give_the_exact_value_and_gradient(name):
     values, batch, objective = make_values(), make_batch(), probing(name)
     objective._probes = probes.Probes(batch.fit, math.sqrt(50) * np.eye(50))
-    exact = OBJECTIVES[name](COMPUTE, None)
+    exact = OBJECTIVES[name](COMPUTE, SQUARED)
     assert float(objective(values, batch)) == pytest.approx(float(exact(values, batch)), abs=1e-8)
     assert_close(gradient(objective, values, batch), gradient(exact, values, batch), 1e-5)
 
@@ -294,7 +303,7 @@ def test_default_estimates_in_float32_are_near_the_exact_ones(name):
     objective = OBJECTIVES[name](replace(COMPUTE, dtype=torch.float32), None)
     estimated, exact = objective.smoother(values, batch), ExactSmoother(values, batch, COMPUTE)
     assert isinstance(estimated, probes.ProbedSmoother)
-    assert not objective._careful
+    assert not objective._in_float64
     assert_close(estimated.data_fit(), exact.data_fit(), 1e-4)
     assert_close(estimated.squared_error(), exact.squared_error(), 1e-4)
     # Hutchinson's variance is at most 2·tr H for each probe.
@@ -328,7 +337,7 @@ def test_probes_move_to_float64_when_float32_cannot_solve_them():
     values, batch = make_values("rbf", alpha=1e-6).rescaled(0.03), make_batch(600, 60)
     objective = probing("gcv", replace(COMPUTE, dtype=torch.float32), tol=1e-5)
     error = objective.smoother(values, batch).squared_error()
-    assert objective._careful
+    assert objective._in_float64
     assert_close(error, ExactSmoother(values, batch, COMPUTE).squared_error(), 0.02)
 
 
@@ -340,7 +349,7 @@ def test_probes_that_do_not_converge_raise(monkeypatch):
 
 def test_batches_of_all_rows_do_not_copy_them():
     X, y = curve(2000, 500)
-    batches = Batches(
+    batches = Minibatches(
         LocalRows(X, y), Structure(2000), np.arange(2000), None, 10, np.random.default_rng(0)
     )
     tracemalloc.start()

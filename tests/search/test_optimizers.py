@@ -11,19 +11,20 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from skfalkon import FalkonClassifier, FalkonRegressor
-from skfalkon._search.descent import Path, descend
-from skfalkon._search.objectives import Holdout, Objective
-from skfalkon._search.objectives.holdout import HoldoutFit
-from skfalkon._search.optimizers import OPTIMIZERS, Optimizer, natural, resolve_optimizer
-from skfalkon._search.optimizers.autosgd import Direction, best_shares
-from skfalkon._search.optimizers.base import flatten, unflatten
-from skfalkon._search.optimizers.gauss_newton import GaussNewton
-from skfalkon._search.optimizers.kronecker import KroneckerBlock
+from skfalkon._search.tuning.descent import Path, descend
+from skfalkon._search.tuning.objectives import Holdout, Objective
+from skfalkon._search.tuning.objectives.holdout import HoldoutFit
+from skfalkon._search.tuning.optimizers import OPTIMIZERS, Optimizer, natural, resolve_optimizer
+from skfalkon._search.tuning.optimizers.autosgd import Direction, best_shares
+from skfalkon._search.tuning.optimizers.base import flatten, unflatten
+from skfalkon._search.tuning.optimizers.gauss_newton import GaussNewton
+from skfalkon._search.tuning.optimizers.kronecker import KroneckerBlock
 from tests.reference import assert_close, curve
 from tests.search.test_objectives import (
     BINARY,
     COMPUTE,
     MULTINOMIAL,
+    SQUARED,
     _as_in_a_search,  # noqa: F401
     assert_found_the_relevant_columns,
     exact_newton,  # noqa: F401
@@ -40,7 +41,7 @@ class Bowl(Objective):
         self.lowest, self.cliff, self.seen = lowest, cliff, []
 
     def __call__(self, values, batch):
-        place = values.groups["alpha"][0]
+        place = values.penalty.tensors[0]
         self.seen.append((float(place.detach()), batch))
         return (place - self.lowest).square() * (1 if place <= self.cliff else math.nan)
 
@@ -119,7 +120,7 @@ assert "torch._dynamo" not in sys.modules and state.equal(torch.get_rng_state())
 def test_a_step_that_goes_non_finite_is_undone_and_retried_smaller():
     objective = Bowl(lowest=1.0, cliff=1.5)
     start = make_values()
-    path = run("adam", objective, rate=2 * start.rate("scale") / start.rate("alpha"))
+    path = run("adam", objective, rate=2 * start.scale.rate / start.penalty.rate)
     places = [place for place, _ in objective.seen]
     assert places[:4] == pytest.approx([0, 2, 0, 2 / 3], abs=0.03)
     assert max(step.alpha for step in path.steps) <= math.exp(1.5)
@@ -159,14 +160,14 @@ def test_lbfgs_backs_away_from_non_finite_values():
 
 def test_lbfgs_goes_on_along_a_bound():
     def slope(values, batch):
-        return values.groups["alpha"][0] * 5 + (values.groups["scale"][0] - 2).square()
+        return values.penalty.tensors[0] * 5 + (values.scale.tensors[0] - 2).square()
 
     values = make_values(shape="isotropic")
     optimizer = OPTIMIZERS["lbfgs"](values, slope, None)
     for _ in range(12):
         optimizer.step(object, 1.0)
-    assert float(values.alpha) == pytest.approx(values.frame.alpha_bounds[0])
-    assert float(values.groups["scale"][0]) == pytest.approx(2, abs=1e-3)
+    assert float(values.alpha) == pytest.approx(values.space.alpha_bounds[0])
+    assert float(values.scale.tensors[0]) == pytest.approx(2, abs=1e-3)
 
 
 def test_torch_adam_takes_the_steps_of_ours():
@@ -177,7 +178,7 @@ def test_torch_adam_takes_the_steps_of_ours():
     batch, ends = make_batch(n_held=25), []
     for name in ("adam", Adam):
         values = make_values()
-        optimizer = resolve_optimizer(name)(values, Holdout(COMPUTE, None), 0.05)
+        optimizer = resolve_optimizer(name)(values, Holdout(COMPUTE, SQUARED), 0.05)
         for damping in (1.0, 0.7, 0.2):
             optimizer.step(lambda: batch, damping)
         ends.append(flatten(values.flat_leaves()))
@@ -239,7 +240,7 @@ def dense_gauss_newton(objective, values, batch):
 
     def loss(f):
         f, y, w = f.view(-1, held.n_targets), torch.tensor(held.y), torch.tensor(held.sample_weight)
-        return (objective.loss or (lambda f, y, w: (w * (f - y) ** 2).sum()))(f, y, w[:, None])
+        return objective.loss(f, y, w[:, None])
 
     leaves, held = values.flat_leaves(), batch.validation
     moves = 1e-4 * torch.eye(len(flatten(leaves)), dtype=torch.float64)
@@ -249,7 +250,7 @@ def dense_gauss_newton(objective, values, batch):
 
 
 @pytest.mark.usefixtures("exact_newton")
-@pytest.mark.parametrize("loss", [None, BINARY, MULTINOMIAL])
+@pytest.mark.parametrize("loss", [SQUARED, BINARY, MULTINOMIAL])
 def test_gauss_newton_products_and_samples_equal_the_dense_matrix(loss, monkeypatch):
     values, batch = make_values(shape="diagonal"), make_batch(n_held=8, loss=loss)
     objective = Holdout(COMPUTE, loss)
@@ -269,7 +270,7 @@ def test_gauss_newton_products_and_samples_equal_the_dense_matrix(loss, monkeypa
 
 def test_natural_step_solves_the_damped_system():
     values, batch = make_values(), make_batch(n_held=25)
-    optimizer = natural.NaturalGradient(values, Holdout(COMPUTE, None), None)
+    optimizer = natural.NaturalGradient(values, Holdout(COMPUTE, SQUARED), None)
     optimizer.n_products, optimizer.rtol = 30, 1e-8
     curvature = GaussNewton(optimizer.objective, values, batch)
     gradients = optimizer.differentiate(curvature.value)[1]
@@ -296,7 +297,7 @@ def test_kronecker_block_inverts_a_kronecker_product(n_rows):
 
 def test_natural_rejects_a_step_that_raises_the_loss_and_adapts_its_damping():
     values, batch = make_values(), make_batch(n_held=25)
-    objective = Holdout(replace(COMPUTE, dtype=torch.float32), None)
+    objective = Holdout(replace(COMPUTE, dtype=torch.float32), SQUARED)
     optimizer = natural.NaturalGradient(values, objective, 1.0)
     start, damping = flatten(optimizer.leaves), optimizer.damping
     first = optimizer.step(lambda: batch, -0.1)  # Uphill.

@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search import batches, evaluation, tuner
+from skfalkon._search import evaluation
+from skfalkon._search.tuning import batches, tuner
 from tests.reference import assert_close, curve
 
 X, y = curve(240)
@@ -96,7 +97,7 @@ def test_groups_are_routed_to_the_default_splits():
 
 
 def test_two_training_groups_go_to_different_halves(monkeypatch):
-    groups, shared, draw = np.arange(240) // 80, [], batches.Batches.draw
+    groups, shared, draw = np.arange(240) // 80, [], batches.Minibatches.draw
 
     def spy(self):
         batch = draw(self)
@@ -104,7 +105,7 @@ def test_two_training_groups_go_to_different_halves(monkeypatch):
         shared.append(set.intersection(*halves))
         return batch
 
-    monkeypatch.setattr(batches.Batches, "draw", spy)
+    monkeypatch.setattr(batches.Minibatches, "draw", spy)
     search(cv=LeaveOneGroupOut()).fit(np.c_[X, groups], y, groups=groups)
     assert shared and not any(shared)
 

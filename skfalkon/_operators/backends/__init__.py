@@ -2,13 +2,3 @@
 
 from .choice import BACKEND_NAMES, Work, choose_backend, is_fused
 from .torch_tiles import Block, Stored, TorchBackend
-
-__all__ = [
-    "BACKEND_NAMES",
-    "Block",
-    "Stored",
-    "TorchBackend",
-    "Work",
-    "choose_backend",
-    "is_fused",
-]

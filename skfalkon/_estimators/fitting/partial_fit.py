@@ -1,0 +1,171 @@
+"""`partial_fit`: starts a stream of chunks, extends it, and solves it when asked."""
+
+import sys
+import warnings
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from sklearn.exceptions import ConvergenceWarning
+
+from ..._data import Rows
+from ..._model import KernelModel
+from ..._operators import Compute, make_operator
+from ..._runtime import Budget, resolve_devices
+from ..._solvers import DirectSolver
+from ..input import Task
+from ..prediction import Predictor
+from .calibration import n_calibration_rows
+from .plan import Parameters, Plan, automatic_n_centers, make_plan
+from .running_sums import N_MATRICES, RunningSums
+from .training import Fit
+from .training_data import Data
+
+# The sums depend on these, so they cannot change once there are any.
+_FIXED = ("kernel", "gamma", "nu", "degree", "coef0", "n_centers", "centers", "fit_intercept")
+_USERS_FRAME = 4
+
+
+def _fingerprint(value: Any) -> Any:
+    """Tells a parameter from another value of it, also after saving and loading."""
+    if value is None or np.isscalar(value):
+        return value
+    if callable(value):
+        return "a function"
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu()
+    values = np.asarray(sp.csr_array(value).data if sp.issparse(value) else value)
+    return zlib.crc32(values.astype("<f8").tobytes())
+
+
+def _fixed_parameters(parameters: Parameters) -> dict[str, Any]:
+    fixed = {name: _fingerprint(getattr(parameters, name)) for name in _FIXED}
+    return {**fixed, "dtype": parameters.dtype == "float32"}
+
+
+def _beside_sums(compute: Compute, n_centers: int) -> Compute:
+    return replace(compute, budget=compute.budget.with_held_system(n_centers, N_MATRICES))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The sums so far, the last chunk's alpha, and the parameters that must not change."""
+
+    sums: RunningSums
+    alpha: np.ndarray
+    fixed: dict[str, Any]
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Stream":
+        return cls(RunningSums(**state["sums"]), state["alpha"], state["fixed"])
+
+    def state(self) -> dict[str, Any]:
+        """Dicts of arrays, which open without trusting any class of ours."""
+        return vars(self) | {"sums": vars(self.sums)}
+
+    @classmethod
+    def empty(cls, parameters: Parameters, data: Data, plan: Plan) -> "Stream":
+        compute = _beside_sums(plan.compute, plan.basis.n_centers)
+        sums = RunningSums.empty(plan.basis, compute, data.standardise, plan.settings.seed)
+        return cls(sums, np.empty(0), _fixed_parameters(parameters))
+
+    def _check_unchanged(self, parameters: Parameters, rows: Rows) -> None:
+        now = _fixed_parameters(parameters)
+        if changed := [name for name, value in self.fixed.items() if now[name] != value]:
+            raise ValueError(
+                f"{' and '.join(changed)} changed since the first call to partial_fit, and the "
+                "rows so far cannot be summed again. Set it back, or start again with a clone."
+            )
+        if rows.n_targets != len(self.sums.mean):
+            raise ValueError(
+                f"y has {rows.n_targets} columns, but the earlier chunks had "
+                f"{len(self.sums.mean)}. Give every chunk the same targets."
+            )
+
+    def extended(
+        self, parameters: Parameters, model: KernelModel, rows: Rows, task: Task
+    ) -> tuple["Stream", str]:
+        """The stream with these rows too, and the name of the backend that summed them."""
+        alpha = parameters.alphas(rows.n_targets).numpy().copy()
+        self._check_unchanged(parameters, rows)
+        basis, devices = (
+            model.basis(self.sums.intercept),
+            resolve_devices(parameters.device, rows.device),
+        )
+        budget = Budget.of(parameters.memory_limit, devices)
+        n_entries = (self.sums.n_rows + rows.n_rows) * basis.n_centers
+        compute = Compute(devices, parameters.backend, model.dtype, budget, n_entries)
+        rows = rows.reencoded(self.sums.standardise)
+        operator = make_operator(rows, basis, _beside_sums(compute, basis.n_centers))
+        # The sample cannot grow later, so it has the size that the longest stream wants.
+        n_sampled = 0 if task.calibrated_by is None else n_calibration_rows(sys.maxsize)
+        sums = self.sums.extended(rows, operator, n_sampled)
+        return replace(self, sums=sums, alpha=alpha), operator.backend_name
+
+    def solve(self, predictor: Predictor, task: Task, backend: str) -> Fit:
+        """The model of the rows so far, solved for where it is about to predict."""
+        model = predictor.model
+        basis = model.basis(self.sums.intercept)
+        compute = _beside_sums(predictor.compute(basis.n_centers), basis.n_centers)
+        solution = self.sums.solve(self.alpha, basis, compute)
+        if not solution.converged:
+            remedy = "Use dtype='auto', or raise" if model.precision == "float32" else "Raise"
+            warnings.warn(
+                f"Rounding in {model.precision} limits the accuracy of this model. "
+                f"{remedy} alpha or gamma.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return Fit.of(model, task, self.sums.standardise, solution, DirectSolver.name, backend)
+
+
+def plan_stream(
+    parameters: Parameters, rows: Rows, task: Task, earlier: tuple[KernelModel, Any] | None
+) -> tuple[Data, Plan]:
+    """The plan that a first chunk gives. `earlier` is the model and the gamma of a `fit`."""
+    if not rows.moments()[1].weight:
+        raise ValueError(
+            "class_weight leaves no row of the first chunk a positive weight. Skip this chunk."
+        )
+    centers = None
+    if earlier is not None:
+        warnings.warn(
+            "fit keeps no sums over its rows, so partial_fit starts a new stream on the same "
+            "centres and forgets those rows. To keep them, pass them to partial_fit too.",
+            stacklevel=_USERS_FRAME,
+        )
+        model, gamma = earlier
+        centers = model.centers
+        # A metric that was taken from all the rows of the fit beats one from a chunk.
+        if isinstance(parameters.gamma, str) and parameters.kernel == model.kernel.kernel:
+            parameters = replace(parameters, gamma=gamma)
+    # A stream cannot go back to its rows if float32 turns out not to suffice.
+    parameters = replace(parameters, dtype=parameters.dtype.replace("auto", "float64"))
+    data = Data.of(rows, task, parameters.fit_intercept)
+    plan = make_plan(parameters, data, centers)
+    drawn = centers is None and isinstance(parameters.centers, str)
+    automatic = drawn and parameters.n_centers == "auto"
+
+    n_centers, most = plan.basis.n_centers, plan.compute.budget.most_centers(N_MATRICES)
+    if n_centers > most:
+        cause = (
+            f"A stream with {n_centers} centres does not fit in the "
+            f"{plan.compute.budget} of memory available"
+        )
+        if not automatic or most < 1:
+            raise MemoryError(f"{cause}. Use at most {most} centres, or raise memory_limit.")
+        warnings.warn(f"{cause}, so n_centers='auto' uses {most}.", stacklevel=_USERS_FRAME)
+        plan = make_plan(parameters, data, plan.basis.centers[:most])
+    elif drawn:
+        wanted = automatic_n_centers(rows.n_rows) if automatic else int(parameters.n_centers)
+        if n_centers < wanted:
+            warnings.warn(
+                f"The first chunk has only {n_centers} distinct rows, so the whole stream "
+                f"has {n_centers} centres and not {wanted}. Start with a larger chunk, or "
+                "pass centers.",
+                stacklevel=_USERS_FRAME,
+            )
+    return data, plan

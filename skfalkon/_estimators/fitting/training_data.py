@@ -1,0 +1,43 @@
+"""Training rows as the solvers see them: merged, standardised and summed up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._data import LocalRows, Moments, Rows
+from ..input import Standardise, Task
+
+# Up to this many rows, duplicates are merged and the rows put in a canonical order.
+MERGED_UP_TO = 100_000
+
+
+@dataclass(frozen=True)
+class Data:
+    """Rows with standardised targets, and what is known about them."""
+
+    rows: Rows
+    task: Task
+    features: Moments
+    standardise: Standardise
+    class_weights: np.ndarray | None
+    #: Whether equal rows were merged.
+    distinct: bool
+    #: How many rows were merged into each one, on average.
+    n_copies: float
+
+    @classmethod
+    def of(cls, rows: Rows, task: Task, intercept: bool, merge: bool = True) -> "Data":
+        rows = rows.weighted() if merge else rows
+        distinct, n_given = False, rows.n_rows
+        if (
+            merge
+            and isinstance(rows, LocalRows)
+            and task.loss.merges_rows
+            and n_given <= MERGED_UP_TO
+        ):
+            distinct, rows = True, rows.merged()
+        features, targets = rows.moments()
+        standardise = task.standardisation(targets, intercept)
+        class_weights, n_copies = task.class_weights(targets), n_given / rows.n_rows
+        rows = rows.reencoded(standardise)
+        return cls(rows, task, features, standardise, class_weights, distinct, n_copies)

@@ -1,0 +1,145 @@
+"""How y becomes the float columns that the solvers fit."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import check_array, column_or_1d
+
+from .validation import check_finite, refuse_masked
+
+_MISSING_LABELS = "Input y contains NaN or missing labels. Drop those rows."
+
+
+@dataclass(frozen=True)
+class Standardise:
+    """Subtracts in float64, so that targets far from zero keep their digits."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+
+    def __call__(self, targets: np.ndarray) -> np.ndarray:
+        result: np.ndarray = (targets - self.mean) / self.scale
+        return result
+
+
+@dataclass(frozen=True)
+class SignCode:
+    """Codes class numbers as ±1 columns, and two classes as one column."""
+
+    n_classes: int
+
+    def __call__(self, codes: np.ndarray) -> np.ndarray:
+        if codes.ndim == 2:
+            return 2.0 * codes - 1
+        columns = np.arange(self.n_classes) if self.n_classes > 2 else np.array([1])
+        return np.where(codes[:, None] == columns, 1.0, -1.0)
+
+
+def check_numeric_targets(y: Any, name: str = "y") -> np.ndarray:
+    """A finite array with one or two dimensions; a numeric one is not copied."""
+    refuse_masked(y, name)
+    numeric = isinstance(y, np.ndarray) and y.dtype.kind in "fiub"
+    try:
+        array: np.ndarray = check_array(
+            y,
+            ensure_2d=False,
+            dtype=None if numeric else np.float64,
+            ensure_all_finite=False,
+            input_name=name,
+        )
+    except ValueError as error:
+        if "could not convert" not in str(error):
+            raise
+        raise ValueError(
+            f"{name} holds text ({error}). For class labels use FalkonClassifier."
+        ) from error
+    check_finite(array, name)
+    return array
+
+
+def check_labels(y: Any, name: str = "y") -> np.ndarray:
+    """One label for each row, or a 0/1 matrix with a column for each label."""
+    refuse_masked(y, name)
+    y = y.toarray() if sp.issparse(y) else y
+    if hasattr(y, "isna") and np.any(y.isna()):
+        raise ValueError(_MISSING_LABELS)
+    # NumPy keeps nullable integers and booleans what they are; check_array makes floats.
+    labels: np.ndarray = check_array(
+        np.asarray(y), ensure_2d=False, dtype=None, ensure_all_finite=False, input_name=name
+    )
+    check_finite(labels, name)
+    if labels.dtype == object:
+        if any(label is None or label != label for label in labels.flat):
+            raise ValueError(_MISSING_LABELS)
+        if hasattr(y, "isna") and not isinstance(labels.flat[0], str):
+            labels = np.array(labels.tolist())
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = column_or_1d(labels, warn=True)
+    check_classification_targets(labels)
+    if labels.ndim == 2 and (
+        type_of_target(labels) != "multilabel-indicator" or not np.isin(labels, (0, 1)).all()
+    ):
+        raise ValueError(
+            "A y with several columns must hold only 0 and 1 (multilabel). For several "
+            "multiclass outputs use sklearn.multioutput.MultiOutputClassifier."
+        )
+    return labels
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What must be known of all of y before any of it is coded. It merges over chunks.
+
+    `totals` is the weight of each of the `labels`. For multilabel targets it is the
+    weight of the zeros and of the ones in each column, and for numeric targets it is empty.
+    """
+
+    columns: tuple[int, ...]
+    dtype: str
+    labels: np.ndarray
+    totals: np.ndarray
+
+    @classmethod
+    def of_numbers(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
+        return cls(y.shape[1:], y.dtype.name, np.empty(0), np.empty(0))
+
+    @classmethod
+    def of_labels(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
+        if y.ndim == 2:
+            totals = np.array([np.bincount(column != 0, weights, 2) for column in y.T])
+            return cls(y.shape[1:], y.dtype.name, np.arange(len(totals)), totals)
+        labels = np.unique(y)
+        totals = np.bincount(np.searchsorted(labels, y), weights, len(labels))
+        return cls((), y.dtype.name, labels, totals)
+
+    def merge(self, other: "Tally") -> "Tally":
+        if self.columns != other.columns:
+            raise ValueError(
+                f"The rows of y have the shape {self.columns} in one chunk and "
+                f"{other.columns} in another. Give every chunk the same columns."
+            )
+        if self.columns:
+            return replace(self, totals=self.totals + other.totals)
+        labels, codes = np.unique(np.append(self.labels, other.labels), return_inverse=True)
+        totals = np.bincount(codes, np.append(self.totals, other.totals))
+        return replace(self, labels=labels, totals=totals)
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, tally: Tally) -> np.ndarray | None:
+    """The factor for each class, or for 0 and 1 in each column of multilabel targets."""
+    if class_weight is None:
+        return None
+    if class_weight == "balanced":
+        totals = tally.totals
+        n_present = np.count_nonzero(totals, axis=-1, keepdims=True)
+        each = totals.sum(axis=-1, keepdims=True) / n_present
+        return np.asarray(each / np.where(totals > 0, totals, 1))
+    values = np.arange(2) if tally.columns else classes
+    factors: np.ndarray = compute_class_weight(class_weight, classes=values, y=values)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")
+    return np.tile(factors, (*tally.columns, 1)) if tally.columns else factors

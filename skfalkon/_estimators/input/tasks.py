@@ -1,0 +1,214 @@
+"""What y means to an estimator: numbers or classes, and the loss that they are fitted by."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import r2_score
+
+from ..._data import LocalRows, Moments
+from ..._kernels import Matrix
+from ..._losses import LogLoss, Loss, SquaredLoss
+from ..._runtime import row_slices
+from .targets import (
+    SignCode,
+    Standardise,
+    Tally,
+    check_labels,
+    check_numeric_targets,
+    class_factors,
+)
+
+_BLOCK = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Task(ABC):
+    """`flat` says that there is one score for a row, and so that outputs have one dimension."""
+
+    loss: Loss
+    flat: bool
+
+    # Plain functions, because Dask's workers run them on each chunk of y before there is a task.
+    check_y: ClassVar[Callable[..., np.ndarray]]
+    tally: ClassVar[Callable[..., Tally]]
+
+    @classmethod
+    @abstractmethod
+    def of(cls, estimator: Any, tally: Tally) -> "Task":
+        """The task that these training targets set an estimator."""
+
+    def for_others(self, tally: Tally, name: str) -> "Task":
+        """Check other targets against the task, and code them without class weights."""
+        return self
+
+    @abstractmethod
+    def __call__(self, X: Matrix, y: np.ndarray, weights: np.ndarray | None) -> LocalRows:
+        """Rows of a validated X, y and weights: of all the data, or of any chunk of it."""
+
+    @abstractmethod
+    def standardisation(self, targets: Moments, intercept: bool) -> Standardise:
+        """The map to the targets that the solvers see."""
+
+    @abstractmethod
+    def score(self, scores: np.ndarray, targets: np.ndarray) -> float:
+        """What the estimator's `score` would say of these standardised scores and targets."""
+
+    def class_weights(self, targets: Moments) -> np.ndarray | None:
+        """Each class's total weight, if there are classes."""
+        return None
+
+    @property
+    def calibrated_by(self) -> LogLoss | None:
+        """The loss that turns scores into probabilities, if the fit does not do so itself."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Regression(Task):
+    check_y = staticmethod(check_numeric_targets)
+    tally = staticmethod(Tally.of_numbers)
+
+    @classmethod
+    def of(cls, estimator: Any, tally: Tally) -> "Regression":
+        return cls(SquaredLoss(), flat=not tally.columns)
+
+    def __call__(self, X: Matrix, y: np.ndarray, weights: np.ndarray | None) -> LocalRows:
+        return LocalRows(X, y, weights)
+
+    def standardisation(self, targets: Moments, intercept: bool) -> Standardise:
+        return Standardise(*self.loss.target_units(targets.mean, targets.variance, intercept))
+
+    def score(self, scores: np.ndarray, targets: np.ndarray) -> float:
+        return float(r2_score(targets, scores))
+
+
+@dataclass(frozen=True, eq=False)
+class Classification(Task):
+    """`multilabel` is the dtype of a y with a column for each label, and otherwise None.
+
+    Each row's weight is multiplied by its class's entry in `factors`.
+    """
+
+    classes: np.ndarray
+    multilabel: str | None
+    factors: np.ndarray | None = None
+
+    check_y = staticmethod(check_labels)
+    tally = staticmethod(Tally.of_labels)
+
+    @classmethod
+    def among(cls, classes: np.ndarray, multilabel: str | None, loss: str) -> "Classification":
+        flat = not multilabel and len(classes) == 2
+        logistic = LogLoss(multinomial=not (multilabel or flat))
+        return cls(logistic if loss == "log_loss" else SquaredLoss(), flat, classes, multilabel)
+
+    @classmethod
+    def of(cls, estimator: Any, tally: Tally) -> "Classification":
+        task = cls.among(tally.labels, tally.dtype if tally.columns else None, estimator.loss)
+        task = task.weighted(estimator.class_weight, tally)
+        n_classes = np.count_nonzero(tally.totals * (1 if task.factors is None else task.factors))
+        if n_classes < 2:
+            raise ValueError(
+                f"y has {n_classes} class with a positive weight, and a classifier needs "
+                "at least 2 classes. Add rows of another class, or check sample_weight."
+            )
+        return task
+
+    @classmethod
+    def of_stream(
+        cls,
+        estimator: Any,
+        so_far: "Classification | None",
+        classes: ArrayLike | None,
+        tally: Tally,
+    ) -> "Classification":
+        """The task for a chunk of `partial_fit`, which need not hold every class."""
+        listed = None if classes is None else np.unique(np.asarray(classes))
+        if so_far is not None:
+            task = so_far
+            if listed is not None and listed.tolist() != task.classes.tolist():
+                raise ValueError(
+                    f"classes={listed.tolist()} is not the same as the classes so far, "
+                    f"{task.classes.tolist()}. For other classes, start with a clone."
+                )
+        elif tally.columns:
+            task = cls.among(tally.labels, tally.dtype, estimator.loss)
+        elif listed is None or len(listed) < 2:
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit: every label that "
+                "the stream will hold, and at least 2."
+            )
+        else:
+            task = cls.among(listed, None, estimator.loss)
+        return task.for_others(tally, "y").weighted(estimator.class_weight, tally)
+
+    def weighted(self, class_weight: Any, tally: Tally) -> "Classification":
+        return replace(self, factors=class_factors(class_weight, self.classes, tally))
+
+    def for_others(self, tally: Tally, name: str) -> "Classification":
+        if tally.columns != ((len(self.classes),) if self.multilabel else ()):
+            expected = f"{len(self.classes)} columns" if self.multilabel else "one column"
+            raise ValueError(
+                f"{name} must have as many columns as the classifier was set up for: {expected}."
+            )
+        known = set(self.classes.tolist())
+        if unseen := [label for label in tally.labels.tolist() if label not in known]:
+            raise ValueError(
+                f"{name} has the labels {unseen}, which are not among the classes "
+                f"{self.classes.tolist()}. Drop those rows, or start again with every class."
+            )
+        return replace(self, factors=None)
+
+    def __call__(self, X: Matrix, y: np.ndarray, weights: np.ndarray | None) -> LocalRows:
+        codes = y
+        if y.ndim == 1:
+            codes = np.empty(len(y), np.min_scalar_type(len(self.classes)))
+            for part in row_slices(len(y), _BLOCK):
+                codes[part] = np.searchsorted(self.classes, y[part])
+        if self.factors is not None:
+            by_row = self.factors[codes] if y.ndim == 1 else np.ones(len(y))
+            if y.ndim == 2:
+                for column, (if_zero, if_one) in zip(y.T, self.factors, strict=True):
+                    by_row *= np.where(column == 1, if_one, if_zero)
+            weights = by_row if weights is None else by_row * weights
+        return LocalRows(X, codes, weights, (SignCode(len(self.classes)),))
+
+    @property
+    def multinomial(self) -> bool:
+        return not (self.multilabel or self.flat)
+
+    @property
+    def calibrated_by(self) -> LogLoss | None:
+        return None if isinstance(self.loss, LogLoss) else LogLoss(self.multinomial)
+
+    def standardisation(self, targets: Moments, intercept: bool) -> Standardise:
+        return Standardise(np.zeros_like(targets.mean), np.ones_like(targets.mean))
+
+    def class_weights(self, targets: Moments) -> np.ndarray:
+        means = np.append(-targets.mean, targets.mean) if self.flat else targets.mean
+        return targets.weight * (1 + means) / 2
+
+    def score(self, scores: np.ndarray, targets: np.ndarray) -> float:
+        if self.multinomial:
+            return float(np.mean(scores.argmax(axis=1) == targets.argmax(axis=1)))
+        return float(np.mean(((scores > 0) == (targets > 0)).all(axis=1)))
+
+    def labels(self, scores: np.ndarray) -> np.ndarray:
+        if self.multilabel:
+            return (scores > 0).astype(self.multilabel)
+        labels: np.ndarray = self.classes[winners(scores)]
+        return labels
+
+
+def winners(scores: np.ndarray) -> np.ndarray:
+    """The number of each row's class."""
+    return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+
+
+def task_type(estimator: Any) -> type[Task]:
+    return Classification if isinstance(estimator, ClassifierMixin) else Regression

@@ -1,0 +1,25 @@
+"""Brings an estimator's saved state from each earlier format to the next."""
+
+from typing import Any
+
+State = dict[str, Any]
+
+
+def from_format_1(state: State) -> State:
+    """Format 1 spread the model over several attributes."""
+    if "_map_factors" not in state:  # It was never fitted.
+        return state
+    scale, *mixing = state.pop("_map_factors")
+    shift = state.pop("_map_shift")
+    stages = [("shift", shift)] * (shift is not None) + [("scale", scale)]
+    stages += [("mix", matrix) for matrix in mixing]
+    del state["_mapped_centers"]
+    state["_model"] = {
+        "kernel": (state.pop("kernel_"), *state.pop("_kernel_constants")),
+        "input_map": {"stages": stages, "keep_sparse": state.pop("_map_keeps_sparse")},
+        "centers": state.pop("centers_"),
+        "precision": state.pop("dtype_"),
+        "dual_coef": state.pop("dual_coef_", None),
+        "intercept": state.pop("intercept_", None),
+    }
+    return state

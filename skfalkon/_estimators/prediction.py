@@ -1,0 +1,67 @@
+"""A fitted model's scores, on the devices and within the memory that the caller allows."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._data import LocalRows
+from .._kernels import Matrix
+from .._model import KernelModel
+from .._operators import Compute, make_operator
+from .._runtime import CPU, Budget, DeviceSpec, own_torch_state, resolve_devices
+from .input import to_matrix
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A model and where to run it. It is all that a Dask worker needs."""
+
+    model: KernelModel
+    device: DeviceSpec
+    backend: str
+    memory_limit: int | str | None
+
+    def compute(self, n_rows: int) -> Compute:
+        try:
+            devices, backend = resolve_devices(self.device), self.backend
+        except ValueError as error:
+            warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=6)
+            devices, backend = (CPU,), "auto"
+        n_entries = n_rows * self.model.centers.shape[0]
+        # Asking the system for its free memory takes longer than a few predictions do.
+        tiny = n_entries < 2**20 and self.memory_limit is None
+        budget = Budget(2**28) if tiny else Budget.of(self.memory_limit, devices)
+        return Compute(devices, backend, self.model.dtype, budget, n_entries)
+
+    def are_few(self, X: Matrix) -> bool:
+        return self.backend == "auto" and self.device == "cpu" and self.model.are_few(X)
+
+    def _by_operator(self, X: Matrix) -> np.ndarray:
+        rows, coef = LocalRows(X), self.model.columns
+        # Coefficients of order 1 neither overflow nor underflow in float32.
+        unit = np.ldexp(1.0, np.frexp(np.abs(coef).max(axis=0))[1])
+        with own_torch_state():
+            operator = make_operator(rows, self.model.basis(), self.compute(rows.n_rows))
+            scores = operator.predict(torch.from_numpy(coef / unit)).numpy()
+        scores *= unit
+        return scores
+
+    def scores(self, X: Matrix) -> np.ndarray:
+        """f(X) in float64, for validated rows."""
+        model = self.model
+        scores = model.entries(X) @ model.columns if self.are_few(X) else self._by_operator(X)
+        scores += model.intercept
+        if not np.isfinite(scores).all():
+            raise ValueError(
+                "The kernel overflowed on some rows of X, which lie far outside the "
+                "training data. Clip them, or scale X as it was scaled for the fit."
+            )
+        return scores[:, 0] if model.flat else scores
+
+    def on_chunk(self, finish: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+        """An output for rows whose columns were checked, but not their values."""
+        return finish(self.scores(to_matrix(X)))

@@ -1,0 +1,4 @@
+"""A kernel model: its basis while it is fitted, and the frozen result."""
+
+from .basis import Basis
+from .kernel_model import KernelModel, KernelParameters

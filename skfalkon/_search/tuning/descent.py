@@ -1,0 +1,116 @@
+"""The loop that every objective and optimiser share."""
+
+import itertools
+import math
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .batches import Minibatch
+from .hyperparameters import Hyperparameters
+from .optimizers import Optimizer
+
+NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
+# Progress has ended when this many checks have not gained this much in log loss.
+_PATIENCE, _LEAST_GAIN = 3, 0.004
+_MOST_FAILURES = 8
+# With more columns than this, the history keeps their length scales' geometric mean.
+_MOST_COLUMNS_KEPT = 2048
+
+
+class Step(NamedTuple):
+    """A row of the history: the values after a step, and the objective that drove it."""
+
+    objective: float
+    seconds: float
+    alpha: float
+    shape: str
+    length_scales: np.ndarray
+
+    @classmethod
+    def of(cls, values: Hyperparameters, objective: float, seconds: float) -> "Step":
+        scales = values.length_scales()
+        if len(scales) > _MOST_COLUMNS_KEPT:
+            scales = np.exp(np.log(scales).mean(keepdims=True))
+        return cls(objective, seconds, float(values.alpha), values.shape, scales)
+
+
+@dataclass
+class Path:
+    """Hyperparameters, the steps that led to them, and their loss on unseen rows."""
+
+    values: Hyperparameters
+    loss: float = math.inf
+    steps: list[Step] = field(default_factory=list)
+
+
+def descend(
+    start: Path,
+    make_optimizer: Callable[[Hyperparameters], Optimizer],
+    draw: Callable[[], Minibatch],
+    watch: Callable[[Hyperparameters], float] | None,
+    max_iter: int,
+    deadline: float,
+    report: Callable[[float], None],
+    damping: float = 1.0,
+) -> Path:
+    """Take up to `max_iter` steps along a cosine decay.
+
+    `watch` gives the loss on rows that no gradient sees. When that stops falling, the
+    decay is cut short; and the result is the checkpoint where it was lowest. A step
+    that leads to anything non-finite is undone, and later steps are smaller.
+    """
+    best = safe = start
+    values, steps = start.values.copy(), list(start.steps)
+    optimizer = make_optimizer(values)
+    interval = optimizer.check_every
+    if optimizer.fixed_batch:
+        draw = itertools.repeat(draw()).__next__
+    mark, n_idle, n_failures = start.loss, 0, 0
+    # The decay runs from `top` at step `first` to zero at step `last`.
+    top, first, last, n_steps = 1.0, 0, max_iter, 0
+
+    while n_steps < last:
+        began = time.monotonic()
+        level = top * (1 + math.cos(math.pi * (n_steps - first) / (last - first))) / 2
+        n_steps += 1
+        try:
+            before = values.copy()
+            objective = optimizer.step(draw, damping * level)
+            safe = Path(before, math.inf, list(steps))
+            values.project_()
+            steps.append(Step.of(values, objective, time.monotonic() - began))
+            report(objective)
+            if optimizer.converged or time.monotonic() >= deadline:
+                last = n_steps
+            if n_steps < last and (watch is None or n_steps % interval):
+                continue
+            loss = watch(values) if watch else float(optimizer.objective(values, draw()))
+            if not math.isfinite(loss):
+                raise FloatingPointError("The loss is not finite.")
+        except NUMERICAL_ERRORS as error:
+            n_failures += 1
+            if n_failures > _MOST_FAILURES:
+                warnings.warn(
+                    f"A descent was cut short after {n_failures} failed steps, and keeps its "
+                    f"best values so far. Lower learning_rate. The last failure: {error}",
+                    ConvergenceWarning,
+                    stacklevel=2,
+                )
+            if n_failures > _MOST_FAILURES or time.monotonic() >= deadline:
+                break
+            values, steps, damping = safe.values.copy(), list(safe.steps), damping / 3
+            optimizer, last = make_optimizer(values), last + 1
+            continue
+
+        if watch is None or loss < best.loss:
+            best = Path(values.copy(), loss, list(steps))
+        mark, n_idle = (loss, 0) if loss < mark - _LEAST_GAIN else (mark, n_idle + 1)
+        if n_idle == _PATIENCE and not first:
+            top, first, last = level, n_steps, min(last, n_steps + max(interval, n_steps // 3))
+    return best

@@ -1,0 +1,16 @@
+"""What the descent minimises."""
+
+from .base import Objective
+from .complexity import Complexity
+from .evidence import Evidence
+from .gcv import GeneralisedCrossValidation
+from .holdout import Holdout
+from .loo import LeaveOneOut
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "holdout": Holdout,
+    "loo": LeaveOneOut,
+    "gcv": GeneralisedCrossValidation,
+    "evidence": Evidence,
+    "complexity": Complexity,
+}

@@ -1,0 +1,230 @@
+"""Tunes one estimator on one set of training rows."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from ..._data import LocalRows
+from ..._data.reservoir import rarest_class
+from ..._estimators import BaseFalkon
+from ..._estimators.fitting import Data, Parameters, make_plan
+from ..._estimators.input import read
+from ..._kernels import to_dense
+from ..._runtime import CPU
+from .batches import Minibatch, Minibatches
+from .descent import NUMERICAL_ERRORS, Path, Step, descend
+from .finish import Judge, finish
+from .hyperparameters import Hyperparameters
+from .objectives import OBJECTIVES, Holdout
+from .optimizers import Optimizer, resolve_optimizer
+from .set_up import Method, final_size, search_space, step_compute, wanted_size
+from .splits import Structure, held_out_share
+
+_POLISH_STEPS = 16
+# The diagonal shape's steps when a full matrix continues from it.
+_LEAD_IN_STEPS = 40
+# Fewer rows than this cannot tell one alpha from another any better than the descent.
+_FEWEST_TO_FINISH = 60
+
+
+class Tuner:
+    """Descends on minibatches, watches rows that no gradient sees, and finishes on those.
+
+    `structure` describes the rows of X, and `report` is told each step's objective.
+    """
+
+    def __init__(
+        self,
+        estimator: BaseFalkon,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        structure: Structure,
+        learn: frozenset[str],
+        method: Method,
+        seed: int,
+        report: Callable[[float], None],
+    ) -> None:
+        self._learn, self._method, self._report = learn, method, report
+        self._random, self._seed = np.random.default_rng(seed), seed
+        self._optimizer = resolve_optimizer(method.optimizer)
+        self._model = model = clone(estimator).set_params(verbose=0, warm_start=False)
+        rows, task = read(model, X, y, sample_weight)
+        parameters = Parameters.of(model)
+        assert isinstance(rows, LocalRows)
+        if rows.n_rows != structure.n_rows:  # A pipeline step resampled them.
+            structure = Structure(rows.n_rows)
+        self._positions = np.flatnonzero(rows.weights(slice(None)))
+        self._rows = rows.take(self._positions)
+        self.data = data = Data.of(self._rows, task, model.fit_intercept, merge=False)
+        assert isinstance(data.rows, LocalRows)
+        self._standardised = data.rows
+        self._structure = replace(structure.take(self._positions), classes=self._classes())
+        self._alphas = parameters.alphas(rows.n_targets).numpy()
+
+        n_rows = self._rows.n_rows
+        self._split = self._structure.hold_out(min(held_out_share(n_rows), 0.2), self._random)
+        learns_centers, given = "centers" in learn, not isinstance(model.centers, str)
+        size = wanted_size(method, n_rows, model.n_centers, task.loss.quadratic, learns_centers)
+        # Unless they are learned or given, each minibatch brings centres of its own.
+        plan = make_plan(
+            replace(parameters, n_centers=size.n_centers if learns_centers else 1), data
+        )
+        self._size = final_size(size, method, plan, learns_centers, given)
+        compute = step_compute(plan.compute, self._size, n_rows, model.dtype, method.max_iter)
+        self.space = search_space(data, plan.basis, compute)
+        self._objective = OBJECTIVES[method.objective](compute, task.loss)
+        if self._optimizer.fixed_batch:  # No minibatch noise hides the error of inexact solves.
+            self._objective.tol = 1e-5
+        self._holdout = Holdout(compute, task.loss)
+
+        pool, groups = self._split[0], self._structure.groups
+        if groups is not None and np.ptp(groups) and not np.ptp(groups[pool]):
+            pool = np.arange(n_rows)  # A minibatch needs both groups, to keep them apart.
+        self._batches = self._batches_from(pool)
+        self._watched = self._batches.against(self._split[1])
+
+    def _classes(self) -> np.ndarray | None:
+        if (weights := self.data.class_weights) is None:
+            return None
+        rows = self._rows
+        return np.concatenate([rarest_class(rows.targets(part), weights) for part in rows.blocks()])
+
+    def _batches_from(self, pool: np.ndarray) -> Minibatches:
+        sizes = None if self._method.batch_size is None else self._size.n_fit, self._size.n_centers
+        return Minibatches(
+            self._standardised, self._structure, pool, *sizes, self._random, self._seed
+        )
+
+    def _draw_from(self, batches: Minibatches) -> Callable[[], Minibatch]:
+        return batches.draw if self._objective.validates else batches.draw_unsplit
+
+    def _watch(self, values: Hyperparameters) -> float:
+        return float(self._holdout(values, self._watched))
+
+    def _initial(self, shape: str) -> Hyperparameters:
+        alpha = math.exp(np.log(self._alphas.clip(self.space.alpha_bounds[0] / 100)).mean())
+        return Hyperparameters.start(self.space, shape, alpha, self._learn, self._size.centers)
+
+    def untuned(self) -> Path:
+        """The estimator's own values, as a path of one row."""
+        values = self._initial("untuned")
+        try:
+            loss = self._watch(values)
+        except NUMERICAL_ERRORS:
+            loss = math.inf
+        return Path(values, loss, [Step.of(values, loss, 0.0)])
+
+    def _scan(self, shape: str) -> Path:
+        """The best of a few widths and alphas: far from those, the gradient is flat."""
+        began, start = time.monotonic(), self._initial(shape)
+        best = Path(start)
+
+        def consider(values: Hyperparameters) -> None:
+            nonlocal best
+            values.project_()
+            try:
+                if (loss := self._watch(values)) < best.loss:
+                    best = Path(values, loss)
+            except NUMERICAL_ERRORS:
+                pass
+
+        consider(start)
+        if "gamma" in self._learn:
+            spreads = np.sqrt(self.data.features.variance) / self.space.unit.cpu().numpy()
+            width = np.sum((spreads / start.length_scales()) ** self.space.kernel.power)
+            for wanted in (0.2, 1, 5) if 0 < width < math.inf else ():
+                consider(start.rescaled(wanted / width))
+        if "alpha" in self._learn:
+            around, weight = best.values, self.data.features.weight / self.space.n_rows
+            for alpha in (0.01, 0.1, 2):
+                consider(around.rescaled(alpha_factor=alpha * weight / float(around.alpha)))
+        if best.loss == math.inf:
+            self._watch(start)  # Raises the reason, if there is one.
+            raise FloatingPointError(
+                "The loss is not finite at the start. Scale X, or lower gamma."
+            )
+        best.steps = [Step.of(best.values, best.loss, time.monotonic() - began)]
+        return best
+
+    def _make_optimizer(self, values: Hyperparameters) -> Optimizer:
+        rate = self._method.learning_rate
+        return self._optimizer(values, self._objective, None if isinstance(rate, str) else rate)
+
+    def descend(self, shapes: list[str], deadline: float) -> Iterator[tuple[str, Path]]:
+        """A path for each shape, in an equal share of the time. Full continues from diagonal."""
+        stages = list(shapes)
+        if "full" in shapes and "diagonal" not in shapes:
+            stages.insert(stages.index("full"), "diagonal")
+        for position, shape in enumerate(stages):
+            if shape != "full":
+                path = self._scan(shape)
+            else:
+                path = replace(path, values=path.values.with_mixing(self._random))
+            now = time.monotonic()
+            until = now + (deadline - now) / (len(stages) - position)
+            draw, max_iter = self._draw_from(self._batches), self._method.max_iter
+            if shape == "diagonal" and "full" in stages:
+                max_iter = min(max_iter, _LEAD_IN_STEPS)
+            path = descend(
+                path, self._make_optimizer, draw, self._watch, max_iter, until, self._report
+            )
+            if shape in shapes:
+                yield shape, path
+
+    def polish(self, path: Path, deadline: float) -> Path:
+        """Continue a path from some of these rows with a few small steps on all of them."""
+        start = replace(path, values=replace(path.values, space=self.space))
+        draw = self._draw_from(self._batches_from(np.arange(self._rows.n_rows)))
+        n_steps = min(self._method.max_iter, _POLISH_STEPS)
+        return descend(
+            start, self._make_optimizer, draw, None, n_steps, deadline, self._report, 0.15
+        )
+
+    def finish(self, values: Hyperparameters, judge: Judge, deadline: float) -> tuple[float, float]:
+        """The factors on gamma and alpha that `judge` prefers at the real size."""
+        n_rows, splits = self._rows.n_rows, [self._split]
+        # With nearly every row a centre in the steps, they were at the real size already.
+        settled = n_rows <= 2 * self._size.n_centers and not self._method.custom_scoring
+        if (
+            settled
+            or n_rows < _FEWEST_TO_FINISH
+            or not (values.scale.learned or values.penalty.learned)
+        ):
+            return 1.0, 1.0
+        if n_rows < 1000 and not self._structure.ordered:
+            splits = self._structure.folds(4, self._random)
+        return finish(
+            values,
+            self.constructor_values,
+            self._model,
+            self._rows,
+            self.data.task,
+            splits,
+            lambda model, rows: judge(model, self._positions[rows]),
+            deadline,
+        )
+
+    def constructor_values(self, values: Hyperparameters) -> dict[str, Any]:
+        params = values.constructor_values()
+        if "alpha" in params and np.ndim(self._model.alpha) and self._alphas.all():
+            params["alpha"] *= self._alphas / np.exp(np.log(self._alphas).mean())
+        return params
+
+    def fingerprint(self, rows: np.ndarray) -> np.ndarray | None:
+        """Some rows in standard units, to tell whether two tuners see the same columns."""
+        places = np.searchsorted(self._positions, rows).clip(max=len(self._positions) - 1)
+        if self._rows.shape[1] > 2**13 or (self._positions[places] != rows).any():
+            return None
+        X = to_dense(self._rows.features(places), CPU).numpy()
+        result: np.ndarray = (X - self.data.features.mean) / self.space.unit.cpu().numpy()
+        return result
+
+    def first_rows(self) -> np.ndarray:
+        """The rows that a fingerprint is taken of."""
+        return self._positions[:: max(1, len(self._positions) // 200)]
