@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data import Encoder, LocalRows, Moments, Rows, stack_rows
+from .._data import ClassSample, Encoder, LocalRows, Moments, Rows, stack_rows
 from .._data.reservoir import Reservoir
 from .._kernels import Matrix
 from .._model import Basis
@@ -70,6 +70,12 @@ def _merge_reservoirs(a: Reservoir, b: Reservoir) -> Reservoir:
     return copy.copy(a).merge(b)
 
 
+def _class_sample(
+    encoders: tuple[Encoder, ...], size: int, seed: int, i: int, chunk: LocalRows
+) -> ClassSample:
+    return encoded(chunk, encoders).class_sample(size, seed + (i << 32))
+
+
 def _take(
     encoders: tuple[Encoder, ...], rows: np.ndarray, chunk: LocalRows
 ) -> tuple[Matrix, np.ndarray, np.ndarray]:
@@ -127,6 +133,10 @@ class DaskRows(Rows):
         takes = draw_from_chunks(self.lengths, size, seed, partial(_take, self.encoders))
         X, targets, weights = zip(*self.chunks.gather("sample", takes), strict=True)
         return LocalRows(stack_rows(list(X)), np.concatenate(targets), np.concatenate(weights))
+
+    def class_sample(self, size: int, seed: int) -> ClassSample:
+        draw = partial(_class_sample, self.encoders, size, seed)
+        return self.chunks.reduce(draw, partial(ClassSample.merge, size=size, seed=seed))
 
     def close(self) -> None:
         self.chunks.release()

@@ -69,7 +69,8 @@ def first_equal_row(X: Matrix) -> np.ndarray:
     return firsts
 
 
-def is_among(X: Matrix, others: Matrix) -> np.ndarray:
-    """Which rows of X equal one of the `others`."""
-    n_others: int = others.shape[0]
-    return first_equal_row(stack_rows([others, X]))[n_others:] < n_others
+def positions_among(X: Matrix, others: Matrix) -> np.ndarray:
+    """For each row of X, the first of the `others` that equals it, or −1."""
+    n_others = others.shape[0]
+    firsts = first_equal_row(stack_rows([others, X]))[n_others:]
+    return np.where(firsts < n_others, firsts, -1)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from .._kernels import Matrix
 from .._runtime import row_slices
 from .._runtime.threads import thread_count, thread_map
+from .class_sample import ClassSample
 from .duplicates import group_equal_rows
 from .gpu_array import GpuArray, view_rows
 from .moments import Moments
@@ -71,6 +72,10 @@ class Rows(ABC):
     @abstractmethod
     def sample(self, size: int, seed: int) -> "LocalRows":
         """About `size` rows, each as likely as any other, with their weights."""
+
+    @abstractmethod
+    def class_sample(self, size: int, seed: int) -> ClassSample:
+        """Up to `size` rows with ±1 targets, among them some of every class."""
 
     def weighted(self) -> "Rows":
         """Without the rows of weight zero, whose entries may overflow; unless all are."""
@@ -234,3 +239,8 @@ class LocalRows(Rows):
         random = np.random.default_rng(seed)
         rows = np.sort(random.choice(self.n_rows, min(size, self.n_rows), replace=False))
         return self.take(rows)
+
+    def class_sample(self, size: int, seed: int) -> ClassSample:
+        parts = enumerate(row_slices(self.n_rows, 2**20))
+        samples = (ClassSample.of(self.take(part), size, seed + (i << 48)) for i, part in parts)
+        return reduce(partial(ClassSample.merge, size=size, seed=seed), samples)

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from .._compat import StrOptions
 from .._kernels import Matrix
+from .._model import Link
 from .._runtime import DeviceSpec
 from .base import BaseFalkon
 from .docstrings import with_shared_docs
 from .fitting import Fit
-from .fitting.calibration import probabilities
 from .input import Classification, Task
 
 
@@ -140,7 +140,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         self.classes_, self._multilabel = task.classes, task.multilabel
 
     def _record_fit(self, fit: Fit) -> None:
-        self._sharpness = fit.sharpness
+        self._link = tuple(fit.link or Link.linear())
         super()._record_fit(fit)
 
     @available_if(_has_squared_loss)
@@ -270,4 +270,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
 
     def _probabilities(self, X: Any, log: bool) -> Any:
         self._settle()
-        return self._output(X, partial(probabilities, self._task(), self._sharpness, log))
+        multilabel = bool(self._multilabel)
+        return self._output(
+            X, partial(Link(*self._link).probabilities, multilabel=multilabel, log=log)
+        )

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from .._model import Link
+
 State = dict[str, Any]
 
 
 def from_format_1(state: State) -> State:
-    """Format 1 spread the model over several attributes."""
+    """Format 1 spread the model over several attributes, and its link was one factor."""
     if "_map_factors" not in state:  # It was never fitted.
         return state
     scale, *mixing = state.pop("_map_factors")
@@ -14,6 +16,11 @@ def from_format_1(state: State) -> State:
     stages = [("shift", shift)] * (shift is not None) + [("scale", scale)]
     stages += [("mix", matrix) for matrix in mixing]
     del state["_mapped_centers"]
+    if "_sharpness" in state:
+        state["_link"] = tuple(Link.linear(state.pop("_sharpness")))
+    if "_stream" in state:
+        sums = dict(state["_stream"]["sums"])
+        state["_stream"] = state["_stream"] | {"sample": sums.pop("sample"), "sums": sums}
     state["_model"] = {
         "kernel": (state.pop("kernel_"), *state.pop("_kernel_constants")),
         "input_map": {"stages": stages, "keep_sparse": state.pop("_map_keeps_sparse")},

@@ -1,9 +1,9 @@
 """Operators made of operators."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce, singledispatch
+from functools import reduce, singledispatch
 from typing import Any
 
 import torch
@@ -22,12 +22,12 @@ from .local import LocalOperator
 ShardPass = Callable[[Operator, int], Record]
 
 
-def _add_to(total: Tensor, term: Tensor, alpha: float = 1) -> Tensor:
+def _add_to(total: Tensor, term: Tensor) -> Tensor:
     """In place, and in strips between devices, where a copy of an M×M term might not fit."""
     if term.ndim < 2 or term.device == total.device:
-        return total.add_(term.to(total.device), alpha=alpha)
+        return total.add_(term.to(total.device))
     for rows in row_slices(len(term), max(256, len(term) // 64)):
-        total[rows].add_(term[rows].to(total.device), alpha=alpha)
+        total[rows].add_(term[rows].to(total.device))
     return total
 
 
@@ -116,25 +116,31 @@ class OutOfCoreOperator(ShardedOperator):
         return self._whole.sketched_gram(*args, **kwargs)
 
 
-class Without(CompositeOperator):
-    """An operator's sums less those of some of its rows, which are thereby held out."""
+class Without:
+    """An operator's products less those of some of its rows, which are thereby held out.
 
-    def __init__(self, whole: Operator, part: Operator) -> None:
-        self._whole, self._part = whole, part
-        self.basis, self.compute, self.penalty = whole.basis, whole.compute, whole.penalty
-        self.backend_name = whole.backend_name
-        self.n_rows = whole.n_rows - part.n_rows
+    With several `parts`, the columns come in as many groups, and each group lacks one part.
+    So one pass over the rows serves every fold.
+    """
 
-    def _sum(self, take_pass: ShardPass[Record]) -> Record:
-        subtract = partial(_add_to, alpha=-1)
-        return map_arrays(subtract, take_pass(self._whole, 0), take_pass(self._part, 1))
+    def __init__(self, whole: Operator, *parts: Operator) -> None:
+        self._whole, self._parts = whole, parts
+        self.compute, self.penalty = whole.compute, whole.penalty
 
-    def sketched_gram(self, *args: Any, **kwargs: Any) -> Tensor:
-        # A difference of two sketches need not be positive definite.
-        return self._whole.sketched_gram(*args, **kwargs)
+    def _groups(self, columns: Tensor) -> Iterator[tuple[Operator, Tensor]]:
+        groups = (group.contiguous() for group in columns.chunk(len(self._parts), dim=1))
+        return zip(self._parts, groups, strict=True)
 
-    def predict(self, coef: Tensor) -> Tensor:
-        raise TypeError("An operator with rows held out has sums, but no rows of its own.")
+    def residual_product(self, coef: Tensor) -> tuple[Tensor, Tensor]:
+        sums = [
+            map_arrays(torch.sub, self._whole.residual_product(own), part.residual_product(own))
+            for part, own in self._groups(coef)
+        ]
+        return map_arrays(lambda *groups: torch.cat(groups, dim=-1), *sums)
+
+    def normal_product(self, vectors: Tensor) -> Tensor:
+        of_parts = [part.normal_product(own) for part, own in self._groups(vectors)]
+        return self._whole.normal_product(vectors) - torch.cat(of_parts, dim=1)
 
 
 @singledispatch

@@ -2,30 +2,43 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._data import LocalRows
-from .._operators import LocalOperator, Operator
+from .._data import LocalRows, positions_among
+from .._model import Basis
+from .._operators import Compute, LocalOperator, Operator, Without
 
 # Sees the coefficients after each iteration, and returns True to stop there.
 Monitor = Callable[[Tensor], bool]
 
 
 class HeldOut(NamedTuple):
-    """Scores of some training rows by a model that did not see their targets."""
+    """Training rows that are to be scored as if the fit had never seen them.
 
-    scores: Tensor
-    targets: Tensor
-    weights: Tensor
+    `centers` has, for each, the number of the centre that equals it, or −1. An iterative
+    solver does without every `n_folds`-th row at a time.
+    """
+
+    operator: LocalOperator
+    centers: Tensor
+    n_folds: int = 1
 
     @classmethod
-    def of(cls, rows: LocalRows, scores: Tensor) -> "HeldOut":
-        targets, weights = rows.targets(slice(None)), rows.weights(slice(None))
-        return cls(scores.cpu(), torch.from_numpy(targets), torch.from_numpy(weights))
+    def of(cls, rows: LocalRows, basis: Basis, compute: Compute, n_folds: int = 1) -> "HeldOut":
+        centers = positions_among(rows.features(slice(None)), basis.centers)
+        operator = LocalOperator(rows, basis, replace(compute, reuse=False))
+        return cls(
+            operator, torch.from_numpy(centers).to(compute.device), min(n_folds, rows.n_rows)
+        )
+
+    def folds(self) -> list[LocalOperator]:
+        whole, step = self.operator, self.n_folds
+        parts = (whole.rows.take(slice(first, None, step)) for first in range(step))
+        return [LocalOperator(part, whole.basis, whole.compute) for part in parts]
 
 
 @dataclass
@@ -36,7 +49,7 @@ class Solution:
     objective: Tensor
     n_iter: int = 1
     converged: bool = True
-    held_out: HeldOut | None = None
+    held_out_scores: Tensor | None = None
 
 
 class Solver(ABC):
@@ -51,16 +64,13 @@ class Solver(ABC):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        held_out: LocalOperator | None = None,
+        held_out: HeldOut | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
-        """Solve with one alpha for each target.
-
-        `held_out` has a sample of the rows, which are to be scored as if the fit lacked them.
-        """
+        """Solve with one alpha for each target."""
 
 
-def rounding_shows(operator: Operator, solution: Solution, total_weight: float) -> bool:
+def rounding_shows(operator: Operator | Without, solution: Solution, total_weight: float) -> bool:
     """Whether the rounding in a prediction is more than a small part of its error.
 
     Errors add in quadrature, so a twentieth of the residual costs about 0.1% of it.
@@ -81,3 +91,9 @@ def product_noise(operator: Operator) -> float:
 def equal_alphas(alpha: Tensor) -> list[tuple[float, Tensor]]:
     """Each distinct alpha, with the mask of the targets that have it."""
     return [(value, alpha == value) for value in sorted(set(alpha.tolist()))]
+
+
+def unit_columns(positions: Tensor, size: int) -> Tensor:
+    """Those columns of the identity."""
+    units = torch.zeros((size, len(positions)), dtype=torch.float64, device=positions.device)
+    return units.scatter_(0, positions[None], 1.0)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._operators import Curvature, LocalOperator, NormalEquations, Operator, Penalty
-from .base import HeldOut, Monitor, Solution, Solver, equal_alphas, product_noise
+from .._operators import Curvature, NormalEquations, Operator, Penalty
+from .base import HeldOut, Monitor, Solution, Solver, equal_alphas, product_noise, unit_columns
 from .cholesky import Cholesky
 
 
@@ -106,7 +106,7 @@ class DirectSolver(Solver):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        held_out: LocalOperator | None = None,
+        held_out: HeldOut | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         groups = equal_alphas(alpha)
@@ -119,12 +119,32 @@ class DirectSolver(Solver):
         converged = bool((jittered <= self._tol * objective.abs()).all())
         solution = Solution(coef, objective, converged=converged)
         if held_out is not None:
-            solution.held_out = self._leave_one_out(held_out, coef)
+            solution.held_out_scores = self._leave_one_out(held_out, coef)
         return solution
 
-    def _leave_one_out(self, held_out: LocalOperator, coef: Tensor) -> HeldOut:
-        design = held_out.design_matrix()
-        scores, targets, weights = HeldOut.of(held_out.rows, design @ coef)
-        leverage = weights * self._system.half_solve(design.T).square().sum(0).cpu()
-        residuals = (targets - scores) / (1 - leverage).clamp(min=1e-12)[:, None]
-        return HeldOut(targets - residuals, targets, weights)
+    def _leave_one_out(self, held_out: HeldOut, coef: Tensor) -> Tensor:
+        """Each row's score without it, and without the centre that it may be.
+
+        A centre that lost its own row would be held in place by nothing, and swing wider than
+        the model does at a new row.
+        """
+        rows, design = held_out.operator.rows, held_out.operator.design_matrix()
+        targets, weights = (design.new_tensor(f(slice(None))) for f in (rows.targets, rows.weights))
+        halves = self._system.half_solve(design.T)
+        spread = halves.square().sum(0)
+        inflation = 1 / (1 - weights * spread).clamp(min=1e-12)
+        residuals = (targets - design @ coef) * inflation[:, None]
+        scores, own = targets - residuals, (held_out.centers >= 0).nonzero()[:, 0]
+        if len(own):
+            # Force that centre's coefficient to zero, in the fit without the row.
+            centers = held_out.centers[own]
+            units = self._system.half_solve(unit_columns(centers, len(coef)))
+            overlap, weights, inflation = (
+                (units * halves[:, own]).sum(0),
+                weights[own],
+                inflation[own],
+            )
+            variance = units.square().sum(0) + weights * inflation * overlap.square()
+            left = coef[centers] - (weights * overlap)[:, None] * residuals[own]
+            scores[own] -= (inflation * overlap / variance)[:, None] * left
+        return scores

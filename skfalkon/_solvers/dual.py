@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._operators import LocalOperator, Penalty
-from .base import HeldOut, Monitor, Solution, Solver, equal_alphas
+from .._operators import Penalty
+from .base import HeldOut, Monitor, Solution, Solver, equal_alphas, unit_columns
 from .cholesky import Cholesky
 
 
@@ -28,7 +28,7 @@ class DualSolver(Solver):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        held_out: LocalOperator | None = None,
+        held_out: HeldOut | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         n_rows, n_targets = self._targets.shape
@@ -48,20 +48,14 @@ class DualSolver(Solver):
         allowed = self._tol * objective.abs() + 1e-10 * self._weights.sum()
         solution = Solution(coef, objective, converged=bool((jittered <= allowed).all()))
         if held_out is not None:
-            solution.held_out = self._leave_one_out(held_out.n_rows, dual)
+            solution.held_out_scores = self._leave_one_out(held_out.centers, dual)
         return solution
 
-    def _leave_one_out(self, n_held_out: int, dual: Tensor) -> HeldOut:
+    def _leave_one_out(self, rows: Tensor, dual: Tensor) -> Tensor:
         """A row's residual when left out is its coefficient over the inverse's diagonal."""
         n_rows = len(dual)
-        rows = torch.linspace(0, n_rows - 1, n_held_out, dtype=torch.float64).round().long()
-        rows = rows.to(dual.device)
-        units = dual.new_zeros((n_rows, n_held_out))
-        units[rows, torch.arange(n_held_out, device=dual.device)] = 1
-        diagonal = self._factor.half_solve(units).square().sum(0)
+        diagonal = self._factor.half_solve(unit_columns(rows, n_rows)).square().sum(0)
         if self._basis.intercept and n_rows > 1:
             level = self._factor.solve(torch.ones_like(dual[:, :1]))[:, 0]
             diagonal -= level[rows].square() / level.sum()
-        targets = self._targets[rows]
-        scores = targets - dual[rows] / diagonal[:, None]
-        return HeldOut(scores.cpu(), targets.cpu(), self._weights[rows].cpu())
+        return self._targets[rows] - dual[rows] / diagonal[:, None]

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._operators import LocalOperator, Operator, Without
+from .._operators import Operator, Without
 from .base import HeldOut, Monitor, Solution, Solver, equal_alphas, rounding_shows
 from .cg import ConjugateGradients
 from .costs import Costs
@@ -78,7 +78,7 @@ class FalkonSolver(Solver):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        held_out: LocalOperator | None = None,
+        held_out: HeldOut | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         if start is None:
@@ -86,17 +86,7 @@ class FalkonSolver(Solver):
         state = Solution(start, torch.zeros_like(alpha), n_iter=0)
         tol, last_iter = self._costs.tol, self._max_iter
         if held_out is not None:
-            # A rough fit without the held-out rows, which the real one continues from.
-            rest = _TargetGroup(
-                Without(self._operator, held_out),
-                alpha,
-                alpha >= 0,
-                state,
-                max(tol, 0.01),
-                self._total_weight,
-            )
-            self._iterate(rest, rest.start(self._prepare(rest.middle)), last_iter // 2, monitor)
-            state.held_out = HeldOut.of(held_out.rows, held_out.predict(state.coef))
+            state = self._rough_fit_without(held_out, alpha, start, monitor)
 
         waiting = torch.ones_like(alpha, dtype=torch.bool)
         for value, _ in equal_alphas(alpha):
@@ -107,6 +97,26 @@ class FalkonSolver(Solver):
                 waiting, last_iter = waiting & ~targets, state.n_iter + self._max_iter
         state.n_iter = max(1, state.n_iter)
         return state
+
+    def _rough_fit_without(
+        self, held_out: HeldOut, alpha: Tensor, start: Tensor, monitor: Monitor | None
+    ) -> Solution:
+        """Scores for each fold from a fit without it, and coefficients to continue from."""
+        folds, n_folds = held_out.folds(), held_out.n_folds
+        alphas, tol = alpha.repeat(n_folds), max(self._costs.tol, 0.01)
+        rough = Solution(start.repeat(1, n_folds), torch.zeros_like(alphas), n_iter=0)
+        rest = Without(self._operator, *folds)
+        group = _TargetGroup(rest, alphas, alphas >= 0, rough, tol, self._total_weight)
+        self._iterate(group, group.start(self._prepare(group.middle)), self._max_iter // 2, monitor)
+        coefs = torch.stack(rough.coef.chunk(n_folds, dim=1))
+        scores = torch.empty(
+            (held_out.operator.n_rows, len(alpha)), dtype=torch.float64, device="cpu"
+        )
+        for first, (fold, coef) in enumerate(zip(folds, coefs, strict=True)):
+            scores[first::n_folds] = fold.predict(coef)
+        return Solution(
+            coefs.mean(0), torch.zeros_like(alpha), rough.n_iter, held_out_scores=scores
+        )
 
     def _converge(self, group: "_TargetGroup", last_iter: int, monitor: Monitor | None) -> bool:
         """Run CG until the rows confirm that it has converged, or it cannot.
@@ -181,7 +191,7 @@ class _TargetGroup:
 
     def __init__(
         self,
-        operator: Operator,
+        operator: Operator | Without,
         alpha: Tensor,
         targets: Tensor,
         state: Solution,

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from .._losses import Loss
-from .._operators import Curvature, LocalOperator, Operator
-from .base import Monitor, Solution, Solver
+from .._operators import Curvature, Operator
+from .base import HeldOut, Monitor, Solution, Solver
 from .cg import ConjugateGradients
 from .costs import Costs
 from .direct import NormalSystem
@@ -88,7 +88,7 @@ class NewtonSolver(Solver):
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        held_out: LocalOperator | None = None,
+        held_out: HeldOut | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
         goal = float(alpha[0])

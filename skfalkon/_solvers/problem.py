@@ -4,18 +4,17 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from .._data import LocalRows, Rows, is_among
+from .._data import LocalRows, Rows
 from .._losses import Loss, SquaredLoss
 from .._model import Basis
-from .._operators import Compute, LocalOperator, make_operator
+from .._operators import Compute, make_operator
 from .._operators.backends import Work, is_fused
 from .._runtime.threads import Result
-from .base import Monitor, Solution, Solver, rounding_shows
+from .base import HeldOut, Monitor, Solution, Solver, rounding_shows
 from .costs import SMALL_PROBLEM, Costs, rates_of
 from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
@@ -148,42 +147,25 @@ class Problem:
         self._shrinking(lambda: None, set_up=True)
         return True
 
-    def _held_out(self, size: int) -> LocalOperator:
-        """Rows to hold out, which are not centres if enough others exist.
-
-        A centre whose own row is left out has nothing to pin it down, so the score there
-        is wilder than at a new row.
-        """
-        n_rows, basis = self._rows.n_rows, self._basis
-        # Only a direct solver can leave rows out without losing them.
-        most = n_rows // (1 if self.solver.direct else 5)
-        size = max(1, min(size, most, self.operator.compute.budget.sample // (8 * basis.size)))
-        n_drawn = size * min(10, -(-n_rows // max(1, n_rows - basis.n_centers)))
-        sample = self._rows.sample(n_drawn, self._settings.seed)
-        usable = np.flatnonzero(~is_among(sample.features(slice(None)), basis.centers))
-        if len(usable) < sample.n_rows / 10:
-            usable = np.arange(sample.n_rows)
-        spread = np.linspace(0, len(usable) - 1, min(size, len(usable))).round().astype(int)
-        compute = replace(self.operator.compute, reuse=False)
-        return LocalOperator(sample.take(usable[spread]), basis, compute)
-
     def solve(
         self,
         alpha: Tensor,
         start: Tensor | None = None,
-        n_held_out: int = 0,
+        hold_out: Callable[[], HeldOut] | None = None,
         monitor: Monitor | None = None,
         warn: bool = True,
         on_start: Callable[[], None] = lambda: None,
     ) -> Solution:
-        """Solve, and warn if the result cannot be trusted. It may take several starts."""
+        """Solve, and warn if the result cannot be trusted. It may take several starts.
+
+        `hold_out` is asked at each start for the rows whose held-out scores are wanted.
+        """
         alpha = alpha.to(self._compute.device)
         start = None if start is None else start.to(self._compute.device)
 
         def attempt() -> Solution:
             on_start()
-            held_out = self._held_out(n_held_out) if n_held_out else None
-            return self.solver.solve(alpha, start, held_out, monitor)
+            return self.solver.solve(alpha, start, hold_out() if hold_out else None, monitor)
 
         while True:
             solution = self._shrinking(attempt)

@@ -6,7 +6,8 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 from skfalkon import FalkonClassifier
-from skfalkon._estimators.fitting import training
+from skfalkon._estimators.fitting import held_out
+from skfalkon._model import Link
 from tests.reference import assert_close
 
 
@@ -41,25 +42,27 @@ def test_an_overfitted_model_is_not_overconfident(params, n_classes):
     model = FalkonClassifier(1e-3, gamma=2.0, random_state=0, **params).fit(X, y)
     assert model.score(X, y) > model.score(X_test, y_test) + 0.15
     reached, losses = log_loss(y_test, model.predict_proba(X_test)), []
-    for model._sharpness in np.geomspace(0.1, 10, 15):
+    for slope in np.geomspace(0.1, 10, 15):
+        model._link = tuple(Link.linear(slope))
         losses.append(log_loss(y_test, model.predict_proba(X_test)))
     assert reached < 1.04 * min(losses)
 
 
 @pytest.mark.parametrize("n_centers", [10, 100])
-def test_held_out_scores_equal_refits_without_the_row(n_centers, monkeypatch):
+def test_held_out_scores_equal_refits_without_the_row_and_its_centre(n_centers, monkeypatch):
     X, y, _ = noisy_classes(25, 3)
     weights, seen = np.linspace(0.5, 3, 25), []
-    monkeypatch.setattr(training, "fit_sharpness", lambda loss, held_out: seen.append(held_out))
+    monkeypatch.setattr(held_out, "fit_link", lambda *arguments: seen.append(arguments))
     model = FalkonClassifier(gamma=0.3, n_centers=n_centers, random_state=0).fit(X, y, weights)
-    refit = clone(model).set_params(centers=model.centers_)
-    expected = [
-        refit.fit(X, y, weights * (np.arange(25) != i)).decision_function(X[[i]])[0]
-        for i in range(25)
-    ]
-    rows = np.searchsorted(weights, seen[0].weights.numpy())
-    assert len(set(rows)) == (15 if n_centers == 10 else 25)
-    assert_close(seen[0].scores, np.array(expected)[rows], 1e-7)
+    expected = []
+    for i in range(25):
+        centers = model.centers_[(model.centers_ != X[i]).any(axis=1)]
+        refit = clone(model).set_params(centers=centers).fit(X, y, weights * (np.arange(25) != i))
+        expected.append(refit.decision_function(X[[i]])[0])
+    scores, sample, _ = seen[0]
+    rows = np.searchsorted(weights, sample.weights)
+    assert len(set(rows)) == 25
+    assert_close(scores, np.array(expected)[rows], 1e-7)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss"])

@@ -176,7 +176,7 @@ def test_the_calibration_sample_is_bounded_and_spans_the_stream():
     order = np.argsort(values[:20_000] > 0, kind="stable")
     model = FalkonClassifier(random_state=0, **FIXED)
     stream(model, rows[order], values[order] > 0, range(1000, 20_000, 1000), classes=[False, True])
-    targets = model._stream.sums.sample[1]
+    targets = model._stream.sample.targets
     assert len(targets) == 4000
     assert np.mean(targets > 0) == pytest.approx(np.mean(values > 0), abs=0.03)
     streamed, whole = (

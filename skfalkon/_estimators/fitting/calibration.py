@@ -1,80 +1,98 @@
-"""Turns the squared loss's scores into probabilities."""
+"""Fits the link that turns the squared loss's scores into probabilities.
 
-import math
+Such scores estimate 2p − 1, which is far from a logit near 0 and 1, so one factor on them
+is too stiff. The link is piecewise linear, under a prior that keeps neighbouring slopes alike.
+"""
 
 import numpy as np
-import torch
-from scipy.optimize import brentq
-from scipy.special import expit, log_expit, log_softmax, softmax
-from torch import Tensor
+import scipy.sparse as sp
+from scipy.special import log_softmax
 
-from ..._losses import LogLoss
-from ..._operators import LocalOperator, Operator
-from ..._solvers import HeldOut
-from ..input import Classification
-from ..input.tasks import winners
-from .training_data import Data
+from ..._data import ClassSample
+from ..._model import Link
 
-_BOUNDS = math.log(1e-2), math.log(1e3)
-# From this many copies of each distinct row, on average, a new row is most likely another.
-MANY_COPIES = 10
-_MOST_ROWS = 4000
+# The knots are at these quantiles of all scores, and again of the scores that decide the loss.
+_LEVELS = (np.arange(7) + 0.5) / 7
+# The precision of the prior on the step in log slope from one piece to the next.
+_STIFFNESS = 5.0
+# A far weaker prior on the log slopes themselves, for scores that say nothing.
+_ANCHOR = 0.01
+_MOST_STEPS = 60
 
 
-def n_calibration_rows(n_rows: int) -> int:
-    """Enough to fix one number, and few enough to cost a small part of the fit."""
-    return min(n_rows, max(400, min(n_rows // 10, _MOST_ROWS)))
+def _knots(values: np.ndarray, decisive: np.ndarray, lowest: float) -> np.ndarray:
+    order = np.argsort(values)
+    values, mass = values[order], np.cumsum(decisive[order])
+    inner = np.r_[np.quantile(values, _LEVELS), np.interp(_LEVELS * mass[-1], mass, values)]
+    knots = np.sort(np.r_[lowest, inner, values[-1]])
+    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6 * (knots[-1] - lowest)]
+    return knots if len(knots) > 1 else np.array([lowest, lowest + 1])
 
 
-def scores_of_copies(operator: Operator, data: Data, coef: Tensor) -> HeldOut:
-    """The fitted scores, for rows with so many copies that leaving one out changes nothing.
+def fit_link(
+    scores: np.ndarray, sample: ClassSample, multinomial: bool, n_copies: float = 1.0
+) -> Link:
+    """The link with the lowest log loss on the sample's held-out scores, given its prior.
 
-    Leaving out all copies would measure how well the model guesses a pattern that it never saw.
+    Each row is worth `n_copies` observations.
     """
-    sample = LocalOperator(data.rows.sample(_MOST_ROWS, 0), operator.basis, operator.compute)
-    n_copies = min(int(data.n_copies), _MOST_ROWS // sample.n_rows)
-    parts = HeldOut.of(sample.rows, sample.predict(coef))
-    return HeldOut(*(part.repeat_interleave(n_copies, dim=0) for part in parts))
+    scores, shares = np.nan_to_num(scores, posinf=0, neginf=0), (sample.targets + 1) / 2
+    weights = sample.weights * sample.copies / (sample.weights @ sample.copies)
+    prior = weights @ shares
+    # How many equally weighted rows would tell as much (Kish's effective sample size).
+    surprise = weights * (np.square(shares - prior).sum(axis=1) + 1e-12)
+    n_rows = n_copies * surprise.sum() / (weights @ surprise)
+    # Softened as Platt's are, or rows that are all classified correctly would ask for certainty.
+    prior = (n_rows * prior + 1) / (n_rows + (len(prior) if multinomial else 2))
+    shares += 2 / (n_rows + 2) * (prior - shares)
+    if multinomial:
+        knots = _knots(scores.ravel(), (weights[:, None] * shares).ravel(), scores.min())
+    else:
+        # Each score is a problem of two classes: it is wrong, with a logit of 0, or right.
+        right, sizes = np.where(scores > 0, shares, 1 - shares).ravel(), np.abs(scores).ravel()
+        weights = np.repeat(weights, scores.shape[1])
+        scores, shares = np.c_[np.zeros_like(sizes), sizes], np.c_[1 - right, right]
+        knots = _knots(sizes, weights * shares[:, 0], 0.0)
+    slopes = _best_slopes(knots, scores, shares, n_rows * weights)
+    return Link(knots, np.r_[0, np.cumsum(slopes * np.diff(knots))])
 
 
-def fit_sharpness(loss: LogLoss, held_out: HeldOut) -> float:
-    """The positive factor on held-out scores that minimises their log loss.
-
-    With no offset it keeps the sign and the argmax, so probabilities agree with
-    `predict`. The targets are softened as Platt's are, or rows that are all classified
-    correctly would drive it to infinity.
-    """
-    scores, targets, weights = held_out
-    doubt = 2 / (len(scores) + 2)
-    neutral = 2 / scores.shape[1] - 1 if loss.multinomial else 0.0
-    targets = (1 - doubt) * targets + doubt * neutral
-    shares = weights[:, None] / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
-    scores = scores.nan_to_num(0.0)
-
-    def slope(log_factor: float) -> float:
-        errors = loss.gradient(math.exp(log_factor) * scores, targets)
-        return float((shares * errors * scores).sum())
-
-    # The loss is convex in the factor, and a root is found to more digits than a minimum.
-    if slope(_BOUNDS[0]) >= 0 or slope(_BOUNDS[1]) <= 0:
-        return math.exp(_BOUNDS[slope(_BOUNDS[0]) < 0])
-    return math.exp(brentq(slope, *_BOUNDS))
-
-
-def probabilities(
-    task: Classification, sharpness: float, log: bool, scores: np.ndarray
+def _best_slopes(
+    knots: np.ndarray, scores: np.ndarray, shares: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """Apply the link, and undo any tie that rounding made of a narrow win."""
-    each, jointly = (log_expit, log_softmax) if log else (expit, softmax)
-    logits = sharpness * scores
-    if task.multilabel:
-        return np.where(
-            scores > 0, np.maximum(each(logits), np.nextafter(each(0.0), 1)), each(logits)
-        )
-    values: np.ndarray = (
-        each(np.c_[-logits, logits]) if scores.ndim == 1 else jointly(logits, axis=1)
-    )
-    best = winners(scores)
-    tied = np.flatnonzero(values.argmax(axis=1) != best)
-    values[tied, best[tied]] = np.nextafter(values[tied].max(axis=1), 1)
-    return values
+    """Gauss-Newton steps on the log slopes, for the softmax of each row's linked scores."""
+    (n_rows, n_classes), widths, n_knots = scores.shape, np.diff(knots), len(knots)
+    # A logit lies between the images of two knots.
+    piece = np.searchsorted(knots[1:-1], scores.ravel())
+    place = (scores.ravel() - knots[piece]) / widths[piece]
+    entries = np.c_[1 - place, place].ravel(), np.c_[piece, piece + 1].ravel()
+    design = sp.csr_array((*entries, np.arange(0, 2 * scores.size + 1, 2)), (scores.size, n_knots))
+    row_starts = np.arange(0, scores.size + 1, n_classes)
+    images_of_slopes = np.tri(n_knots, len(widths), -1) * widths
+    changes = np.diff(np.eye(len(widths)), axis=0)
+    precision = _STIFFNESS * changes.T @ changes + _ANCHOR / len(widths) * np.eye(len(widths))
+    start = np.log(4 / (knots[-1] - knots[0]))
+
+    def evaluate(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = design @ (images_of_slopes @ np.exp(start + logs))
+        log_p = log_softmax(logits.reshape(scores.shape), axis=1)
+        return logs @ precision @ logs / 2 - weights @ (shares * log_p).sum(axis=1), np.exp(log_p)
+
+    logs = np.zeros(len(widths))
+    loss, p = evaluate(logs)
+    for _ in range(_MOST_STEPS):
+        jacobian = images_of_slopes * np.exp(start + logs)
+        pull = jacobian.T @ (design.T @ (weights[:, None] * (p - shares)).ravel())
+        by_row = sp.csr_array((p.ravel(), np.arange(p.size), row_starts), (n_rows, p.size))
+        means = (by_row @ design).toarray()
+        moments = (design.T @ design.multiply((weights[:, None] * p).reshape(-1, 1))).toarray()
+        hessian = jacobian.T @ (moments - (weights * means.T) @ means) @ jacobian
+        gradient = pull + precision @ logs
+        step = np.linalg.solve(hessian + precision + np.diag(pull.clip(0)), -gradient)
+        if -gradient @ step < 1e-9:
+            break
+        step /= max(1, np.abs(step).max() / 2)
+        while not (trial := evaluate(logs + step))[0] <= loss and np.abs(step).max() > 1e-12:
+            step /= 2
+        logs, (loss, p) = logs + step, trial
+    return np.asarray(np.exp(start + logs))

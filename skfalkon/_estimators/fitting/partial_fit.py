@@ -1,6 +1,5 @@
 """`partial_fit`: starts a stream of chunks, extends it, and solves it when asked."""
 
-import sys
 import warnings
 import zlib
 from dataclasses import dataclass, replace
@@ -11,16 +10,17 @@ import scipy.sparse as sp
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from ..._data import Rows
+from ..._data import LocalRows, Rows
 from ..._model import KernelModel
 from ..._operators import Compute, make_operator
 from ..._runtime import Budget, resolve_devices
-from ..._solvers import DirectSolver
+from ..._solvers import DirectSolver, HeldOut
 from ..input import Task
 from ..prediction import Predictor
-from .calibration import n_calibration_rows
+from .held_out import MOST_CALIBRATION_ROWS
 from .plan import Parameters, Plan, automatic_n_centers, make_plan
 from .running_sums import N_MATRICES, RunningSums
+from .stream_samples import StratifiedSample, StreamSample, UniformSample, sample_from_state
 from .training import Fit
 from .training_data import Data
 
@@ -57,14 +57,16 @@ class Stream:
     sums: RunningSums
     alpha: np.ndarray
     fixed: dict[str, Any]
+    sample: StreamSample | None = None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Stream":
-        return cls(RunningSums(**state["sums"]), state["alpha"], state["fixed"])
+        sample = state["sample"] and sample_from_state(state["sample"])
+        return cls(RunningSums(**state["sums"]), state["alpha"], state["fixed"], sample)
 
     def state(self) -> dict[str, Any]:
         """Dicts of arrays, which open without trusting any class of ours."""
-        return vars(self) | {"sums": vars(self.sums)}
+        return vars(self) | {"sums": vars(self.sums), "sample": self.sample and tuple(self.sample)}
 
     @classmethod
     def empty(cls, parameters: Parameters, data: Data, plan: Plan) -> "Stream":
@@ -100,17 +102,28 @@ class Stream:
         compute = Compute(devices, parameters.backend, model.dtype, budget, n_entries)
         rows = rows.reencoded(self.sums.standardise)
         operator = make_operator(rows, basis, _beside_sums(compute, basis.n_centers))
-        # The sample cannot grow later, so it has the size that the longest stream wants.
-        n_sampled = 0 if task.calibrated_by is None else n_calibration_rows(sys.maxsize)
-        sums = self.sums.extended(rows, operator, n_sampled)
-        return replace(self, sums=sums, alpha=alpha), operator.backend_name
+        sums, sample = self.sums.extended(rows, operator), self.sample
+        if sample is not None:
+            sample = sample.extended(rows, self.sums.n_rows, sums.seed)
+        elif task.needs_link:
+            sample = StratifiedSample(*rows.class_sample(MOST_CALIBRATION_ROWS, sums.seed))
+        return Stream(sums, alpha, self.fixed, sample), operator.backend_name
 
     def solve(self, predictor: Predictor, task: Task, backend: str) -> Fit:
         """The model of the rows so far, solved for where it is about to predict."""
         model = predictor.model
         basis = model.basis(self.sums.intercept)
         compute = _beside_sums(predictor.compute(basis.n_centers), basis.n_centers)
-        solution = self.sums.solve(self.alpha, basis, compute)
+        sample = held_out = link = None
+        if self.sample is not None:
+            sample = self.sample.to_score(basis, compute.budget, self.sums.seed)
+            rows = LocalRows(sample.X, sample.targets, sample.weights)
+            held_out = HeldOut.of(rows, basis, replace(compute, devices=(compute.device,)))
+            if isinstance(sample, UniformSample):  # Format 1 left a row out, but not its centre.
+                held_out.centers.fill_(-1)
+        solution = self.sums.solve(self.alpha, basis, compute, held_out)
+        if sample is not None and solution.held_out_scores is not None:
+            link = sample.link(solution.held_out_scores.cpu().numpy(), task.multinomial)
         if not solution.converged:
             remedy = "Use dtype='auto', or raise" if model.precision == "float32" else "Raise"
             warnings.warn(
@@ -119,7 +132,10 @@ class Stream:
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        return Fit.of(model, task, self.sums.standardise, solution, DirectSolver.name, backend)
+        coef = solution.coef.cpu().numpy() * self.sums.scale
+        return Fit(
+            model.with_coef(coef, self.sums.mean, task.flat), 1, DirectSolver.name, backend, link
+        )
 
 
 def plan_stream(

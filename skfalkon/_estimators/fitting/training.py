@@ -7,17 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._data import LocalRows
+from ..._data import LocalRows, Rows
 from ..._kernels import Matrix
-from ..._model import KernelModel
+from ..._model import KernelModel, Link
 from ..._operators import make_operator
 from ..._runtime import Budget
 from ..._solvers import HeldOut, Solution
-from ..input import Standardise, Task
-from .calibration import MANY_COPIES, fit_sharpness, n_calibration_rows, scores_of_copies
+from .calibration import fit_link
+from .held_out import (
+    MOST_CALIBRATION_ROWS,
+    CalibrationRows,
+    most_calibration_rows,
+)
 from .plan import Parameters, make_plan
 from .progress import Progress
 from .training_data import Data
+
+# From this many copies of each distinct row, on average, a new row is most likely another copy.
+# The fitted scores then serve to calibrate: leaving out all copies would measure how well the
+# model guesses a pattern that it never saw.
+_MANY_COPIES = 10
 
 
 @dataclass(frozen=True)
@@ -28,28 +37,9 @@ class Fit:
     n_iter: int
     solver: str
     backend: str
-    #: The factor that turns a classifier's scores into logits.
-    sharpness: float = 1.0
+    #: What turns a classifier's scores into logits, unless they are logits already.
+    link: Link | None = None
     validation_scores: np.ndarray | None = None
-
-    @classmethod
-    def of(
-        cls,
-        model: KernelModel,
-        task: Task,
-        standardise: Standardise,
-        solution: Solution,
-        solver: str,
-        backend: str,
-    ) -> "Fit":
-        """A solver's result, back in the units of y."""
-        coef = solution.coef.cpu().numpy() * standardise.scale
-        fit = cls(
-            model.with_coef(coef, standardise.mean, task.flat), solution.n_iter, solver, backend
-        )
-        if task.calibrated_by is None or solution.held_out is None:
-            return fit
-        return replace(fit, sharpness=fit_sharpness(task.calibrated_by, solution.held_out))
 
 
 class Training:
@@ -60,12 +50,22 @@ class Training:
         self._problem = self.plan.problem(data)
         self._last_trial: Tensor | None = None
 
-    def _fit_of(self, solution: Solution) -> Fit:
-        data, operator, solver = self.data, self._problem.operator, self._problem.solver
+    def _fit_of(self, solution: Solution, link: Link | None) -> Fit:
+        operator, standardise = self._problem.operator, self.data.standardise
+        coef = solution.coef.cpu().numpy() * standardise.scale
         model = self.plan.model(operator.compute.dtype)
-        return Fit.of(
-            model, data.task, data.standardise, solution, solver.name, operator.backend_name
-        )
+        model = model.with_coef(coef, standardise.mean, self.data.task.flat)
+        return Fit(model, solution.n_iter, self._problem.solver.name, operator.backend_name, link)
+
+    def _link_on(self, rows: Rows, coef: Tensor, n_copies: float = 1.0) -> Link | None:
+        """The link for rows whose scores under `coef` are as good as held out."""
+        if not self.data.task.needs_link:
+            return None
+        budget, size = self._problem.operator.compute.budget, self.plan.basis.size
+        size = min(MOST_CALIBRATION_ROWS, most_calibration_rows(budget, size, rows.n_targets))
+        sample = rows.class_sample(size, self.plan.settings.seed)
+        scores = self._scores(LocalRows(sample.X), coef).numpy()
+        return fit_link(scores, sample, self.data.task.multinomial, n_copies)
 
     def _scores(self, rows: LocalRows, coef: Tensor) -> Tensor:
         operator = self._problem.operator
@@ -91,30 +91,37 @@ class Training:
         title: str | None,
     ) -> Fit:
         """Solve, perhaps from an earlier model. With a `title` there is a progress bar."""
-        data, score, n_held_out = self.data, None, 0
+        data, score = self.data, None
         if validation is not None:
             targets = data.standardise(validation.targets(slice(None)))
 
             def score(coef: Tensor) -> float:
                 return data.task.score(self._scores(validation, coef).numpy(), targets)
 
-        elif data.task.calibrated_by is not None:
-            n_held_out = n_calibration_rows(data.rows.n_rows)
+        drawn: list[CalibrationRows] = []
 
+        def hold_out() -> HeldOut:
+            basis, compute = self.plan.basis, self._problem.operator.compute
+            direct, seed = self._problem.solver.direct, self.plan.settings.seed
+            drawn.append(CalibrationRows.draw(data.rows, basis, compute.budget, direct, seed))
+            return drawn[-1].for_solver(basis, compute)
+
+        holds_out = data.task.needs_link and validation is None and data.n_copies < _MANY_COPIES
         start = None if earlier is None else self._start_from(earlier)
         with closing(Progress(title or "", bool(title), score)) as progress:
             solution = self._problem.solve(
-                alphas, start, n_held_out, progress, on_start=progress.restart
+                alphas, start, hold_out if holds_out else None, progress, on_start=progress.restart
             )
             if validation is not None and not progress.scores:  # It started at the solution.
                 progress(solution.coef)
         if validation is not None and progress.best is not None:
             solution.coef, solution.n_iter = progress.best, len(progress.scores)
-            solution.held_out = HeldOut.of(validation, self._scores(validation, solution.coef))
-            return replace(self._fit_of(solution), validation_scores=np.array(progress.scores))
-        if n_held_out and data.n_copies >= MANY_COPIES:
-            solution.held_out = scores_of_copies(self._problem.operator, data, solution.coef)
-        return self._fit_of(solution)
+            fit = self._fit_of(solution, self._link_on(validation, solution.coef))
+            return replace(fit, validation_scores=np.array(progress.scores))
+        if solution.held_out_scores is None:
+            return self._fit_of(solution, self._link_on(data.rows, solution.coef, data.n_copies))
+        scores = solution.held_out_scores.cpu().numpy()
+        return self._fit_of(solution, drawn[-1].link(scores, data.task.multinomial))
 
     def trial(self, alphas: Tensor, test_rows: LocalRows) -> Fit:
         """A fit that is only to be scored on `test_rows`. It starts from the last trial.
@@ -124,6 +131,4 @@ class Training:
         """
         solution = self._problem.solve(alphas, self._last_trial, warn=False)
         self._last_trial = solution.coef
-        if self.data.task.calibrated_by is not None:
-            solution.held_out = HeldOut.of(test_rows, self._scores(test_rows, solution.coef))
-        return self._fit_of(solution)
+        return self._fit_of(solution, self._link_on(test_rows, solution.coef))

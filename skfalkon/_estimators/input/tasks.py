@@ -13,6 +13,7 @@ from sklearn.metrics import r2_score
 from ..._data import LocalRows, Moments
 from ..._kernels import Matrix
 from ..._losses import LogLoss, Loss, SquaredLoss
+from ..._model import winners
 from ..._runtime import row_slices
 from .targets import (
     SignCode,
@@ -63,9 +64,14 @@ class Task(ABC):
         return None
 
     @property
-    def calibrated_by(self) -> LogLoss | None:
-        """The loss that turns scores into probabilities, if the fit does not do so itself."""
-        return None
+    def multinomial(self) -> bool:
+        """Whether the columns are classes of which a row has exactly one."""
+        return False
+
+    @property
+    def needs_link(self) -> bool:
+        """Whether the scores must be calibrated to give probabilities."""
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,8 +189,8 @@ class Classification(Task):
         return not (self.multilabel or self.flat)
 
     @property
-    def calibrated_by(self) -> LogLoss | None:
-        return None if isinstance(self.loss, LogLoss) else LogLoss(self.multinomial)
+    def needs_link(self) -> bool:
+        return not isinstance(self.loss, LogLoss)
 
     def standardisation(self, targets: Moments, intercept: bool) -> Standardise:
         return Standardise(np.zeros_like(targets.mean), np.ones_like(targets.mean))
@@ -203,11 +209,6 @@ class Classification(Task):
             return (scores > 0).astype(self.multilabel)
         labels: np.ndarray = self.classes[winners(scores)]
         return labels
-
-
-def winners(scores: np.ndarray) -> np.ndarray:
-    """The number of each row's class."""
-    return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
 def task_type(estimator: Any) -> type[Task]:

@@ -1,0 +1,103 @@
+"""A sample of classified rows that holds every class, and knows how many rows each stands for."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels import Matrix
+from .._runtime import row_slices
+from .duplicates import stack_rows
+from .reservoir import rank_within
+
+
+def class_shares(targets: np.ndarray) -> np.ndarray:
+    """±1 targets or scores as each class's share of a row. One column stands for two classes."""
+    shares = (targets + 1) / 2
+    return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+
+
+def _strata(read: Callable[[slice], np.ndarray], copies: np.ndarray) -> np.ndarray:
+    """Each row's rarest class. Rows without any label have a stratum of their own."""
+    blocks = row_slices(len(copies), 2**18 // read(slice(0, 1)).shape[1])
+    counts = sum(copies[part] @ class_shares(read(part)) for part in blocks)
+
+    def of(part: slice) -> np.ndarray:
+        rarity = class_shares(read(part)) / np.maximum(counts, 1e-300)
+        return np.where(rarity.any(axis=1), rarity.argmax(axis=1), rarity.shape[1])
+
+    return np.concatenate([of(part) for part in blocks])
+
+
+def allocate(counts: np.ndarray, size: int, most_share: float = 1.0) -> np.ndarray:
+    """How many rows to take of each class, and at least one.
+
+    Half of `size` is offered to the classes equally, and the rest goes by their counts. No
+    class gives more than `most_share` of its rows.
+    """
+    most = np.minimum(counts, np.maximum(1, np.floor(most_share * counts + 1e-6)))
+    equal = np.minimum(most, max(1, size // (2 * int(np.count_nonzero(counts)))))
+    share = np.clip((size - equal.sum()) / max(1, (most - equal).sum()), 0, 1)
+    return np.diff(np.cumsum(equal + share * (most - equal)).round(), prepend=0).astype(int)
+
+
+def _draw(
+    strata: np.ndarray, copies: np.ndarray, size: int, most_share: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Priority sampling (Duffield et al. 2007) in each stratum: positions, and their new copies."""
+    counts = np.bincount(strata, copies)
+    wanted = allocate(counts, size, most_share)
+    keys = np.random.default_rng(seed).random(len(strata)) / copies
+    # Only rows with small keys need sorting. This bound all but never keeps too few.
+    near = np.flatnonzero(keys * counts[strata] <= 2 * wanted[strata] + 40)
+    order = near[np.argsort(keys[near])]
+    ranks = rank_within(strata[order]) - wanted[strata[order]]
+    kept, first_left = np.sort(order[ranks < 0]), order[ranks == 0]
+    least_copies = np.zeros(len(counts))
+    least_copies[strata[first_left]] = 1 / keys[first_left]
+    new, own = np.maximum(copies[kept], least_copies[strata[kept]]), strata[kept]
+    return kept, new * counts[own] / np.bincount(own, new)[own]
+
+
+class ClassSample(NamedTuple):
+    """Rows with ±1 targets. Rare classes have more than their share, which `copies` undoes."""
+
+    X: Matrix
+    targets: np.ndarray
+    weights: np.ndarray
+    copies: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Any, size: int, seed: int) -> "ClassSample":
+        """A sample of some `LocalRows`."""
+        copies = np.ones(rows.n_rows)
+        kept, copies = _draw(_strata(rows.targets, copies), copies, size, 1.0, seed)
+        return cls(rows.features(kept), rows.targets(kept), rows.weights(kept), copies)
+
+    def counts(self) -> np.ndarray:
+        """How many rows of each class it stands for."""
+        return np.asarray(self.copies @ class_shares(self.targets))
+
+    def thinned(self, size: int, seed: int, most_share: float = 1.0) -> "ClassSample":
+        strata = _strata(self.targets.__getitem__, self.copies)
+        kept, copies = _draw(strata, self.copies, size, most_share, seed)
+        return ClassSample(self.X[kept], self.targets[kept], self.weights[kept], copies)
+
+    def without(self, unwanted: np.ndarray, least_share: float) -> "ClassSample":
+        """Drop those rows, except from a class of which less than `least_share` would remain."""
+        strata = _strata(self.targets.__getitem__, self.copies)
+        counts = np.bincount(strata, self.copies).clip(1e-300)
+        remaining = (np.bincount(strata, self.copies * ~unwanted) / counts)[strata]
+        spared = remaining < least_share
+        kept, copies = (
+            np.flatnonzero(spared | ~unwanted),
+            self.copies / np.where(spared, 1, remaining),
+        )
+        return ClassSample(self.X[kept], self.targets[kept], self.weights[kept], copies[kept])
+
+    def merge(self, other: "ClassSample", size: int, seed: int) -> "ClassSample":
+        """A sample of the rows behind both."""
+        arrays = (np.concatenate(pair) for pair in zip(self[1:], other[1:], strict=True))
+        both = ClassSample(stack_rows([self.X, other.X]), *arrays)
+        # Each merge needs other random numbers than the ones before it.
+        return both.thinned(size, seed + round(both.copies.sum()))

@@ -1,0 +1,88 @@
+"""Chooses the training rows that a classifier's probabilities are calibrated on."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._data import ClassSample, LocalRows, Rows, class_shares, positions_among
+from ..._model import Basis, Link
+from ..._operators import Compute
+from ..._runtime import Budget
+from ..._solvers import HeldOut
+from .calibration import fit_link
+
+MOST_CALIBRATION_ROWS = 4000
+# The largest share of a class that an iterative solver does without at once.
+_FOLD_SHARE = 1 / 4
+# It takes more than one fold until this many rows outside the commonest class are held out.
+_ENOUGH_RARE_ROWS = 250
+
+
+def n_calibration_rows(n_rows: int) -> int:
+    """Enough to fix some slopes, and few enough to cost a small part of the fit."""
+    return min(n_rows, max(1000, min(n_rows // 4, MOST_CALIBRATION_ROWS)))
+
+
+def most_calibration_rows(budget: Budget, basis_size: int, n_targets: int) -> int:
+    """Each has a row of Φ, and some twenty numbers for each class while the link is fitted."""
+    return max(1, budget.sample // (8 * (basis_size + 20 * n_targets)))
+
+
+def n_folds_for(n_rare_rows: float) -> int:
+    wanted = math.ceil(_ENOUGH_RARE_ROWS / max(1, _FOLD_SHARE * n_rare_rows))
+    return min(wanted, round(1 / _FOLD_SHARE))
+
+
+class CalibrationRows(NamedTuple):
+    """A sample, and the folds in which it is left out. With no folds, rows are left out singly."""
+
+    sample: ClassSample
+    n_folds: int = 0
+
+    @classmethod
+    def draw(
+        cls, rows: Rows, basis: Basis, budget: Budget, direct: bool, seed: int
+    ) -> "CalibrationRows":
+        """A `direct` solver leaves each row out on its own, so it can take any rows.
+
+        An iterative one cannot leave out a centre along with its row, and scores wildly at a
+        centre that lacks its row. So it takes centres only from a class that is rare, or that
+        has little else.
+        """
+        most = most_calibration_rows(budget, basis.size, rows.n_targets)
+        size = min(n_calibration_rows(rows.n_rows), most)
+        if direct:
+            return cls(rows.class_sample(size, seed))
+        surplus = min(4, math.ceil(rows.n_rows / max(1, rows.n_rows - basis.n_centers)))
+        sample = rows.class_sample(min(surplus * size, most), seed)
+        counts = sample.counts()
+        n_folds = n_folds_for(rows.n_rows - counts.max())
+        rare = counts < min(_ENOUGH_RARE_ROWS / _FOLD_SHARE, counts.mean() / 4)
+        is_center = positions_among(sample.X, basis.centers) >= 0
+        is_precious = class_shares(sample.targets)[:, rare].any(axis=1)
+        sample = sample.without(is_center & ~is_precious, least_share=0.1)
+        return cls(sample.thinned(size, seed + 1, n_folds * _FOLD_SHARE), n_folds)
+
+    def for_solver(self, basis: Basis, compute: Compute) -> HeldOut:
+        rows = LocalRows(self.sample.X, self.sample.targets, self.sample.weights)
+        return HeldOut.of(rows, basis, compute, max(1, self.n_folds))
+
+    def link(self, scores: np.ndarray, multinomial: bool) -> Link:
+        if self.n_folds:
+            scores = self._with_true_shares(scores, multinomial)
+        return fit_link(scores, self.sample, multinomial)
+
+    def _with_true_shares(self, scores: np.ndarray, multinomial: bool) -> np.ndarray:
+        """A fit without a fold lacks more of the rare classes than of the others. Undo that."""
+
+        def by_class(values: np.ndarray) -> np.ndarray:
+            return (1 + (values[:, None] if multinomial else values[..., None] * [-1, 1])) / 2
+
+        held = self.sample.weights[:, None, None] * by_class(self.sample.targets)
+        whole = np.tensordot(self.sample.copies, held, 1).clip(1e-300)
+        boost = 1 / np.maximum(1 - held.sum(axis=0) / (self.n_folds * whole), 0.5)
+        shares = by_class(scores)
+        valid = shares.clip(1e-12, 1)
+        shares *= boost * valid.sum(-1, keepdims=True) / (boost * valid).sum(-1, keepdims=True)
+        return np.asarray(2 * shares[:, 0] - 1 if multinomial else shares[..., 1] - shares[..., 0])

@@ -1,0 +1,47 @@
+"""The map from a classifier's scores to its probabilities."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax, softmax
+
+
+def winners(scores: np.ndarray) -> np.ndarray:
+    """The number of each row's class."""
+    return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+
+
+class Link(NamedTuple):
+    """An increasing piecewise linear g, whose first and last pieces go on for ever.
+
+    Among several classes the logits are g of the scores. A score that stands alone has the
+    logit sign(s)·g(|s|), and then g(0) = 0. Either way the best score stays the likeliest.
+    """
+
+    knots: np.ndarray
+    images: np.ndarray
+
+    @classmethod
+    def linear(cls, slope: float = 1.0) -> "Link":
+        return cls(np.array([0.0, 1.0]), np.array([0.0, slope]))
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        piece = np.searchsorted(self.knots[1:-1], scores)
+        slopes = np.diff(self.images) / np.diff(self.knots)
+        return np.asarray(self.images[piece] + slopes[piece] * (scores - self.knots[piece]))
+
+    def probabilities(self, scores: np.ndarray, multilabel: bool, log: bool) -> np.ndarray:
+        """The probabilities or their logarithms. A narrow win is never rounded to a tie."""
+        each, jointly = (log_expit, log_softmax) if log else (expit, softmax)
+        if scores.ndim == 2 and not multilabel:
+            values: np.ndarray = jointly(self(scores), axis=1)
+        else:
+            logits = np.sign(scores) * self(np.abs(scores))
+            if multilabel:
+                above_half = np.maximum(each(logits), np.nextafter(each(0.0), 1))
+                return np.where(scores > 0, above_half, each(logits))
+            values = each(np.c_[-logits, logits])
+        best = winners(scores)
+        tied = np.flatnonzero(values.argmax(axis=1) != best)
+        values[tied, best[tied]] = np.nextafter(values[tied].max(axis=1), 1)
+        return values
