@@ -27,6 +27,7 @@ from .._solvers import DirectSolver
 from .._state import VersionedState, all_or_nothing
 from .fitting import Data, Fit, Parameters, Plan, Training
 from .fitting.centers import CENTER_METHODS
+from .fitting.diagnostics import warn_if_outliers_set_gamma
 from .fitting.partial_fit import Stream, plan_stream
 from .input import (
     Tally,
@@ -259,6 +260,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
                     raise ValueError("y_val must have as many columns as y.")
                 alphas = parameters.alphas(rows.n_targets)
                 training = Training(parameters, data, earlier and earlier.centers)
+                warn_if_outliers_set_gamma(parameters, data, training.plan, stacklevel=2)
                 title = type(self).__name__ if self.verbose else None
                 self._record_fit(training.fit(alphas, earlier, validation, title))
                 self._record_plan(training.plan, task)

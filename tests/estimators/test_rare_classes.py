@@ -11,10 +11,10 @@ from skfalkon._data.class_sample import allocate
 from skfalkon._estimators.fitting.calibration import fit_link
 
 
-def rare(n_rows, offset, seed=0):
+def rare(n_rows, offset, seed=0, n_features=4):
     """Rows, their labels, and their true probabilities."""
     random = np.random.default_rng(seed)
-    X = random.standard_normal((n_rows, 4))
+    X = random.standard_normal((n_rows, n_features))
     truth = expit(offset + 1.5 * X[:, 0])
     return X, (random.random(n_rows) < truth).astype(int), truth
 

@@ -5,7 +5,6 @@ is too stiff. The link is piecewise linear, under a prior that keeps neighbourin
 """
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.special import log_softmax
 
 from ..._data import ClassSample
@@ -61,31 +60,41 @@ def _best_slopes(
     knots: np.ndarray, scores: np.ndarray, shares: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Gauss-Newton steps on the log slopes, for the softmax of each row's linked scores."""
-    (n_rows, n_classes), widths, n_knots = scores.shape, np.diff(knots), len(knots)
-    # A logit lies between the images of two knots.
-    piece = np.searchsorted(knots[1:-1], scores.ravel())
-    place = (scores.ravel() - knots[piece]) / widths[piece]
-    entries = np.c_[1 - place, place].ravel(), np.c_[piece, piece + 1].ravel()
-    design = sp.csr_array((*entries, np.arange(0, 2 * scores.size + 1, 2)), (scores.size, n_knots))
-    row_starts = np.arange(0, scores.size + 1, n_classes)
+    n_rows, widths, n_knots = len(scores), np.diff(knots), len(knots)
+    # A logit is a mean of the images of two knots, with the share `upper` on the second.
+    piece = np.searchsorted(knots[1:-1], scores)
+    upper = (scores - knots[piece]) / widths[piece]
+    cells = (piece + n_knots * np.arange(n_rows)[:, None]).ravel()
+
+    def by_knot(values: np.ndarray) -> np.ndarray:
+        """For each row and knot, the sum of the classes' values times their shares on it."""
+        sums = np.bincount(cells, (values * (1 - upper)).ravel(), n_rows * n_knots)
+        sums[1:] += np.bincount(cells, (values * upper).ravel(), n_rows * n_knots)[:-1]
+        return sums.reshape(n_rows, n_knots)
+
+    observed = weights @ by_knot(shares)
     images_of_slopes = np.tri(n_knots, len(widths), -1) * widths
     changes = np.diff(np.eye(len(widths)), axis=0)
     precision = _STIFFNESS * changes.T @ changes + _ANCHOR / len(widths) * np.eye(len(widths))
     start = np.log(4 / (knots[-1] - knots[0]))
 
     def evaluate(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = design @ (images_of_slopes @ np.exp(start + logs))
-        log_p = log_softmax(logits.reshape(scores.shape), axis=1)
+        images = images_of_slopes @ np.exp(start + logs)
+        log_p = log_softmax(images[piece] + upper * np.diff(images)[piece], axis=1)
         return logs @ precision @ logs / 2 - weights @ (shares * log_p).sum(axis=1), np.exp(log_p)
 
     logs = np.zeros(len(widths))
     loss, p = evaluate(logs)
     for _ in range(_MOST_STEPS):
         jacobian = images_of_slopes * np.exp(start + logs)
-        pull = jacobian.T @ (design.T @ (weights[:, None] * (p - shares)).ravel())
-        by_row = sp.csr_array((p.ravel(), np.arange(p.size), row_starts), (n_rows, p.size))
-        means = (by_row @ design).toarray()
-        moments = (design.T @ design.multiply((weights[:, None] * p).reshape(-1, 1))).toarray()
+        means = by_knot(p)
+        expected = weights @ means
+        pull = jacobian.T @ (expected - observed)
+        shared = np.bincount(
+            piece.ravel(), (weights[:, None] * p * upper * (1 - upper)).ravel(), len(widths)
+        )
+        moments = np.diag(shared, 1) + np.diag(shared, -1)
+        moments += np.diag(expected - moments.sum(axis=1))
         hessian = jacobian.T @ (moments - (weights * means.T) @ means) @ jacobian
         gradient = pull + precision @ logs
         step = np.linalg.solve(hessian + precision + np.diag(pull.clip(0)), -gradient)

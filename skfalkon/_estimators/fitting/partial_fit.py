@@ -17,6 +17,7 @@ from ..._runtime import Budget, resolve_devices
 from ..._solvers import DirectSolver, HeldOut
 from ..input import Task
 from ..prediction import Predictor
+from .diagnostics import far_share, warn_if_outliers_set_gamma, warn_of_drift
 from .held_out import MOST_CALIBRATION_ROWS
 from .plan import Parameters, Plan, automatic_n_centers, make_plan
 from .running_sums import N_MATRICES, RunningSums
@@ -58,11 +59,14 @@ class Stream:
     alpha: np.ndarray
     fixed: dict[str, Any]
     sample: StreamSample | None = None
+    #: The share of the latest rows that lie far from the centres.
+    far_share: float = 0.0
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Stream":
         sample = state["sample"] and sample_from_state(state["sample"])
-        return cls(RunningSums(**state["sums"]), state["alpha"], state["fixed"], sample)
+        state = state | {"sums": RunningSums(**state["sums"]), "sample": sample}
+        return cls(**state)
 
     def state(self) -> dict[str, Any]:
         """Dicts of arrays, which open without trusting any class of ours."""
@@ -107,7 +111,9 @@ class Stream:
             sample = sample.extended(rows, self.sums.n_rows, sums.seed)
         elif task.needs_link:
             sample = StratifiedSample(*rows.class_sample(MOST_CALIBRATION_ROWS, sums.seed))
-        return Stream(sums, alpha, self.fixed, sample), operator.backend_name
+        far = far_share(self.far_share, rows, basis, operator.compute)
+        warn_of_drift(self.far_share, far, _USERS_FRAME)
+        return Stream(sums, alpha, self.fixed, sample, far), operator.backend_name
 
     def solve(self, predictor: Predictor, task: Task, backend: str) -> Fit:
         """The model of the rows so far, solved for where it is about to predict."""
@@ -184,4 +190,5 @@ def plan_stream(
                 "pass centers.",
                 stacklevel=_USERS_FRAME,
             )
+    warn_if_outliers_set_gamma(parameters, data, plan, _USERS_FRAME)
     return data, plan
