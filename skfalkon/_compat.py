@@ -58,8 +58,11 @@ class SearchAdapter:
         grid: list[dict[str, Any]],
         results: list[dict[str, Any]],
         columns: dict[str, Any],
-    ) -> None:
-        """Set `cv_results_`, with more `columns`, and the winner's attributes."""
+    ) -> Any:
+        """Set `cv_results_`, with more `columns`, and the winner's attributes.
+
+        Returns the mean scores that the winner was chosen by, or None if it was not by those.
+        """
         search = self._search
         _warn_or_raise_about_fit_failures(results, search.error_score)
         if callable(search.scoring):
@@ -79,3 +82,5 @@ class SearchAdapter:
             search.best_index_ = search._select_best_index(search.refit, metric, table)
             if not callable(search.refit):
                 search.best_score_ = table[f"mean_test_{metric}"][search.best_index_]
+                return table[f"mean_test_{metric}"]
+        return None

@@ -4,11 +4,13 @@ import math
 import time
 import traceback
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from .._compat import (
     count_rows,
@@ -20,18 +22,25 @@ from .._compat import (
     tolerant_scorer,
 )
 from .._estimators import BaseFalkon
+from .._estimators.fitting.diagnostics import GAMMA_IS_TUNED
 from .._runtime import own_torch_state
 from .candidates import GridPoint, TooWide, shapes_to_try
+from .columns import Columns, match_columns
+from .ties import smooth_loss
 from .tuning.descent import Path
+from .tuning.finish import Verdict
 from .tuning.set_up import Method
 from .tuning.splits import Split, Structure
-from .tuning.tuner import Tuner
+from .tuning.tuner import Tuner, hopeless
 from .wrappers import Preprocessed
 
 # The part of a tuning's time that goes to the descents; the finish has the rest.
 _DESCENT_SHARE = 0.6
 # Below this many rows, tuning afresh is cheap and makes use of every row.
 _FEWEST_TO_CONTINUE = 2500
+# Accuracy cannot tell models apart that differ in no more rows than this.
+_CHANCE_ROWS = 2.5
+Factors = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -68,9 +77,9 @@ class Outcome:
     #: The result of every recipe that is missing because the tuning failed.
     failure: dict[str, Any] | None = None
     paths: dict[str, Path] = field(default_factory=dict)
-    factors: tuple[float, float] = (1.0, 1.0)
-    #: Some of the caller's rows, and how they looked after preprocessing.
-    fingerprint: tuple[np.ndarray, np.ndarray | None] | None = None
+    #: What each shape's finish multiplied gamma and alpha by, if it had one.
+    factors: dict[str, Factors] = field(default_factory=dict)
+    columns: Columns | None = None
 
 
 def _silent(objective: float) -> None:
@@ -101,22 +110,47 @@ class Evaluator:
         return Tuner(*arguments, point.learn, self.method, seed, self.report)
 
     def _tune(
-        self, tuner: Tuner, prepared: Preprocessed, sample: Sample, shapes: list[str]
-    ) -> tuple[dict[str, Path], tuple[float, float]]:
-        """A path for each shape, and the finish of the leading one, which serves them all."""
-        began = time.monotonic()
-        paths = dict(tuner.descend(shapes, began + _DESCENT_SHARE * self.seconds))
-        if not paths or count_rows(prepared.X) != sample.structure.n_rows:
-            return paths, (1.0, 1.0)
+        self,
+        tuner: Tuner,
+        prepared: Preprocessed,
+        sample: Sample,
+        shapes: list[str],
+        complete: bool = True,
+    ) -> tuple[dict[str, Path], dict[str, Factors]]:
+        """A path for each shape, and a finish of its own for each that could win.
 
-        leader = min(paths.values(), key=lambda path: path.loss)
-        judge = partial(self._judge, prepared, sample)
-        return paths, tuner.finish(leader.values, judge, began + self.seconds)
+        Unless it is to be `complete`, a shape gets no more than a hopeless one would.
+        """
+        began = time.monotonic()
+        paths = tuner.descend(shapes, began + _DESCENT_SHARE * self.seconds, complete)
+        factors = dict.fromkeys(paths, (1.0, 1.0))
+        if not complete or count_rows(prepared.X) != sample.structure.n_rows:
+            return paths, factors
+        judge, deadline = partial(self._judge, prepared, sample), began + self.seconds
+        for shape in sorted(paths, key=lambda shape: paths[shape].loss):
+            if hopeless(paths[shape], paths.values()):
+                paths[shape].cut_short = True
+                del factors[shape]
+                continue
+            factors[shape] = tuner.finish(paths[shape].values, judge, deadline)
+            paths[shape].cut_short |= time.monotonic() >= deadline
+        return paths, factors
+
+    def _smooth_loss(self, estimator: Any, sample: Sample) -> float:
+        # A plain function may judge a regressor by something else than its errors.
+        if not (is_classifier(estimator) or is_plain_scorer(self.scorer)):
+            return math.nan
+        try:
+            return smooth_loss(
+                estimator, sample.X, sample.y, sample.score_params.get("sample_weight")
+            )
+        except (ValueError, ZeroDivisionError):  # The scorer has met and reported the same.
+            return math.nan
 
     def _judge(
         self, prepared: Preprocessed, sample: Sample, model: BaseFalkon, rows: np.ndarray
-    ) -> float:
-        """The steering score on some training rows, or NaN if they cannot be scored."""
+    ) -> Verdict:
+        """The steering score on some training rows, which is NaN if they cannot be scored."""
         held, scorer, estimator = sample.take(rows), self.scorer, prepared.around(model)
         if is_plain_scorer(scorer):
             # Transforming these rows again would show a target encoder their own targets.
@@ -126,10 +160,15 @@ class Evaluator:
         try:
             score = scorer(estimator, held.X, held.y, **held.score_params)
         except ValueError:  # These few rows may lack a class that the scorer needs.
-            return math.nan
+            score = math.nan
         if isinstance(score, dict):
             score = score.get(self.metric, next(iter(score.values())))
-        return math.nan if isinstance(score, str) else float(score)
+        score = math.nan if isinstance(score, str) else float(score)
+        if self.method.custom_scoring:
+            return Verdict(score, self._smooth_loss(estimator, held))
+        if not is_classifier(estimator):  # R² is smooth itself.
+            return Verdict(score)
+        return Verdict(score, self._smooth_loss(estimator, held), _CHANCE_ROWS / len(rows))
 
     def _score(self, estimator: Any, sample: Sample, error_score: float | str) -> Any:
         return score_fitted(
@@ -171,6 +210,7 @@ class Evaluator:
         if self.train_scores:
             train = sample.take(split[0])
             result["train_scores"] = self._score(estimator, train, self.error_score)
+        result["loss"] = self._smooth_loss(estimator, test)
         return result | {"estimator": estimator if self.keep_estimators else None}
 
     def evaluate(self, point: GridPoint, sample: Sample, split: Split, seed: int) -> Outcome:
@@ -178,8 +218,10 @@ class Evaluator:
         train, outcome, began = sample.take(split[0]), Outcome(), time.monotonic()
         try:
             prepared = train.preprocessed(point.estimator)
-            outcome.results["untuned"] = self._result(
-                prepared, {}, sample, split, time.monotonic() - began
+            context = copy_context()
+            context.run(GAMMA_IS_TUNED.set, "gamma" in point.learn)
+            outcome.results["untuned"] = context.run(
+                self._result, prepared, {}, sample, split, time.monotonic() - began
             )
             if not point.learn:
                 return outcome
@@ -194,8 +236,10 @@ class Evaluator:
                 shapes = shapes_to_try(self.gamma_shape, point.learn, tuner.space.kernel, *sizes)
                 outcome.paths, outcome.factors = self._tune(tuner, prepared, train, shapes)
                 if count_rows(prepared.X) == train.structure.n_rows:
-                    rows = tuner.first_rows()
-                    outcome.fingerprint = np.asarray(split[0])[rows], tuner.fingerprint(rows)
+                    rows = np.arange(0, len(split[0]), max(1, len(split[0]) // 200))
+                    outcome.columns = Columns(
+                        split[0][rows], tuner.standardised(rows), prepared.names
+                    )
         except Exception as error:
             if self.error_score == "raise" or isinstance(error, TooWide):
                 raise
@@ -203,41 +247,55 @@ class Evaluator:
             return outcome
         seconds = (time.monotonic() - began) / len(shapes)
         for shape, path in outcome.paths.items():
-            values = tuner.constructor_values(path.values.rescaled(*outcome.factors))
+            values = tuner.constructor_values(path.values.rescaled(*outcome.factors.get(shape, ())))
             outcome.results[shape] = self._result(prepared, values, sample, split, seconds)
+            outcome.results[shape]["cut_short"] = path.cut_short
         return outcome
 
     def tune_winner(
-        self, point: GridPoint, shape: str, sample: Sample, earlier: Outcome, seed: int
+        self, point: GridPoint, shape: str, sample: Sample, outcomes: list[Outcome], seed: int
     ) -> tuple[Preprocessed, Tuner, Path]:
-        """Tune a recipe on all rows. With many rows it continues from a split's result."""
+        """Tune a recipe on all rows, as it was tuned on the splits. The largest split is first.
+
+        With many rows it continues from that split's result. So it does if a fresh descent
+        learns nothing, which a few watched rows can wrongly decide.
+        """
         prepared = sample.preprocessed(point.estimator)
         with own_torch_state():
             tuner = self._tuner(point, prepared, sample, seed)
             if shape == "untuned":
                 return prepared, tuner, tuner.untuned()
-            if self._can_continue(tuner, earlier, shape):
-                path = tuner.polish(earlier.paths[shape], time.monotonic() + self.seconds)
-                factors = earlier.factors
-            else:
-                paths, factors = self._tune(tuner, prepared, sample, [shape])
+            start, path = _carried_over(outcomes[0], shape, tuner, prepared), None
+            if start is None or tuner.space.n_rows < _FEWEST_TO_CONTINUE:
+                complete = 2 * sum(shape in outcome.factors for outcome in outcomes) >= len(
+                    outcomes
+                )
+                paths, factors = self._tune(tuner, prepared, sample, [shape], complete)
                 path = paths[shape]
-            return prepared, tuner, replace(path, values=path.values.rescaled(*factors))
+            if start is not None and (path is None or len(path.steps) == 1 < len(start.steps)):
+                path, factors = (
+                    tuner.polish(start, time.monotonic() + self.seconds),
+                    outcomes[0].factors,
+                )
+            assert path is not None
+            return (
+                prepared,
+                tuner,
+                replace(path, values=path.values.rescaled(*factors.get(shape, ()))),
+            )
 
-    def _can_continue(self, tuner: Tuner, earlier: Outcome, shape: str) -> bool:
-        """Whether the split had most of the rows, and its preprocessing gave the same columns."""
-        n_rows = tuner.space.n_rows
-        if (
-            shape not in earlier.paths
-            or earlier.fingerprint is None
-            or n_rows < _FEWEST_TO_CONTINUE
-        ):
-            return False
-        rows, before = earlier.fingerprint
-        now = tuner.fingerprint(rows)
-        if before is None or now is None or before.shape != now.shape:
-            return False
-        change = np.abs(before - now)
-        # Two rare indicators are close on average, so no single value may jump either.
-        close = (change.mean(axis=0) < 0.1) & (change < 0.5 + 0.3 * np.abs(now)).all(axis=0)
-        return bool(close.all()) and earlier.paths[shape].values.space.n_rows >= 0.6 * n_rows
+
+def _carried_over(
+    earlier: Outcome, shape: str, tuner: Tuner, prepared: Preprocessed
+) -> Path | None:
+    """A split's path in the tuner's space, if it had most of the rows and nearly these columns."""
+    path, before = earlier.paths.get(shape), earlier.columns
+    if path is None or before is None or path.values.space.n_rows < 0.6 * tuner.space.n_rows:
+        return None
+    sources = match_columns(
+        before, Columns(before.rows, tuner.standardised(before.rows), prepared.names)
+    )
+    if sources is None:
+        return None
+    steps = [step.for_columns(sources) for step in path.steps]
+    return replace(path, values=path.values.moved_to(tuner.space, sources), steps=steps)

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -37,12 +38,22 @@ from .candidates import RECIPES, GridPoint, grid_points
 from .evaluation import Evaluator, Outcome, Sample
 from .sampling import bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
+from .ties import best_of_tied
 from .tuning.hyperparameters import SHAPES
 from .tuning.objectives import OBJECTIVES
 from .tuning.optimizers import OPTIMIZERS, check_combination
 from .tuning.set_up import Method
 from .tuning.splits import Split, Structure, default_splits, runs_forward
 from .wrappers import locate
+
+_NOTHING_LEARNED = (
+    "No step of the descent improved on its start, so the {} metric was not learned, and "
+    "feature_importances_ say nothing of the columns. Use gamma_shape='isotropic', or more rows."
+)
+_NOTHING_CHOSEN = (
+    "No candidate has a score on every split, so the search chose nothing, and best_estimator_ "
+    "is not tuned. {} Use a scoring that every split can give, or a cv whose test rows suit it."
+)
 
 
 class GradientKernelSearchCV(VersionedState, BaseSearchCV):
@@ -90,7 +101,8 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         cannot tell them either.
     scoring : str, callable, list, tuple or dict, default=None
         As in `GridSearchCV`. It chooses among the candidates, and the final alpha and
-        width. Of several metrics, the one named by `refit` does, or else the first.
+        width. Of several metrics, the one named by `refit` does, or else the first. A tie
+        goes to the lower log loss or squared error.
     refit : bool, str or callable, default=True
         As in `GridSearchCV`. The best recipe is tuned on all rows even if this is False.
     n_jobs : int, default=None
@@ -113,7 +125,9 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
     ----------
     cv_results_ : dict of arrays
         As in `GridSearchCV`. "params" has each candidate's grid point, and "gamma_shape"
-        its shape, "untuned", or "fixed" if it learns other things than gamma.
+        its shape, "untuned", or "fixed" if it learns other things than gamma. "cut_short"
+        says that on some split `max_time` stopped its tuning, or that it was too far behind
+        another shape to be tuned to the end.
     best_estimator_ : estimator
         The refitted winner, with the preprocessing that its gamma was learned on.
     best_params_ : dict
@@ -164,6 +178,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
     [True, True, True, True, True, False, False, False]
     """
 
+    best_index_: int
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **SearchAdapter.constraints,
         "param_grid": [dict, list, None],
@@ -295,10 +310,12 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
 
             index, shape = candidates[self.best_index_]
             point, earlier = points[index], outcomes[index]
-            largest = int(np.argmax([len(train) for train, _ in splits]))
+            by_size = np.argsort([-len(train) for train, _ in splits], kind="stable")
             prepared, tuner, path = evaluator.tune_winner(
-                point, shape, sample, earlier[largest], seed
+                point, shape, sample, [earlier[i] for i in by_size], seed
             )
+            if shape in ("diagonal", "full") and len(path.steps) == 1:
+                warnings.warn(_NOTHING_LEARNED.format(shape), stacklevel=2)
             learned = {} if shape == "untuned" else tuner.constructor_values(path.values)
             self.best_params_ = point.params | point.seeded
             self.best_params_ |= {prepared.prefix + name: value for name, value in learned.items()}
@@ -419,12 +436,29 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                 if attempted and all(found):
                     candidates.append((index, shape))
                     results += [dict(result) for result in found if result]
+        grid = [points[index].params for index, _ in candidates]
+        cut_short, losses = (
+            np.reshape([result.pop(key, missing) for result in results], (len(grid), -1))
+            for key, missing in (("cut_short", False), ("loss", math.nan))
+        )
         for result in results:
             del result["estimator"]
-        grid = [points[index].params for index, _ in candidates]
-        shapes = {"gamma_shape": [shape for _, shape in candidates]}
-        SearchAdapter(self).tabulate(evaluator.scorer, grid, results, shapes)
+        columns = {
+            "gamma_shape": [shape for _, shape in candidates],
+            "cut_short": cut_short.any(axis=1),
+        }
+        scores = SearchAdapter(self).tabulate(evaluator.scorer, grid, results, columns)
+        if scores is not None:
+            if np.isnan(scores).all():
+                warnings.warn(_NOTHING_CHOSEN.format(_why_unscored(results)), stacklevel=3)
+            self.best_index_ = best_of_tied(scores, losses.mean(axis=1), self.best_index_)
         return candidates
+
+
+def _why_unscored(results: list[dict[str, Any]]) -> str:
+    if errors := [result["fit_error"] for result in results if result["fit_error"]]:
+        return f"A fit failed: {errors[0].strip().splitlines()[-1]}"
+    return "The scorer failed or gave NaN, as ROC AUC does on test rows of one class."
 
 
 def _reporter(stack: ExitStack) -> Any:

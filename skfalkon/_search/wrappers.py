@@ -67,6 +67,11 @@ class Preprocessed:
             inner = inner.steps[-1][1] if isinstance(inner, Pipeline) else inner.regressor_
         self.X, self.y, self.params = inner.arguments_
 
+    @property
+    def names(self) -> Any:
+        """The names of the columns of `X`, or None."""
+        return input_names(self.around(self.falkon))
+
     def around(self, model: BaseFalkon) -> Any:
         """The whole estimator, with a fitted model in its place."""
         return _graft(self._shell, model)

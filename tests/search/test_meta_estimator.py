@@ -178,7 +178,7 @@ def test_results_have_the_form_of_grid_search():
     search = quick(FalkonRegressor(random_state=0), grid, max_iter=2, **options).fit(X, y)
     reference = GridSearchCV(FalkonRegressor(random_state=0), grid, cv=2, **options).fit(X, y)
     table = pd.DataFrame(search.cv_results_)
-    assert set(table) == set(reference.cv_results_) | {"gamma_shape"}
+    assert set(table) == set(reference.cv_results_) | {"gamma_shape", "cut_short"}
     assert list(table.params) == 2 * reference.cv_results_["params"]
     for column in ("split1_test_r2", "mean_train_neg_mean_absolute_error"):
         assert_allclose(table[column][:3], reference.cv_results_[column])

@@ -39,6 +39,15 @@ class Step(NamedTuple):
             scales = np.exp(np.log(scales).mean(keepdims=True))
         return cls(objective, seconds, float(values.alpha), values.shape, scales)
 
+    def for_columns(self, sources: np.ndarray) -> "Step":
+        """The step for other columns: each is the old one in `sources`, or new if that is −1."""
+        scales = self.length_scales
+        typical = np.exp(np.log(scales).mean(keepdims=True))
+        if len(sources) > _MOST_COLUMNS_KEPT:
+            return self._replace(length_scales=typical)
+        known = (sources >= 0) & (sources < len(scales))
+        return self._replace(length_scales=np.where(known, scales[sources * known], typical))
+
 
 @dataclass
 class Path:
@@ -47,6 +56,8 @@ class Path:
     values: Hyperparameters
     loss: float = math.inf
     steps: list[Step] = field(default_factory=list)
+    #: Whether some of its tuning was skipped, or ran out of time.
+    cut_short: bool = False
 
 
 def descend(

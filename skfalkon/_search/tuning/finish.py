@@ -8,7 +8,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,29 @@ from ..._kernels.kernels import Matern
 from .hyperparameters import Hyperparameters
 from .splits import Split
 
-# Scores a fitted model on some of the rows; higher is better.
-Judge = Callable[[BaseFalkon, np.ndarray], float]
+
+class Verdict(NamedTuple):
+    """The caller's score, where higher is better, and a smooth loss for when that cannot tell.
+
+    Scores that are no further apart than `resolution` count as equal.
+    """
+
+    score: float
+    loss: float = math.nan
+    resolution: float = 0.0
+
+    def gain_over(self, first: "Verdict") -> float:
+        """The share of the way to a perfect score, which is 1, or 0 for a negated loss."""
+        if abs(self.score - first.score) > first.resolution:
+            room = 1 - first.score if 0 < first.score <= 1 else abs(first.score)
+            return (self.score - first.score) / max(room, first.resolution, 1e-300)
+        return 1 - self.loss / first.loss if first.loss > 0 else 0.0
+
+
+# Judges a fitted model on some of the rows.
+Judge = Callable[[BaseFalkon, np.ndarray], Verdict]
+_FAILED = Verdict(-math.inf, math.inf)
+_LEAST_GAIN = 0.02
 _ALPHA_STEP, _GAMMA_STEP = 4.0, 2.5
 _MOST_MOVES = 6
 _TRIAL_TOL = 4e-3
@@ -39,7 +60,7 @@ class _Trials:
         self._test_rows = rows.take(split[1])
         self._training: Training | None = None
 
-    def score(self, values: dict[str, Any], same_kernel: bool) -> float:
+    def score(self, values: dict[str, Any], same_kernel: bool) -> Verdict:
         parameters = Parameters.of(self._model.set_params(**values))
         if self._training is None or not same_kernel:
             self._training = None  # Frees its matrices before the next are made.
@@ -48,30 +69,35 @@ class _Trials:
         return self._judge(fitted_copy(self._model, self._training, fit), self._test)
 
 
-def _climb(score: Callable[[int], float], first: float) -> tuple[float, float]:
-    """Walk from 0 while that gains something. Returns the best place and its score.
+def _climb(judge: Callable[[int], Verdict], first: Verdict) -> tuple[float, Verdict]:
+    """Walk from 0 while that gains something. Returns the best place and its verdict.
 
     Higher places are better conditioned, and so cheaper to fit: they win near ties.
     """
-    scores, best = {0: first}, 0
-    # A gain counts from a fiftieth of the distance to a perfect score, which is 1 for
-    # scores such as accuracy and 0 for negated losses.
-    margin = 0.02 * (1 - first if 0 < first <= 1 else abs(first))
+    verdicts, gains, best = {0: first}, {0: 0.0}, 0
     for direction in (1, -1):
         for place in range(direction, direction * (_MOST_MOVES + 1), direction):
-            scores[place] = score(place)
-            if not scores[place] > scores[best] + margin:
+            verdicts[place] = judge(place)
+            gains[place] = verdicts[place].gain_over(first)
+            if not gains[place] > gains[best] + _LEAST_GAIN:
                 break
             best = place
-        if scores[1] >= first - margin:  # Flat or rising: the other way has nothing.
+        if gains[1] >= -_LEAST_GAIN:  # Flat or rising: the other way has nothing.
             break
-    if scores.get(best + 1, -math.inf) >= scores[best]:
+    if gains.get(best + 1, -math.inf) >= gains[best]:
         best += 1
-    left, right = scores.get(best - 1, math.nan), scores.get(best + 1, math.nan)
-    bend = 2 * scores[best] - left - right
-    if math.isfinite(bend) and bend > margin and left <= scores[best]:  # The top of their parabola.
-        return best + (right - left) / (2 * bend), scores[best]
-    return best, scores[best]
+    left, right = gains.get(best - 1, math.nan), gains.get(best + 1, math.nan)
+    bend = 2 * gains[best] - left - right
+    if math.isfinite(bend) and bend > _LEAST_GAIN and left <= gains[best]:
+        return best + (right - left) / (2 * bend), verdicts[best]  # The top of their parabola.
+    return best, verdicts[best]
+
+
+def _mean(verdicts: list[Verdict]) -> Verdict:
+    """Over the splits that could be scored. A row's worth in the mean score shrinks with them."""
+    scored = [verdict for verdict in verdicts if not math.isnan(verdict.score)] or verdicts
+    score, loss, resolution = np.mean(scored, axis=0).tolist()
+    return Verdict(score, loss, resolution / len(scored))
 
 
 def finish(
@@ -88,22 +114,20 @@ def finish(
     trials = [_Trials(model, rows, task, split, judge) for split in splits]
     current = math.nan
 
-    def score(gamma_factor: float, alpha_factor: float) -> float:
+    def score(gamma_factor: float, alpha_factor: float) -> Verdict:
         nonlocal current
         if time.monotonic() >= deadline:
-            return -math.inf
+            return _FAILED
         params = as_params(values.rescaled(gamma_factor, alpha_factor))
         same_kernel, current = gamma_factor == current, gamma_factor
         try:
-            scores = [trial.score(params, same_kernel) for trial in trials]
+            return _mean([trial.score(params, same_kernel) for trial in trials])
         except (FloatingPointError, np.linalg.LinAlgError):
             current = math.nan
-            return -math.inf
-        scores = [each for each in scores if not math.isnan(each)]
-        return float(np.mean(scores)) if scores else math.nan
+            return _FAILED
 
     gamma_factor, alpha_factor, best = 1.0, 1.0, score(1.0, 1.0)
-    if not math.isfinite(best):
+    if not (math.isfinite(best.score) or math.isfinite(best.loss)):
         return 1.0, 1.0
     if values.penalty.learned:
         place, best = _climb(lambda k: score(1.0, _ALPHA_STEP**k), best)

@@ -75,6 +75,12 @@ class Hyperparameters:
         others = *self.others, Mixing.start(self.space, random)
         return replace(self, shape="full", others=others).copy()
 
+    def moved_to(self, space: SearchSpace, sources: np.ndarray) -> "Hyperparameters":
+        """The same values in another space, whose columns are those in `sources` or new (−1)."""
+        index = torch.from_numpy(sources).to(space.unit.device)
+        others = tuple(part.for_columns(index) for part in self.others)
+        return replace(self, space=space, scale=self.scale.for_columns(index), others=others).copy()
+
     def rescaled(self, gamma_factor: float = 1.0, alpha_factor: float = 1.0) -> "Hyperparameters":
         result = self.copy()
         with torch.no_grad():

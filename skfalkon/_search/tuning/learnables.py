@@ -69,6 +69,10 @@ class Learnable(ABC):
     def project_(self, space: SearchSpace) -> None:  # noqa: B027  (most have no bounds)
         """Move the values back within their bounds."""
 
+    def for_columns(self: Part, sources: Tensor) -> Part:
+        """The values for other columns: each is the old one in `sources`, or new if that is −1."""
+        return self
+
     def _with_new_tensors(self: Part) -> Part:
         return replace(self, tensors=[tensor.detach().clone() for tensor in self.tensors])
 
@@ -121,6 +125,10 @@ class ColumnScales(Width):
             )
         return input_map.gamma(basis.kernel.power)
 
+    def for_columns(self, sources: Tensor) -> "ColumnScales":
+        logs = self.tensors[0]
+        return replace(self, tensors=[logs[sources].where(sources >= 0, logs.median())])
+
     def prior(self) -> Tensor:
         # Heavy tails, so that a column that clearly does not matter is let go.
         logs = self.tensors[0]
@@ -153,6 +161,13 @@ class Mixing(Learnable):
 
     def constructor_values(self, basis: Basis, space: SearchSpace) -> dict[str, Any]:
         return {}  # It is part of the gamma that the column scales give.
+
+    def for_columns(self, sources: Tensor) -> "Mixing":
+        known = sources >= 0
+        tensors = [tensor[sources] * known[:, None] for tensor in self.tensors]
+        return replace(
+            self, tensors=tensors if len(tensors) == 2 else [tensors[0][:, sources] * known]
+        )
 
     def prior(self) -> Tensor:
         return len(self.tensors[0]) * self.tensors[0].square().sum()
@@ -224,3 +239,6 @@ class Centers(Learnable):
 
     def constructor_values(self, basis: Basis, space: SearchSpace) -> dict[str, Any]:
         return {"centers": basis.centers.cpu().numpy()}
+
+    def for_columns(self, sources: Tensor) -> "Centers":
+        return replace(self, tensors=[self.tensors[0][:, sources] * (sources >= 0)])

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import TimeSeriesSplit
 
+from ..._data.reservoir import rank_within
+
 Split = tuple[np.ndarray, np.ndarray]
 # Above this many rows, one hold-out scores the candidates well enough.
 _FOLDS_UP_TO = 2500
@@ -24,26 +26,33 @@ class Structure:
         classes, groups = (None if a is None else a[rows] for a in (self.classes, self.groups))
         return Structure(len(rows), classes, groups, self.ordered)
 
+    def _units(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The group or row that each row is split with, and the rarest class of each of those."""
+        if self.groups is None or not np.ptp(self.groups):
+            return np.arange(self.n_rows), self.classes
+        names, members = np.unique(self.groups, return_inverse=True)
+        if self.classes is None:
+            return members, None
+        by_rarity = np.argsort(np.bincount(self.classes), kind="stable")
+        rarest = np.full(len(names), len(by_rarity))
+        np.minimum.at(rarest, members, np.argsort(by_rarity)[self.classes])
+        return members, rarest
+
     def _positions(self, random: np.random.Generator) -> np.ndarray:
         """A place in [0, 1) for each row; any interval of places is a fair part."""
         if self.ordered:
             return (np.arange(self.n_rows) + 0.5) / self.n_rows
-        if self.groups is not None:
-            names, members = np.unique(self.groups, return_inverse=True)
-            if len(names) > 1:
-                return (random.permutation(len(names))[members] + 0.5) / len(names)
-        order = random.permutation(self.n_rows)
-        if self.classes is None:
-            return (order + 0.5) / self.n_rows
-        # A class's first row has the place 0, so it is never held out whole.
-        order = order[np.argsort(self.classes[order], kind="stable")]
-        sizes, classes = np.bincount(self.classes), self.classes[order]
-        ranks = np.arange(self.n_rows) - (np.cumsum(sizes) - sizes)[classes]
-        positions = np.empty(self.n_rows)
-        positions[order] = (ranks + (ranks > 0) * random.random(len(sizes))[classes]) / sizes[
-            classes
-        ]
-        return positions
+        members, classes = self._units()
+        order = random.permutation(members.max() + 1)
+        if classes is None:
+            return np.asarray((order[members] + 0.5) / len(order))
+        sizes, ranks = np.bincount(classes), np.empty(len(order))
+        ranks[order] = rank_within(classes[order])
+        # A class's first unit has the place 0 and its last all but 1, so both sides get it.
+        offsets = np.where(
+            ranks == sizes[classes] - 1, 1 - 1e-9, random.random(len(sizes))[classes]
+        )
+        return np.asarray(((ranks + (ranks > 0) * offsets) / sizes[classes])[members])
 
     def hold_out(self, share: float, random: np.random.Generator) -> Split:
         """Training rows and about `share` of the rows to test on; neither is empty."""
@@ -54,15 +63,15 @@ class Structure:
         return np.flatnonzero(~held), np.flatnonzero(held)
 
     def folds(self, n_folds: int, random: np.random.Generator) -> list[Split]:
-        """Shuffled folds, each tested on once."""
-        if self.groups is not None and np.ptp(self.groups):
-            places = np.unique(self._positions(random), return_inverse=True)[1]
-        else:
-            order = random.permutation(self.n_rows)
-            if self.classes is not None:
-                order = order[np.argsort(self.classes[order], kind="stable")]
-            places = np.argsort(order)
-        fold = places % n_folds
+        """Shuffled folds, each tested on once. Two classes get no more than can hold both."""
+        members, classes = self._units()
+        order = random.permutation(members.max() + 1)
+        if classes is not None:
+            order, sizes = order[np.argsort(classes[order], kind="stable")], np.bincount(classes)
+            # The groups that have the rarer class may have the other too.
+            if len(sizes) <= 2 and (fewest := sizes.min() if self.groups is None else sizes[0]) > 1:
+                n_folds = min(n_folds, fewest)
+        fold = np.argsort(order)[members] % n_folds
         return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 

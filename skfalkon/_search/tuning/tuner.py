@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from ..._data import LocalRows
+from ..._data.outliers import wild_rows
 from ..._data.reservoir import rarest_class
 from ..._estimators import BaseFalkon
 from ..._estimators.fitting import Data, Parameters, make_plan
@@ -26,10 +27,15 @@ from .set_up import Method, final_size, search_space, step_compute, wanted_size
 from .splits import Structure, held_out_share
 
 _POLISH_STEPS = 16
-# The diagonal shape's steps when a full matrix continues from it.
 _LEAD_IN_STEPS = 40
+# A shape whose log loss is this far behind the leader's is not worth more work.
+_HOPELESS_GAP = 0.05
 # Fewer rows than this cannot tell one alpha from another any better than the descent.
 _FEWEST_TO_FINISH = 60
+
+
+def hopeless(path: Path, rivals: Iterable[Path]) -> bool:
+    return path.loss > min(rival.loss for rival in rivals) + _HOPELESS_GAP
 
 
 class Tuner:
@@ -60,6 +66,8 @@ class Tuner:
         if rows.n_rows != structure.n_rows:  # A pipeline step resampled them.
             structure = Structure(rows.n_rows)
         self._positions = np.flatnonzero(rows.weights(slice(None)))
+        # A wild row would set the columns' units, and swamp a gradient with its rounding.
+        self._positions = self._positions[~wild_rows(rows.take(self._positions))]
         self._rows = rows.take(self._positions)
         self.data = data = Data.of(self._rows, task, model.fit_intercept, merge=False)
         assert isinstance(data.rows, LocalRows)
@@ -156,34 +164,44 @@ class Tuner:
         rate = self._method.learning_rate
         return self._optimizer(values, self._objective, None if isinstance(rate, str) else rate)
 
-    def descend(self, shapes: list[str], deadline: float) -> Iterator[tuple[str, Path]]:
-        """A path for each shape, in an equal share of the time. Full continues from diagonal."""
-        stages = list(shapes)
+    def _descend(self, start: Path, max_iter: int, deadline: float) -> Path:
+        draw, watch = self._draw_from(self._batches), self._watch
+        path = descend(start, self._make_optimizer, draw, watch, max_iter, deadline, self._report)
+        return replace(path, cut_short=time.monotonic() >= deadline)
+
+    def descend(self, shapes: list[str], deadline: float, complete: bool = True) -> dict[str, Path]:
+        """A path for each shape, in an equal share of the time.
+
+        The diagonal shape first takes a lead-in, from which the full one starts. It goes on
+        if it was still gaining, unless it is `hopeless` by then or need not be `complete`.
+        """
+        max_iter, stages = self._method.max_iter, list(shapes)
+        paths: dict[str, Path] = {}
         if "full" in shapes and "diagonal" not in shapes:
             stages.insert(stages.index("full"), "diagonal")
+        goes_on = complete and "diagonal" in shapes and max_iter > _LEAD_IN_STEPS
         for position, shape in enumerate(stages):
-            if shape != "full":
-                path = self._scan(shape)
+            if shape == "full":
+                lead_in = paths["diagonal"]
+                start = replace(lead_in, values=lead_in.values.with_mixing(self._random))
             else:
-                path = replace(path, values=path.values.with_mixing(self._random))
+                start = self._scan(shape)
             now = time.monotonic()
-            until = now + (deadline - now) / (len(stages) - position)
-            draw, max_iter = self._draw_from(self._batches), self._method.max_iter
-            if shape == "diagonal" and "full" in stages:
-                max_iter = min(max_iter, _LEAD_IN_STEPS)
-            path = descend(
-                path, self._make_optimizer, draw, self._watch, max_iter, until, self._report
-            )
-            if shape in shapes:
-                yield shape, path
+            until = now + (deadline - now) / (len(stages) + goes_on - position)
+            n_steps = min(max_iter, _LEAD_IN_STEPS) if shape == "diagonal" else max_iter
+            paths[shape] = self._descend(start, n_steps, until)
+        if goes_on and not hopeless(lead_in := paths["diagonal"], paths.values()):
+            still_gaining = len(lead_in.steps) > 3 / 4 * _LEAD_IN_STEPS
+            if (still_gaining or lead_in.cut_short) and time.monotonic() < deadline:
+                paths["diagonal"] = self._descend(lead_in, max_iter - _LEAD_IN_STEPS, deadline)
+        return {shape: paths[shape] for shape in shapes}
 
     def polish(self, path: Path, deadline: float) -> Path:
-        """Continue a path from some of these rows with a few small steps on all of them."""
-        start = replace(path, values=replace(path.values, space=self.space))
+        """Continue a path, which is in this tuner's space, with a few small steps on all rows."""
         draw = self._draw_from(self._batches_from(np.arange(self._rows.n_rows)))
         n_steps = min(self._method.max_iter, _POLISH_STEPS)
         return descend(
-            start, self._make_optimizer, draw, None, n_steps, deadline, self._report, 0.15
+            path, self._make_optimizer, draw, None, n_steps, deadline, self._report, 0.15
         )
 
     def finish(self, values: Hyperparameters, judge: Judge, deadline: float) -> tuple[float, float]:
@@ -216,15 +234,11 @@ class Tuner:
             params["alpha"] *= self._alphas / np.exp(np.log(self._alphas).mean())
         return params
 
-    def fingerprint(self, rows: np.ndarray) -> np.ndarray | None:
-        """Some rows in standard units, to tell whether two tuners see the same columns."""
-        places = np.searchsorted(self._positions, rows).clip(max=len(self._positions) - 1)
-        if self._rows.shape[1] > 2**13 or (self._positions[places] != rows).any():
+    def standardised(self, rows: np.ndarray) -> np.ndarray | None:
+        """Some rows in standard units, with NaN for those that this tuner leaves out."""
+        if self._rows.shape[1] > 2**13:
             return None
+        places = np.searchsorted(self._positions, rows).clip(max=len(self._positions) - 1)
         X = to_dense(self._rows.features(places), CPU).numpy()
-        result: np.ndarray = (X - self.data.features.mean) / self.space.unit.cpu().numpy()
-        return result
-
-    def first_rows(self) -> np.ndarray:
-        """The rows that a fingerprint is taken of."""
-        return self._positions[:: max(1, len(self._positions) // 200)]
+        X[self._positions[places] != rows] = np.nan
+        return np.asarray((X - self.data.features.mean) / self.space.unit.cpu().numpy())
