@@ -3,5 +3,6 @@
 from .class_sample import ClassSample, class_shares
 from .duplicates import positions_among, stack_rows
 from .gpu_array import GpuArray
+from .merging import merge_equal_rows
 from .moments import Moments
 from .rows import Encoder, LocalRows, Rows

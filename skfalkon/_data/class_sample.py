@@ -84,10 +84,15 @@ class ClassSample(NamedTuple):
         return ClassSample(self.X[kept], self.targets[kept], self.weights[kept], copies)
 
     def without(self, unwanted: np.ndarray, least_share: float) -> "ClassSample":
-        """Drop those rows, except from a class of which less than `least_share` would remain."""
+        """Drop those rows, except from a class of which less than `least_share` would remain.
+
+        The rest of each class makes up for their weight.
+        """
         strata = _strata(self.targets.__getitem__, self.copies)
-        counts = np.bincount(strata, self.copies).clip(1e-300)
-        remaining = (np.bincount(strata, self.copies * ~unwanted) / counts)[strata]
+        mass = self.copies * self.weights
+        remaining = (
+            np.bincount(strata, mass * ~unwanted)[strata] / np.bincount(strata, mass)[strata]
+        )
         spared = remaining < least_share
         kept, copies = (
             np.flatnonzero(spared | ~unwanted),

@@ -14,7 +14,6 @@ from .._kernels import Matrix
 from .._runtime import row_slices
 from .._runtime.threads import thread_count, thread_map
 from .class_sample import ClassSample
-from .duplicates import group_equal_rows
 from .gpu_array import GpuArray, view_rows
 from .moments import Moments
 from .reservoir import Reservoir
@@ -200,23 +199,6 @@ class LocalRows(Rows):
         if weights is None or weights.all() or not weights.any():
             return self
         return self.take(np.flatnonzero(weights))
-
-    def merged(self) -> "LocalRows":
-        """The distinct rows of positive weight, in an order set by their values alone.
-
-        Equal rows become one with their total weight and mean target. Only a loss that
-        `merges_rows` keeps its minimum under that.
-        """
-        rows = self.weighted()
-        order, starts = group_equal_rows(rows.features, rows.blocks())
-        weights, targets = rows.weights(order), rows.targets(order)
-        totals = np.add.reduceat(weights, starts)
-        weights /= np.repeat(totals, np.diff(starts, append=len(order)))
-        means = np.add.reduceat(targets * weights[:, None], starts)
-        distinct = LocalRows(self.X, means, totals, index=rows.take(order[starts]).index)
-        # Shuffled, since sorted neighbours have similar targets: their residuals would add up
-        # to large float32 sums, which round more.
-        return distinct.take(np.random.default_rng(0).permutation(len(starts)))
 
     def reservoir(self, size: int, seed: int, class_weights: np.ndarray | None) -> Reservoir:
         """The state behind `distinct_sample`, which can be merged with other rows'."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from .._data import LocalRows, positions_among
 from .._model import Basis
 from .._operators import Compute, LocalOperator, Operator, Without
+from .._runtime import Budget
 
 # Sees the coefficients after each iteration, and returns True to stop there.
 Monitor = Callable[[Tensor], bool]
@@ -38,7 +39,9 @@ class HeldOut(NamedTuple):
     def folds(self) -> list[LocalOperator]:
         whole, step = self.operator, self.n_folds
         parts = (whole.rows.take(slice(first, None, step)) for first in range(step))
-        return [LocalOperator(part, whole.basis, whole.compute) for part in parts]
+        budget = Budget(whole.compute.budget.sample).shared_by(step)
+        compute = replace(whole.compute, budget=budget, reuse=True)
+        return [LocalOperator(part, whole.basis, compute) for part in parts]
 
 
 @dataclass

@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skfalkon._data import LocalRows, Moments
+from skfalkon._data import LocalRows, Moments, merge_equal_rows
 from tests.reference import dense
 
 
@@ -21,9 +21,14 @@ def test_moments_merge_over_blocks(container):
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
-def test_equal_rows_merge(container):
+@pytest.mark.parametrize("most_stored", [1, 100])
+def test_equal_rows_merge(container, most_stored, monkeypatch):
+    monkeypatch.setattr("skfalkon._data.merging._MOST_STORED", most_stored)
     X = container(np.array([[1.0, 0], [2, 3], [1, 0], [7, 7], [1, 1e-30]]))
-    rows = LocalRows(X, np.array([1.0, 2, 5, 9, 4]), np.array([1.0, 1, 3, 0, 2])).merged()
+    rows, copies = merge_equal_rows(
+        LocalRows(X, np.array([1.0, 2, 5, 9, 4]), np.array([1.0, 1, 3, 0, 2]))
+    )
+    assert sorted(copies) == [1, 1, 2]
     everything = slice(None)
     table = np.c_[
         dense(rows.features(everything)), rows.targets(everything), rows.weights(everything)

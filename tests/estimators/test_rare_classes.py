@@ -138,3 +138,14 @@ def test_a_bent_link_is_recovered(n_classes):
     link = fit_link(scores, sample, multinomial=n_classes > 2, n_copies=100)
     assert (np.diff(link.images) > 0).all()
     assert_allclose(link.probabilities(scores, n_classes == 2, log=False), truth, atol=0.05)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg"])
+def test_rows_that_recur_are_calibrated_as_rows_that_were_seen(solver):
+    """Half of the rows are 30 patterns with arbitrary labels, and the others are all distinct."""
+    random = np.random.default_rng(0)
+    patterns, labels = 3 * random.standard_normal((30, 6)), np.arange(30) % 2
+    which, single = random.integers(30, size=1500), random.standard_normal((1500, 6))
+    model = FalkonClassifier(gamma=1.0, solver=solver, random_state=0)
+    model.fit(np.r_[patterns[which], single], np.r_[labels[which], random.integers(2, size=1500)])
+    assert model.predict_proba(patterns)[np.arange(30), labels].mean() > 0.9

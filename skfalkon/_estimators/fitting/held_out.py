@@ -1,16 +1,19 @@
 """Chooses the training rows that a classifier's probabilities are calibrated on."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from ..._data import ClassSample, LocalRows, Rows, class_shares, positions_among
+from ..._data import ClassSample, LocalRows, class_shares, positions_among
 from ..._model import Basis, Link
 from ..._operators import Compute
 from ..._runtime import Budget
 from ..._solvers import HeldOut
 from .calibration import fit_link
+from .training_data import Data
 
 MOST_CALIBRATION_ROWS = 4000
 # The largest share of a class that an iterative solver does without at once.
@@ -34,6 +37,12 @@ def n_folds_for(n_rare_rows: float) -> int:
     return min(wanted, round(1 / _FOLD_SHARE))
 
 
+def _recur(sample: ClassSample, data: Data) -> np.ndarray:
+    if data.recurring is None:
+        return np.zeros(len(sample.weights), dtype=bool)
+    return positions_among(sample.X, data.recurring.features(slice(None))) >= 0
+
+
 class CalibrationRows(NamedTuple):
     """A sample, and the folds in which it is left out. With no folds, rows are left out singly."""
 
@@ -42,7 +51,7 @@ class CalibrationRows(NamedTuple):
 
     @classmethod
     def draw(
-        cls, rows: Rows, basis: Basis, budget: Budget, direct: bool, seed: int
+        cls, data: Data, basis: Basis, budget: Budget, direct: bool, seed: int
     ) -> "CalibrationRows":
         """A `direct` solver leaves each row out on its own, so it can take any rows.
 
@@ -50,6 +59,7 @@ class CalibrationRows(NamedTuple):
         centre that lacks its row. So it takes centres only from a class that is rare, or that
         has little else.
         """
+        rows = data.rows
         most = most_calibration_rows(budget, basis.size, rows.n_targets)
         size = min(n_calibration_rows(rows.n_rows), most)
         if direct:
@@ -60,7 +70,7 @@ class CalibrationRows(NamedTuple):
         n_folds = n_folds_for(rows.n_rows - counts.max())
         rare = counts < min(_ENOUGH_RARE_ROWS / _FOLD_SHARE, counts.mean() / 4)
         is_center = positions_among(sample.X, basis.centers) >= 0
-        is_precious = class_shares(sample.targets)[:, rare].any(axis=1)
+        is_precious = class_shares(sample.targets)[:, rare].any(axis=1) | _recur(sample, data)
         sample = sample.without(is_center & ~is_precious, least_share=0.1)
         return cls(sample.thinned(size, seed + 1, n_folds * _FOLD_SHARE), n_folds)
 
@@ -68,9 +78,15 @@ class CalibrationRows(NamedTuple):
         rows = LocalRows(self.sample.X, self.sample.targets, self.sample.weights)
         return HeldOut.of(rows, basis, compute, max(1, self.n_folds))
 
-    def link(self, scores: np.ndarray, multinomial: bool) -> Link:
+    def link(
+        self, held_out_scores: Tensor, fitted: Callable[[LocalRows], Tensor], data: Data
+    ) -> Link:
+        """`fitted` gives the final model's scores, which serve for rows that recur."""
+        scores, multinomial = held_out_scores.cpu().numpy(), data.task.multinomial
         if self.n_folds:
             scores = self._with_true_shares(scores, multinomial)
+        if (recurring := np.flatnonzero(_recur(self.sample, data))).size:
+            scores[recurring] = fitted(LocalRows(self.sample.X[recurring])).numpy()
         return fit_link(scores, self.sample, multinomial)
 
     def _with_true_shares(self, scores: np.ndarray, multinomial: bool) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,12 +22,7 @@ from .held_out import (
 )
 from .plan import Parameters, make_plan
 from .progress import Progress
-from .training_data import Data
-
-# From this many copies of each distinct row, on average, a new row is most likely another copy.
-# The fitted scores then serve to calibrate: leaving out all copies would measure how well the
-# model guesses a pattern that it never saw.
-_MANY_COPIES = 10
+from .training_data import MANY_COPIES, Data
 
 
 @dataclass(frozen=True)
@@ -103,10 +99,10 @@ class Training:
         def hold_out() -> HeldOut:
             basis, compute = self.plan.basis, self._problem.operator.compute
             direct, seed = self._problem.solver.direct, self.plan.settings.seed
-            drawn.append(CalibrationRows.draw(data.rows, basis, compute.budget, direct, seed))
+            drawn.append(CalibrationRows.draw(data, basis, compute.budget, direct, seed))
             return drawn[-1].for_solver(basis, compute)
 
-        holds_out = data.task.needs_link and validation is None and data.n_copies < _MANY_COPIES
+        holds_out = data.task.needs_link and validation is None and data.n_copies < MANY_COPIES
         start = None if earlier is None else self._start_from(earlier)
         with closing(Progress(title or "", bool(title), score)) as progress:
             solution = self._problem.solve(
@@ -120,8 +116,9 @@ class Training:
             return replace(fit, validation_scores=np.array(progress.scores))
         if solution.held_out_scores is None:
             return self._fit_of(solution, self._link_on(data.rows, solution.coef, data.n_copies))
-        scores = solution.held_out_scores.cpu().numpy()
-        return self._fit_of(solution, drawn[-1].link(scores, data.task.multinomial))
+        fitted = partial(self._scores, coef=solution.coef)
+        link = drawn[-1].link(solution.held_out_scores, fitted, data)
+        return self._fit_of(solution, link)
 
     def trial(self, alphas: Tensor, test_rows: LocalRows) -> Fit:
         """A fit that is only to be scored on `test_rows`. It starts from the last trial.

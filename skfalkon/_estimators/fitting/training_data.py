@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._data import LocalRows, Moments, Rows
+from ..._data import LocalRows, Moments, Rows, merge_equal_rows
 from ..input import Standardise, Task
 
 # Up to this many rows, duplicates are merged and the rows put in a canonical order.
 MERGED_UP_TO = 100_000
+# A row with this many copies will recur among new rows, so its fitted score serves to calibrate.
+# Leaving out all its copies would measure how well the model guesses a row that it never saw.
+MANY_COPIES = 10
 
 
 @dataclass(frozen=True)
@@ -24,20 +27,24 @@ class Data:
     distinct: bool
     #: How many rows were merged into each one, on average.
     n_copies: float
+    #: The rows that had `MANY_COPIES`, if any did.
+    recurring: LocalRows | None
 
     @classmethod
     def of(cls, rows: Rows, task: Task, intercept: bool, merge: bool = True) -> "Data":
         rows = rows.weighted() if merge else rows
-        distinct, n_given = False, rows.n_rows
+        distinct, n_given, recurring = False, rows.n_rows, None
         if (
             merge
             and isinstance(rows, LocalRows)
             and task.loss.merges_rows
             and n_given <= MERGED_UP_TO
         ):
-            distinct, rows = True, rows.merged()
+            distinct, (rows, copies) = True, merge_equal_rows(rows)
+            if (copies >= MANY_COPIES).any():
+                recurring = rows.take(np.flatnonzero(copies >= MANY_COPIES))
         features, targets = rows.moments()
         standardise = task.standardisation(targets, intercept)
         class_weights, n_copies = task.class_weights(targets), n_given / rows.n_rows
         rows = rows.reencoded(standardise)
-        return cls(rows, task, features, standardise, class_weights, distinct, n_copies)
+        return cls(rows, task, features, standardise, class_weights, distinct, n_copies, recurring)
