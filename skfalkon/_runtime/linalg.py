@@ -14,8 +14,8 @@ import torch
 from scipy.linalg import blas, lapack
 from torch import Tensor
 
+from .blas import serial_blas
 from .blocked import Tiling
-from .threads import serial_blas
 
 
 def _threads_for(flops: float) -> AbstractContextManager[None]:

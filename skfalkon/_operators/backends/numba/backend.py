@@ -19,7 +19,8 @@ from ...._kernels import (
 from ...._kernels.formulas import Exponential, Formula, Power, Radial, Tanh
 from ...._kernels.pairings import largest_safe_norm
 from ...._losses import Hessian
-from ...._runtime.threads import Result, row_slices, serial_blas, thread_count, thread_map
+from ...._runtime.blas import serial_blas
+from ...._runtime.threads import Result, row_slices, thread_count, thread_map
 from ..torch_tiles import Block, Stored, TorchBackend, has_compiled_formula
 from . import loops
 from .products import GROUP, NARROW, flat_product, pack, packed_product
@@ -106,8 +107,14 @@ class NumbaBackend(TorchBackend):
         n_entries = n_rows * laps * len(self.centers)
         rounds = min(4, max(1, n_entries // (4 * _TASK_ENTRIES * self._n_threads)))
         n_tasks = max(1, min(rounds * self._n_threads, n_entries // _TASK_ENTRIES))
+        return self._in_threads(task, row_slices(n_rows, -(-n_rows // n_tasks)))
+
+    def _in_threads(self, task: Callable[[slice], Result], shares: list[slice]) -> list[Result]:
+        """Run the tasks with BLAS at one thread, since ours already take every core."""
         with serial_blas():
-            return thread_map(task, row_slices(n_rows, -(-n_rows // n_tasks)), self._n_threads)
+            # Where each thread has a limit of its own, the helpers must lower theirs.
+            task = serial_blas()(task) if len(shares) > 1 else task
+            return thread_map(task, shares, self._n_threads)
 
     def _source(self, rows: Block, slope: bool = False) -> Callable[..., np.ndarray]:
         """A function from a range of rows, and a buffer, to that tile of K."""
@@ -186,8 +193,7 @@ class NumbaBackend(TorchBackend):
         # A row costs as much here as width / 32 rows do in a pass.
         least = max(1, 8 * 32 * _TASK_ENTRIES // width**2)
         shares = row_slices(len(rows), max(least, -(-len(rows) // self._n_threads)))
-        with serial_blas():
-            grams, sums = zip(*thread_map(task, shares, self._n_threads), strict=True)
+        grams, sums = zip(*self._in_threads(task, shares), strict=True)
         for gram in grams:
             out.numpy()[:] += gram
         return torch.from_numpy(sum(sums))
