@@ -9,7 +9,7 @@ from torch import Tensor
 from .._runtime import CPU, Budget
 from .._runtime.blocked import Tiling
 from .._runtime.linalg import zeros
-from .._runtime.memory import free_memory
+from .._runtime.memory import NoRoomError, free_memory
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Compute:
             with suppress(torch.cuda.OutOfMemoryError):
                 return zeros((size, size), self.device, dtype)
         if self.device != CPU and (n_bytes := dtype.itemsize * size**2) > free_memory(CPU):
-            raise MemoryError(
+            raise NoRoomError(
                 f"This fit needs a matrix of {n_bytes / 1e9:.3g} GB, for which neither "
                 f"{self.device} nor the host has room. Lower n_centers, or raise alpha so that "
                 "float32 is enough."

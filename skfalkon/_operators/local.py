@@ -14,6 +14,7 @@ from .._losses import Hessian
 from .._model import Basis
 from .._runtime import map_arrays, row_slices
 from .._runtime.linalg import add_gram, solve_lower, zeros
+from .._runtime.memory import NoRoomError, is_out_of_memory
 from .backends import Block, Work, choose_backend
 from .base import Curvature, NormalEquations, Operator, RowFunction
 from .blocks import RowBlock, RowBlocks
@@ -28,7 +29,7 @@ _MOST_HALVINGS = 12
 
 
 def _whole_pass(method: Pass) -> Pass:
-    """When the device runs out of memory, take the pass again with half the block.
+    """When memory runs out, let go of what is kept, and take the pass again with half the block.
 
     It starts over because a sum may already hold a part of the block that failed.
     """
@@ -38,9 +39,11 @@ def _whole_pass(method: Pass) -> Pass:
         while True:
             try:
                 return method(self, *args, **kwargs)
-            except torch.cuda.OutOfMemoryError as error:
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
                 if self._n_halvings == _MOST_HALVINGS:
-                    raise MemoryError(
+                    raise NoRoomError(
                         f"{self.compute.device} ran out of memory, even for {self._blocks.height} "
                         "rows at a time. Free some of it, or lower n_centers or memory_limit."
                     ) from error

@@ -9,6 +9,7 @@ from torch import Tensor
 from .._kernels import values_of, with_values
 from .._model import Basis
 from .._runtime import row_slices
+from .._runtime.memory import is_out_of_memory
 from .backends import Block, Stored, TorchBackend, Work, choose_backend
 from .compute import Compute
 from .gradients import BasisGradients, Gradients, differentiable
@@ -50,7 +51,11 @@ class Penalty:
             eigenvalues, vectors = self._spectrum
             return Stored((vectors * eigenvalues.abs()) @ vectors.T)
         if self.compute.reuse and 8 * self.basis.n_centers**2 <= self.compute.budget.penalty:
-            return Stored(self._backend.matrix(self._centers))
+            try:
+                return Stored(self._backend.matrix(self._centers))
+            except (MemoryError, RuntimeError) as error:  # Keeping it only saves time.
+                if not is_out_of_memory(error):
+                    raise
         return self._centers
 
     def row_blocks(self) -> Iterator[tuple[slice, Tensor]]:

@@ -1,18 +1,32 @@
-"""How much memory a device has to spare."""
+"""How much memory a device has to spare, and how to tell that it ran out."""
 
 import re
-from pathlib import Path
 
 import psutil
 import torch
 
+from .cgroups import container_headroom
+from .threads import thread_count
+
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-# For cgroups 2 and 1: the limit, the use, and the prefix of the statistics' keys.
-_CGROUP_FILES = (
-    ("memory.max", "memory.current", ""),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_"),
-)
+# Address space that a fit takes beside its arrays: for the compiler's and BLAS's libraries and
+# buffers, and for each thread's stack and heap. Running out there aborts the process.
+_MAPPED_ONCE = 300 * 2**20
+_MAPPED_BY_A_THREAD = 100 * 2**20
+# On a CPU, torch reports a failed allocation as a plain RuntimeError with one of these.
+_TORCH_REFUSALS = "DefaultCPUAllocator", "std::bad_alloc"
+
+
+class NoRoomError(MemoryError):
+    """The package's own verdict that a job does not fit, so that nobody tries it again."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation failed, on any device, so that a smaller one might succeed."""
+    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
+        return not isinstance(error, NoRoomError)
+    return isinstance(error, RuntimeError) and any(text in str(error) for text in _TORCH_REFUSALS)
 
 
 def parse_size(size: float | str) -> int:
@@ -29,20 +43,21 @@ def parse_size(size: float | str) -> int:
     return int(n_bytes)
 
 
-def container_headroom(root: Path = Path("/sys/fs/cgroup")) -> int | None:
-    """Bytes left under the container's limit, or None if there is no limit."""
-    for limit_file, usage_file, prefix in _CGROUP_FILES:
-        try:
-            limit = int((root / limit_file).read_text())
-            usage = int((root / usage_file).read_text())
-            words = (root / usage_file).with_name("memory.stat").read_text().split()
-        except (OSError, ValueError):
-            continue
-        statistics = dict(zip(words[::2], words[1::2], strict=False))
-        # Cached files give way, a memory map that was just read among them.
-        cached = sum(int(statistics.get(f"{prefix}{k}_file", 0)) for k in ("active", "inactive"))
-        return max(0, limit - usage + cached)
-    return None
+def process_headroom() -> int | None:
+    """Bytes left for arrays under ``ulimit -v`` and ``ulimit -d``; None without a limit."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return None
+    process = psutil.Process()
+    left = [
+        limit - getattr(process.memory_info(), used)
+        for kind, used in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data"))
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY
+    ]
+    if not left:
+        return None
+    # A small job maps much less, and an earlier one may have mapped it all, so half is granted.
+    reserve = _MAPPED_ONCE + _MAPPED_BY_A_THREAD * thread_count()
+    return int(max(0, min(left) - reserve, min(left) // 2))
 
 
 def free_memory(device: torch.device) -> int:
@@ -51,7 +66,6 @@ def free_memory(device: torch.device) -> int:
         held = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = torch.cuda.mem_get_info(device)[0] + held
     else:
-        free = psutil.virtual_memory().available
-        if (headroom := container_headroom()) is not None:
-            free = min(free, headroom)
+        limits = psutil.virtual_memory().available, container_headroom(), process_headroom()
+        free = min(n_bytes for n_bytes in limits if n_bytes is not None)
     return int(0.9 * free)

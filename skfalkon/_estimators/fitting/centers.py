@@ -10,6 +10,8 @@ from ..._data import Rows, stack_rows
 from ..._kernels import InputMap, Kernel, Matrix
 from ..._operators.backends import choose_backend
 from ..._runtime import CPU, Budget
+from ..._runtime.blas import serial_blas
+from ..._runtime.memory import is_out_of_memory
 
 CENTER_METHODS = ("uniform", "rpcholesky", "kmeans")
 _LLOYD_STEPS = 8
@@ -24,6 +26,7 @@ def choose_centers(
     class_weights: np.ndarray | None,
     seed: int,
     budget: Budget,
+    backend: str,
 ) -> Matrix:
     """Up to `n_centers` distinct centres, among them a row of every class.
 
@@ -37,13 +40,21 @@ def choose_centers(
     elif method == "rpcholesky":
         size = min(4 * n_centers, budget.kept // (8 * n_centers))
     pool = rows.distinct_sample(max(size, n_centers), seed, class_weights)
-    if pool.shape[0] <= n_centers:
-        return pool
     # The pool starts with one row of each class.
     n_fixed = 0 if class_weights is None else min(int(np.sum(class_weights > 0)), n_centers)
-    if method == "kmeans":
-        return _k_means(pool.astype(np.float64), n_centers, n_fixed, input_map)
-    return pool[_random_pivots(pool, n_centers, n_fixed, kernel, input_map, seed, budget)]
+    while pool.shape[0] > n_centers:
+        try:
+            if method == "kmeans":
+                return _k_means(pool.astype(np.float64), n_centers, n_fixed, input_map)
+            return pool[
+                _random_pivots(pool, n_centers, n_fixed, kernel, input_map, seed, budget, backend)
+            ]
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        # The budget was too hopeful. Use the smaller pool that a lower one would have given.
+        pool = pool[: max(n_centers, pool.shape[0] // 2)]
+    return pool
 
 
 def _k_means(pool: Matrix, n_centers: int, n_fixed: int, input_map: InputMap) -> Matrix:
@@ -58,7 +69,10 @@ def _k_means(pool: Matrix, n_centers: int, n_fixed: int, input_map: InputMap) ->
 
     points, centers = mapped(pool), pool[:n_centers]
     for _ in range(_LLOYD_STEPS):
-        nearest = pairwise_distances_argmin(points, mapped(centers))
+        # scikit-learn lowers BLAS's limit here and puts back what it found, which would be
+        # for good if it found the limit of a fit in another thread that has ended since.
+        with serial_blas():
+            nearest = pairwise_distances_argmin(points, mapped(centers))
         counts = np.bincount(nearest, minlength=n_centers)
         stays = (counts == 0) | (np.arange(n_centers) < n_fixed)
         shares = np.where(stays[nearest], 0, 1 / counts[nearest])
@@ -83,6 +97,7 @@ def _random_pivots(
     input_map: InputMap,
     seed: int,
     budget: Budget,
+    backend_name: str,
 ) -> np.ndarray:
     """Randomly pivoted Cholesky: draw rows by how badly the centres so far explain them.
 
@@ -96,7 +111,9 @@ def _random_pivots(
         )
     n_rows, random = pool.shape[0], np.random.default_rng(seed)
     points = input_map(pool, torch.float64)
-    backend = choose_backend("auto", kernel, CPU, n_rows * n_centers)(
+    # This runs on the host, which a GPU's backend cannot serve.
+    on_host = "torch" if backend_name == "torch" else "auto"
+    backend = choose_backend(on_host, kernel, CPU, n_rows * n_centers)(
         kernel, points, torch.float64, budget.tiles
     )
     tiles = (points[start : start + 128] for start in range(0, n_rows, 128))

@@ -224,7 +224,15 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
         # Centres are chosen on the host.
         room = Budget.of(budget.total, (CPU,)) if devices[0].type != "cpu" else budget
         centers = choose_centers(
-            parameters.centers, rows, n_centers, kernel, input_map, data.class_weights, seed, room
+            parameters.centers,
+            rows,
+            n_centers,
+            kernel,
+            input_map,
+            data.class_weights,
+            seed,
+            room,
+            parameters.backend,
         )
     basis = Basis(kernel, input_map, centers.astype(np.float64), bool(parameters.fit_intercept))
 
