@@ -30,7 +30,7 @@ class Predictor:
             devices, backend = resolve_devices(self.device), self.backend
         except ValueError as error:
             warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=6)
-            devices, backend = (CPU,), "auto"
+            devices, backend = (CPU,), "torch" if self.backend == "torch" else "auto"
         n_entries = n_rows * self.model.centers.shape[0]
         # Asking the system for its free memory takes longer than a few predictions do.
         tiny = n_entries < 2**20 and self.memory_limit is None

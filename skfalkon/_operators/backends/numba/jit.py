@@ -1,11 +1,14 @@
 """The compiler's settings, and the small pieces that compiled code shares."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.extending import intrinsic
+
+from .cache import OptionalCache
 
 
 def compiled(reorder_sums: bool = False) -> Callable[[Callable[..., Any]], Any]:
@@ -14,10 +17,10 @@ def compiled(reorder_sums: bool = False) -> Callable[[Callable[..., Any]], Any]:
     options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
 
     def decorate(function: Callable[..., Any]) -> Any:
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # Neither the package nor the user's cache is writable.
-            return numba.njit(**options)(function)
+        dispatcher = numba.njit(**options)(function)
+        with suppress(RuntimeError):  # Neither the package nor the user's cache is writable.
+            dispatcher._cache = OptionalCache(function)
+        return dispatcher
 
     return decorate
 
