@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache, cached_property
+from typing import Any
 
 import sklearn  # noqa: F401  (loads its own OpenMP, which the controller must find)
 import torch
@@ -64,8 +65,32 @@ def _renew_locks() -> None:
                         member.lock = threading.RLock()
 
 
+#: A fork waits for these locks, in this order, because a child could not finish the work that
+#: they guard. The first is for imports that are put off until a fit needs them.
+awaited_locks: list[Any] = [threading.RLock()]
+_acquired: list[Any] = []
+
+
+def _acquire_awaited() -> None:
+    for lock in awaited_locks:
+        lock.acquire()
+        _acquired.append(lock)
+
+
+def _release_awaited() -> None:
+    locks = _acquired[::-1]
+    _acquired.clear()
+    for lock in locks:
+        lock.release()
+
+
 def watch_forks() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_end_idle_threads, after_in_child=_avoid_lost_threads)
+        os.register_at_fork(
+            before=_acquire_awaited,
+            after_in_parent=_release_awaited,
+            after_in_child=_release_awaited,
+        )
         os.register_at_fork(after_in_child=_renew_locks)
         os.register_at_fork(after_in_child=serial_blas.forget_other_threads)

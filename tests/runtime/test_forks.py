@@ -105,7 +105,7 @@ def test_a_fork_waits_for_the_compiler(in_child, other_thread_in, monkeypatch):
     import numba
     from numba.core.compiler_lock import global_compiler_lock
 
-    import skfalkon._operators.backends.numba  # noqa: F401
+    import skfalkon._operators.backends.numba.jit  # noqa: F401
 
     acquire = global_compiler_lock.acquire
     with other_thread_in(global_compiler_lock) as leave:

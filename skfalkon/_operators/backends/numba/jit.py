@@ -6,9 +6,14 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
+from ...._runtime.forks import awaited_locks
 from .cache import OptionalCache
+
+# A child forked while another thread compiles would find the compiler locked for good.
+awaited_locks.append(global_compiler_lock)
 
 
 def compiled(reorder_sums: bool = False) -> Callable[[Callable[..., Any]], Any]:
