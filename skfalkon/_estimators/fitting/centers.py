@@ -3,7 +3,6 @@
 import numpy as np
 import scipy.sparse as sp
 import torch
-from scipy.linalg import solve_triangular
 from sklearn.metrics import pairwise_distances_argmin
 
 from ..._data import Rows, stack_rows
@@ -126,14 +125,18 @@ def _random_pivots(
         forced = bool(proposals.size)
         if not forced:
             proposals = random.choice(n_rows, 128, p=weights / weights.sum())
-        columns = backend.matrix(input_map(pool[proposals], torch.float64)).numpy()
-        columns -= factor[:rank, proposals].T @ factor[:rank]
+        # torch does the large products, because a fork in another thread can hang for good
+        # while NumPy's OpenBLAS has its threads at work.
+        known = torch.from_numpy(factor)[:rank]
+        columns = backend.matrix(input_map(pool[proposals], torch.float64))
+        columns = columns.addmm_(known[:, proposals].T, known, alpha=-1).numpy()
         bars = np.maximum(
             noise[proposals], (not forced) * random.random(len(proposals)) * residual[proposals]
         )
         kept, lower = _thin(columns[:, proposals], bars, n_centers - len(pivots) + forced * n_fixed)
         if kept:
-            added = solve_triangular(lower, columns[kept], lower=True)
+            system = map(torch.from_numpy, (lower, columns[kept]))
+            added = torch.linalg.solve_triangular(*system, upper=False).numpy()
             factor[rank : (rank := rank + len(kept))] = added
             residual -= np.einsum("ij,ij->j", added, added)
         if not forced:
