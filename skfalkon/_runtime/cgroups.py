@@ -1,8 +1,8 @@
 """The memory limits of Linux's control groups: containers, SLURM jobs and systemd units."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 # For cgroups 2 and 1: the controller, which names its folder under the root; the files with the
@@ -15,28 +15,35 @@ _VERSIONS = (
 _UNLIMITED = 2**62
 
 
-def _read(file: Path) -> str:
+def _read(file: str | Path) -> str:
     try:
-        return file.read_text(errors="surrogateescape")
+        with open(file, "rb", buffering=0) as stream:
+            return os.fsdecode(stream.read())
     except OSError:
         return ""
 
 
-def _groups(mount: Path, controller: str, membership: str) -> Iterator[Path]:
+@lru_cache(maxsize=len(_VERSIONS))
+def _groups(root: Path, controller: str, membership: str) -> list[str]:
     """The folders of this process's group and of its ancestors."""
+    mount = root / controller
     entries = (line.split(":", 2) for line in membership.splitlines())
     path = next((e[2] for e in entries if len(e) == 3 and controller in e[1].split(",")), "")
     names = [name for name in path.split("/") if name not in ("", "..")]
     # A container may see only the lower part of the tree, while the path starts at its top.
     while names and not os.path.isdir(mount.joinpath(*names)):
         del names[0]
-    return (mount.joinpath(*names[:depth]) for depth in range(len(names) + 1))
+    return [str(mount.joinpath(*names[:depth])) for depth in range(len(names) + 1)]
 
 
-def _headroom(group: Path, limit_file: str, usage_file: str, prefix: str) -> int | None:
+def _headroom(
+    group: str, is_top: bool, limit_file: str, usage_file: str, prefix: str
+) -> int | None:
     with suppress(ValueError):  # A file is missing, or the limit is "max".
-        limit = int(_read(group / limit_file))
-        words = _read(group / "memory.stat").split()
+        limit = int(_read(f"{group}/{limit_file}"))
+        if limit >= _UNLIMITED and not is_top:
+            return None  # The statistics are slow to read.
+        words = _read(f"{group}/memory.stat").split()
         statistics = dict(zip(words[::2], words[1::2], strict=False))
         # Version 1 also tells the limit of ancestors that a container cannot see.
         limit = min(limit, int(statistics.get("hierarchical_memory_limit", limit)))
@@ -44,7 +51,7 @@ def _headroom(group: Path, limit_file: str, usage_file: str, prefix: str) -> int
             # Cached files give way, a memory map that was just read among them.
             keys = f"{prefix}active_file", f"{prefix}inactive_file"
             cached = sum(int(statistics.get(key, 0)) for key in keys)
-            return max(0, limit - int(_read(group / usage_file)) + cached)
+            return max(0, limit - int(_read(f"{group}/{usage_file}")) + cached)
     return None
 
 
@@ -54,8 +61,8 @@ def container_headroom(
     """The fewest bytes left to this process's group or an ancestor; None without a limit."""
     listed = _read(membership)
     headrooms = (
-        _headroom(group, *files)
+        _headroom(group, depth == 0, *files)
         for controller, *files in _VERSIONS
-        for group in _groups(root / controller, controller, listed)
+        for depth, group in enumerate(_groups(root, controller, listed))
     )
     return min((n_bytes for n_bytes in headrooms if n_bytes is not None), default=None)

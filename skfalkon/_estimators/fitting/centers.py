@@ -128,8 +128,8 @@ def _random_pivots(
         # torch does the large products, because a fork in another thread can hang for good
         # while NumPy's OpenBLAS has its threads at work.
         known = torch.from_numpy(factor)[:rank]
-        columns = backend.matrix(input_map(pool[proposals], torch.float64))
-        columns = columns.addmm_(known[:, proposals].T, known, alpha=-1).numpy()
+        entries = backend.matrix(input_map(pool[proposals], torch.float64))
+        columns = entries.addmm_(known[:, proposals].T, known, alpha=-1).numpy()
         bars = np.maximum(
             noise[proposals], (not forced) * random.random(len(proposals)) * residual[proposals]
         )
