@@ -32,7 +32,7 @@ class Reservoir:
     """
 
     def __init__(self, size: int, class_weights: np.ndarray | None) -> None:
-        self.size, self.class_weights = size, class_weights
+        self.size = size
         self.X: Matrix = None
         self.keys, self.labels = np.empty(0), np.empty(0, dtype=np.intp)
         self._n_classes = 1 if class_weights is None else len(class_weights)
@@ -41,12 +41,9 @@ class Reservoir:
         self._limits = np.full(self._n_classes, np.inf)
 
     def offer(
-        self, keys: np.ndarray, targets: np.ndarray | None, read: Callable[[np.ndarray], Matrix]
+        self, keys: np.ndarray, labels: np.ndarray, read: Callable[[np.ndarray], Matrix]
     ) -> None:
-        """Consider a block of rows, reading only those that may enter."""
-        labels = np.zeros(len(keys), dtype=np.intp)
-        if targets is not None and self.class_weights is not None:
-            labels = rarest_class(targets, self.class_weights)
+        """Consider some rows with their classes' numbers, reading only those that may enter."""
         waiting = np.flatnonzero(keys < self._limits[labels])
         waiting = waiting[np.argsort(keys[waiting])]
         while waiting.size:

@@ -16,7 +16,7 @@ from .._runtime.threads import thread_count, thread_map
 from .class_sample import ClassSample
 from .gpu_array import GpuArray, view_rows
 from .moments import Moments
-from .reservoir import Reservoir
+from .reservoir import Reservoir, rarest_class
 
 # Turns a block of y, as the caller gave it, into a new (rows, n_targets) float64 array.
 Encoder = Callable[[np.ndarray], np.ndarray]
@@ -200,6 +200,11 @@ class LocalRows(Rows):
             return self
         return self.take(np.flatnonzero(weights))
 
+    def classes(self, class_weights: np.ndarray) -> np.ndarray:
+        """The number of each row's class, or of its rarest if it has several."""
+        parts = row_slices(self.n_rows, self.blocks()[0].stop)
+        return np.concatenate([rarest_class(self.targets(part), class_weights) for part in parts])
+
     def reservoir(self, size: int, seed: int, class_weights: np.ndarray | None) -> Reservoir:
         """The state behind `distinct_sample`, which can be merged with other rows'."""
         random, reservoir = np.random.default_rng(seed), Reservoir(size, class_weights)
@@ -208,8 +213,13 @@ class LocalRows(Rows):
             weights = self.weights(part)
             with np.errstate(divide="ignore"):
                 keys = random.standard_exponential(len(weights)) / weights
-            targets = None if class_weights is None else self.targets(part)
-            reservoir.offer(keys, targets, self.take(part).features)
+            rows = self.take(part)
+            labels = (
+                np.zeros(len(keys), np.intp)
+                if class_weights is None
+                else rows.classes(class_weights)
+            )
+            reservoir.offer(keys, labels, rows.features)
         return reservoir
 
     def distinct_sample(

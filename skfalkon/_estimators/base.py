@@ -41,7 +41,7 @@ from .input import (
     to_matrix,
 )
 from .migration import from_format_1
-from .prediction import Predictor
+from .prediction import Finish, Predictor
 
 Self = TypeVar("Self", bound="BaseFalkon")
 # The attributes that show the model's fields. What a caller assigns to them takes effect.
@@ -294,11 +294,11 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         device = self.device_ if automatic else self.device
         return Predictor(self._current_model(), device, self.backend, self.memory_limit)
 
-    def _output(self, X: Any, finish: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Any:
+    def _output(self, X: Any, finish: Finish = np.asarray) -> Any:
         """`finish` of the scores of X. For a Dask X it is lazy, and keeps today's model."""
         self._settle()
         if not is_dask(X):
-            return finish(self._predictor().scores(check_features(self, X, reset=False)))
+            return self._predictor().output(finish, check_features(self, X, reset=False))
         from .._dask.output import lazy_output
 
         predictor = self._for_workers(X)._predictor()

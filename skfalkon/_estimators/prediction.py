@@ -9,11 +9,16 @@ import numpy as np
 import torch
 
 from .._data import LocalRows
+from .._data.gpu_array import view_rows
 from .._kernels import Matrix
 from .._model import KernelModel
 from .._operators import Compute, make_operator
-from .._runtime import CPU, Budget, DeviceSpec, own_torch_state, resolve_devices
+from .._runtime import CPU, Budget, DeviceSpec, own_torch_state, resolve_devices, row_slices
 from .input import to_matrix
+
+# Turns a block of scores into labels or probabilities.
+Finish = Callable[[np.ndarray], np.ndarray]
+_FEW_SCORES, _MOST_SCORES = 2**18, 2**24
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Predictor:
         try:
             devices, backend = resolve_devices(self.device), self.backend
         except ValueError as error:
-            warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=6)
+            warnings.warn(f"Predicting on the CPU, because {error}", stacklevel=7)
             devices, backend = (CPU,), "torch" if self.backend == "torch" else "auto"
         n_entries = n_rows * self.model.centers.shape[0]
         # Asking the system for its free memory takes longer than a few predictions do.
@@ -62,6 +67,21 @@ class Predictor:
             )
         return scores[:, 0] if model.flat else scores
 
-    def on_chunk(self, finish: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+    def output(self, finish: Finish, X: Matrix) -> np.ndarray:
+        """`finish` of the scores. With many targets, only some rows' scores exist at a time."""
+        n_rows, n_targets = X.shape[0], self.model.columns.shape[1]
+        if n_targets == 1 or n_rows * n_targets <= _FEW_SCORES:
+            return finish(self.scores(X))
+        # A link holds a few arrays the size of the scores.
+        height = min(_MOST_SCORES, self.compute(n_rows).budget.sample // 64) // n_targets
+        result = None
+        for part in row_slices(n_rows, height):
+            block = finish(self.scores(view_rows(X, part)))
+            result = np.empty((n_rows, *block.shape[1:]), block.dtype) if result is None else result
+            result[part] = block
+        assert result is not None
+        return result
+
+    def on_chunk(self, finish: Finish, X: Any) -> np.ndarray:
         """An output for rows whose columns were checked, but not their values."""
-        return finish(self.scores(to_matrix(X)))
+        return self.output(finish, to_matrix(X))

@@ -7,12 +7,10 @@ import torch
 
 from .memory import free_memory, parse_size
 
-# The share of the whole that the M×M matrices may take.
+# The share of the whole that the M×M matrices and the solver's vectors may take.
 _SYSTEM_SHARE = 0.8
-
-
-def system_bytes(n_centers: int, n_matrices: int = 1) -> int:
-    return 8 * n_matrices * (n_centers + 1) ** 2
+# The most arrays the size of the coefficients that a solver and its operator hold at once.
+_N_VECTORS = 32
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,17 @@ class Budget:
     total: int = 2**30
     system: int = 0
     spilled: bool = False
+    #: Beyond the first, each target's vectors count as part of the system.
+    n_targets: int = 1
 
     @classmethod
-    def of(cls, memory_limit: float | str | None, devices: tuple[torch.device, ...]) -> "Budget":
+    def of(
+        cls, memory_limit: float | str | None, devices: tuple[torch.device, ...], n_targets: int = 1
+    ) -> "Budget":
         """What is free now, within the caller's limit."""
         free = min(map(free_memory, devices))
-        return cls(free if memory_limit is None else min(free, parse_size(memory_limit)))
+        total = free if memory_limit is None else min(free, parse_size(memory_limit))
+        return cls(total, n_targets=n_targets)
 
     def __str__(self) -> str:
         return f"{self.total / 1e6:,.1f} MB"
@@ -81,19 +84,32 @@ class Budget:
         """Each of three copies of the rows that go into a spilled Gram matrix."""
         return self.system // 6
 
+    @property
+    def _vector_bytes(self) -> int:
+        """For each centre."""
+        return 8 * _N_VECTORS * max(0, self.n_targets - 1)
+
+    def _system_bytes(self, n_centers: int, n_matrices: int) -> int:
+        return (8 * n_matrices * (n_centers + 1) + self._vector_bytes) * (n_centers + 1)
+
+    def _largest_side(self, entry_bytes: int) -> int:
+        """The M at which the matrices and the vectors fill their share."""
+        half = self._vector_bytes / (2 * entry_bytes)
+        return int(math.sqrt(half**2 + _SYSTEM_SHARE * self.total / entry_bytes) - half)
+
     def most_centers(self, n_matrices: int = 1) -> int:
         """The most centres whose float64 M×M matrices leave room to work."""
-        return max(0, math.isqrt(int(_SYSTEM_SHARE * self.total / (8 * n_matrices))) - 1)
+        return max(0, self._largest_side(8 * n_matrices) - 1)
 
     @property
     def most_float32_centers(self) -> int:
         """The same for one float32 matrix."""
-        return math.isqrt(int(_SYSTEM_SHARE * self.total / 4))
+        return self._largest_side(4)
 
     @property
     def most_spilled_centers(self) -> int:
         """The same if the device holds only some rows of the matrix at a time."""
-        return self.total // 1024
+        return self.total // (1024 + 4 * self._vector_bytes)
 
     def holds_square(self, size: int, itemsize: int) -> bool:
         """Whether an M×M matrix may lie on the device."""
@@ -102,15 +118,18 @@ class Budget:
     def with_system(self, n_centers: int, n_matrices: int, itemsize: int) -> "Budget":
         """With a solver's matrices set aside. `itemsize` is that of the kernel entries."""
         if n_centers <= self.most_centers():
-            return Budget(self.total, system_bytes(n_centers, n_matrices))
+            return replace(self, system=self._system_bytes(n_centers, n_matrices))
         # The centres' preconditioner has the entries' type, and may fit where float64 does not.
         fits = itemsize == 4 and n_centers <= self.most_float32_centers
-        return Budget(self.total, itemsize * n_centers**2 if fits else self.total // 2, True)
+        system = (
+            (itemsize * n_centers + self._vector_bytes) * n_centers if fits else self.total // 2
+        )
+        return replace(self, system=system, spilled=True)
 
     def with_held_system(self, n_centers: int, n_matrices: int) -> "Budget":
         """The same for matrices that may exist already, and so be missing from the total."""
         most = self.total - self.total // 5
-        return Budget(self.total, min(system_bytes(n_centers, n_matrices), most))
+        return replace(self, system=min(self._system_bytes(n_centers, n_matrices), most))
 
     def shared_by(self, n_tasks: int) -> "Budget":
         """The budget of each of several tasks that work on one device at once."""
@@ -121,4 +140,4 @@ class Budget:
         return replace(self, total=max(self.total, self.system + 2 * n_bytes))
 
     def halved(self) -> "Budget":
-        return Budget(self.total // 2)
+        return Budget(self.total // 2, n_targets=self.n_targets)

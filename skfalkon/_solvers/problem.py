@@ -13,6 +13,7 @@ from .._losses import Loss, SquaredLoss
 from .._model import Basis
 from .._operators import Compute, make_operator
 from .._operators.backends import Work, is_fused
+from .._runtime.memory import is_out_of_memory
 from .._runtime.threads import Result
 from .base import HeldOut, Monitor, Solution, Solver, rounding_shows
 from .costs import SMALL_PROBLEM, Costs, rates_of
@@ -74,7 +75,9 @@ class Problem:
                 if set_up:
                     self._set_up()
                 return work()
-            except torch.cuda.OutOfMemoryError:
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
                 self._compute = replace(self._compute, budget=self._compute.budget.halved())
                 set_up = True
         raise MemoryError(

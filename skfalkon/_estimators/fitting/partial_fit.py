@@ -18,7 +18,6 @@ from ..._solvers import DirectSolver, HeldOut
 from ..input import Task
 from ..prediction import Predictor
 from .diagnostics import far_share, warn_if_outliers_set_gamma, warn_of_drift
-from .held_out import MOST_CALIBRATION_ROWS
 from .plan import Parameters, Plan, automatic_n_centers, make_plan
 from .running_sums import N_MATRICES, RunningSums
 from .stream_samples import StratifiedSample, StreamSample, UniformSample, sample_from_state
@@ -101,7 +100,7 @@ class Stream:
             model.basis(self.sums.intercept),
             resolve_devices(parameters.device, rows.device),
         )
-        budget = Budget.of(parameters.memory_limit, devices)
+        budget = Budget.of(parameters.memory_limit, devices, rows.n_targets)
         n_entries = (self.sums.n_rows + rows.n_rows) * basis.n_centers
         compute = Compute(devices, parameters.backend, model.dtype, budget, n_entries)
         rows = rows.reencoded(self.sums.standardise)
@@ -110,7 +109,7 @@ class Stream:
         if sample is not None:
             sample = sample.extended(rows, self.sums.n_rows, sums.seed)
         elif task.needs_link:
-            sample = StratifiedSample(*rows.class_sample(MOST_CALIBRATION_ROWS, sums.seed))
+            sample = StratifiedSample.first(rows, sums.seed)
         far = far_share(self.far_share, rows, basis, operator.compute)
         warn_of_drift(self.far_share, far, _USERS_FRAME)
         return Stream(sums, alpha, self.fixed, sample, far), operator.backend_name

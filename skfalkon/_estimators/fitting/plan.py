@@ -133,7 +133,8 @@ def _n_centers(
     most = min(most, int(budget.sample / (8 * width + 1 / 4)))
     if wanted <= most:
         return int(wanted)
-    cause = f"{wanted} centres do not fit in the {budget} of memory available"
+    of_targets = f" for {budget.n_targets} classes or targets" * (budget.n_targets > 10)
+    cause = f"{wanted} centres{of_targets} do not fit in the {budget} of memory available"
     if not automatic or most < 1:
         raise MemoryError(
             f"{cause}. The largest n_centers that fits is {most}: use that, or raise memory_limit."
@@ -199,7 +200,7 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     """Resolve the parameters. `centers` overrides the estimator's way to choose them."""
     rows = data.rows
     devices = resolve_devices(parameters.device, rows.device)
-    budget = Budget.of(parameters.memory_limit, devices)
+    budget = Budget.of(parameters.memory_limit, devices, rows.n_targets)
     seed = draw_seed(parameters.random_state)
     named = KernelParameters.of(parameters)
     kernel = named.build()

@@ -15,15 +15,25 @@ from ..._runtime import Budget
 from .calibration import fit_link
 from .held_out import MOST_CALIBRATION_ROWS, most_calibration_rows
 
+# With many classes a sample has fewer rows, so that its targets stay within this many values.
+_MOST_TARGETS = 2**20
 _SLOPE_BOUNDS = math.log(1e-2), math.log(1e3)
 
 
 class StratifiedSample(ClassSample):
     """What a stream keeps."""
 
+    @staticmethod
+    def _size(rows: Rows) -> int:
+        return min(MOST_CALIBRATION_ROWS, _MOST_TARGETS // rows.n_targets)
+
+    @classmethod
+    def first(cls, rows: Rows, seed: int) -> "StratifiedSample":
+        return cls(*rows.class_sample(cls._size(rows), seed))
+
     def extended(self, rows: Rows, n_before: int, seed: int) -> "StratifiedSample":
-        new = rows.class_sample(MOST_CALIBRATION_ROWS, seed + (n_before << 32))
-        return StratifiedSample(*self.merge(new, MOST_CALIBRATION_ROWS, seed))
+        new = self.first(rows, seed + (n_before << 32))
+        return StratifiedSample(*self.merge(new, self._size(rows), seed))
 
     def to_score(self, basis: Basis, budget: Budget, seed: int) -> "StratifiedSample":
         size = most_calibration_rows(budget, basis.size, self.targets.shape[1])

@@ -11,7 +11,6 @@ from sklearn.base import clone
 
 from ..._data import LocalRows
 from ..._data.outliers import wild_rows
-from ..._data.reservoir import rarest_class
 from ..._estimators import BaseFalkon
 from ..._estimators.fitting import Data, Parameters, make_plan
 from ..._estimators.input import read
@@ -72,7 +71,8 @@ class Tuner:
         self.data = data = Data.of(self._rows, task, model.fit_intercept, merge=False)
         assert isinstance(data.rows, LocalRows)
         self._standardised = data.rows
-        self._structure = replace(structure.take(self._positions), classes=self._classes())
+        classes = None if data.class_weights is None else self._rows.classes(data.class_weights)
+        self._structure = replace(structure.take(self._positions), classes=classes)
         self._alphas = parameters.alphas(rows.n_targets).numpy()
 
         n_rows = self._rows.n_rows
@@ -96,12 +96,6 @@ class Tuner:
             pool = np.arange(n_rows)  # A minibatch needs both groups, to keep them apart.
         self._batches = self._batches_from(pool)
         self._watched = self._batches.against(self._split[1])
-
-    def _classes(self) -> np.ndarray | None:
-        if (weights := self.data.class_weights) is None:
-            return None
-        rows = self._rows
-        return np.concatenate([rarest_class(rows.targets(part), weights) for part in rows.blocks()])
 
     def _batches_from(self, pool: np.ndarray) -> Minibatches:
         sizes = None if self._method.batch_size is None else self._size.n_fit, self._size.n_centers
