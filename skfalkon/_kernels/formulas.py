@@ -16,8 +16,13 @@ UNDERFLOW = -60.0
 
 
 def _decay_(t: Tensor) -> Tensor:
-    """exp(−t) in place, by exp2, which is several times as fast on some CPUs."""
-    t.mul_(-math.log2(math.e)).clamp_(min=UNDERFLOW - 1).exp2_()
+    """exp(−t) in place."""
+    if t.device.type == "cpu":
+        # exp2 is several times as fast on some CPUs.
+        t.mul_(-math.log2(math.e)).clamp_(min=UNDERFLOW - 1).exp2_()
+    else:
+        # On CUDA torch compiles exp2 at its first use, which fails without a working NVRTC.
+        t.neg_().exp_()
     return torch.threshold_(t, 2.0**UNDERFLOW, 0.0)
 
 

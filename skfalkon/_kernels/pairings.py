@@ -12,6 +12,8 @@ Pairing = Literal["sqeuclidean", "manhattan", "dot"]
 # ‖a‖² + ‖b‖² − 2a·b is off by about eps·‖a‖². Where that shows, squared distances
 # under NEAR·‖a‖² are recomputed from differences.
 NEAR = 1 / 64
+# On a GPU, `cdist` gives each pair a block of threads, which only wider rows keep busy.
+_WIDEST_DIFFERENCES = 256
 
 
 def largest_safe_norm(dtype: torch.dtype, rough: bool) -> float:
@@ -32,9 +34,17 @@ def pair(pairing: Pairing, A: Points, B: Points) -> Tensor:
     if pairing == "dot":
         return A @ B.T
     if pairing == "manhattan":
-        return torch.cdist(A, B, p=1)
+        by_pairs = A.device.type == "cpu" or A.shape[1] > _WIDEST_DIFFERENCES
+        return torch.cdist(A, B, p=1) if by_pairs else _sum_of_differences(A, B)
     block = torch.addmm(B.square().sum(1), A, B.T, alpha=-2)
     return block.add_(A.square().sum(1, keepdim=True))
+
+
+def _sum_of_differences(A: Tensor, B: Tensor) -> Tensor:
+    """Manhattan distances, from no more differences at a time than twice the result's size."""
+    columns = B.T.contiguous()[:, None]
+    parts = A.T.contiguous()[:, :, None].split(max(1, 2 * len(A) // A.shape[1]), dim=1)
+    return torch.cat([torch.linalg.vector_norm(part - columns, 1, dim=0) for part in parts])
 
 
 def refine_(squared: Tensor, A: Tensor, B: Tensor, rough: bool) -> Tensor:
@@ -49,6 +59,18 @@ def refine_(squared: Tensor, A: Tensor, B: Tensor, rough: bool) -> Tensor:
     return squared
 
 
+def _on_lattice(points: Tensor) -> Tensor:
+    """Float64 rows with so few bits that the expansion for two near ones is exact.
+
+    Each row has a spacing of its own, so that a far one costs the others no digits.
+    """
+    bits = (51 - points.shape[1].bit_length()) // 2
+    largest = points.abs().amax(1, keepdim=True).clamp_(min=1e-100)
+    # A number over its mantissa is the next power of two.
+    spacing = largest / torch.frexp(largest).mantissa * 2.0**-bits
+    return (points / spacing).round_().mul_(spacing)
+
+
 def distances_by_parts(A: Tensor, B: Tensor) -> Tensor:
     """Accurate squared distances for a GPU, where `refine_` would wait to count its pairs.
 
@@ -59,10 +81,7 @@ def distances_by_parts(A: Tensor, B: Tensor) -> Tensor:
     if dtype == torch.float32:
         squared, size = pair("sqeuclidean", A, B), A.square().sum(1, keepdim=True)
     else:
-        bits = (51 - A.shape[1].bit_length()) // 2
-        largest = torch.maximum(A.abs().max(), B.abs().max()).clamp(min=1e-100)
-        spacing = (largest.log2().ceil() - bits).exp2()
-        coarse_a, coarse_b = ((x / spacing).round_().mul_(spacing) for x in (A, B))
+        coarse_a, coarse_b = _on_lattice(A), _on_lattice(B)
         fine_a, fine_b = A - coarse_a, B - coarse_b
         # The terms of ‖a‖² − ‖coarse a‖².
         terms = fine_a * (A + coarse_a)
@@ -74,11 +93,16 @@ def distances_by_parts(A: Tensor, B: Tensor) -> Tensor:
     return squared.masked_fill_(squared < 1e-14 * size, 0.0).clamp_(min=0).to(dtype)
 
 
+def matches(A: SparsePoints, B: SparsePoints) -> tuple[Tensor, Tensor]:
+    """For each value of A, where its column starts in `B.by_column`, and how many values it has."""
+    columns = B.by_column[0]
+    first = torch.searchsorted(columns, A.columns)
+    return first, torch.searchsorted(columns, A.columns, right=True) - first
+
+
 def _pair_sparse(pairing: Pairing, A: SparsePoints, B: SparsePoints) -> Tensor:
     """Sum over the columns in which both rows hold a value; norms cover the rest."""
-    columns, positions = B.by_column
-    first = torch.searchsorted(columns, A.columns)
-    counts = torch.searchsorted(columns, A.columns, right=True) - first
+    (first, counts), positions = matches(A, B), B.by_column[1]
     in_a = torch.repeat_interleave(counts)
     rank = torch.arange(len(in_a), device=in_a.device) - (counts.cumsum(0) - counts)[in_a]
     in_b = positions[first[in_a] + rank]

@@ -1,7 +1,7 @@
 """Turns the `device` parameter into torch devices that are known to work."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import torch
 
@@ -71,6 +71,25 @@ def current_device(device: torch.device) -> AbstractContextManager[object]:
     return nullcontext() if device.type == "cpu" else torch.cuda.device(device)
 
 
+@contextmanager
+def current_stream(stream: torch.cuda.Stream) -> Iterator[None]:
+    """Make a stream, and its device, the current ones.
+
+    On leaving, torch selects the earlier stream's device. Were that GPU 0, a fit on another
+    GPU would open a context there, which takes hundreds of megabytes.
+    """
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        yield
+
+
+def release_memory(devices: Sequence[torch.device]) -> None:
+    """Hand the memory that torch keeps for reuse back to the driver, for other processes."""
+    for device in devices:
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.empty_cache()
+
+
 def exact_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     """A type in which torch's matrix products there have at least the digits of `dtype`.
 
@@ -99,7 +118,7 @@ def device_map(
         # A new thread starts on the default streams, which would not wait for the caller's.
         with ExitStack() as stack, torch.no_grad():
             for stream in streams:
-                stack.enter_context(torch.cuda.stream(stream))
+                stack.enter_context(current_stream(stream))
             return function(task)
 
     return thread_map(run, tasks, len(distinct))

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .devices import current_stream
+
 _ALIGNMENT = 256
 
 
@@ -64,7 +66,7 @@ class Uploader:
             buffer.host[place].view(dtype).view(array.shape).numpy()[...] = array
         self._copying.wait_event(buffer.consumed)
         if self._cuda:
-            with torch.cuda.stream(self._copying):
+            with current_stream(self._copying):
                 buffer.twin[:end].copy_(buffer.host[:end], non_blocking=True)
         buffer.copied.record(self._copying)
         computing.wait_event(buffer.copied)

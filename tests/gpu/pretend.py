@@ -7,7 +7,7 @@ no operation mixes devices, and NumPy sees only the host. Waits and memory are c
 
 import weakref
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import torch
@@ -18,6 +18,8 @@ from skfalkon._runtime import devices
 
 CPU = torch.device("cpu")
 WAITS = {"item", "tolist", "nonzero", "equal", "__bool__", "__int__", "__float__", "__index__"}
+# On CUDA, torch compiles these at their first use, which not every install can.
+NEED_NVRTC = {"exp2", "erfc", "erfinv", "sinc", "lgamma", "digamma"}
 
 
 def tensors_in(thing):
@@ -40,6 +42,8 @@ class PretendCuda(TorchFunctionMode):
         self.used, self.peak, self.uploaded, self.downloaded = (Counter() for _ in range(4))
         self.n_waits = self.n_refusals = 0
         self.log, self._counted = [], set()
+        # The GPUs on which a context was opened by selecting one of their streams.
+        self.current, self.selected = indexed("cuda"), set()
         stubs = {
             "is_available": lambda: True,
             "device_count": lambda: 2,
@@ -48,19 +52,34 @@ class PretendCuda(TorchFunctionMode):
             "mem_get_info": lambda device: (self.advertised - self.used[device], self.advertised),
             "memory_reserved": self.used.__getitem__,
             "memory_allocated": self.used.__getitem__,
-            "current_stream": lambda device: self._stream("compute"),
-            "Stream": lambda device: self._stream("copy"),
+            "current_stream": lambda device: self._stream("compute", device),
+            "Stream": lambda device: self._stream("copy", device),
             "Event": self._event,
-            "stream": lambda stream: nullcontext(),
-            "device": lambda device: nullcontext(),
+            "stream": self._on_stream,
+            "device": self._on_device,
         }
         for name, stub in stubs.items():
             monkeypatch.setattr(torch.cuda, name, stub)
         # A mode belongs to one thread.
         monkeypatch.setattr(devices, "thread_map", lambda run, tasks, _: list(map(run, tasks)))
 
-    def _stream(self, name):
-        return SimpleNamespace(name=name, wait_event=lambda e: self.log.append((name, "waits", e)))
+    def _stream(self, name, device):
+        return SimpleNamespace(
+            name=name, device=device, wait_event=lambda e: self.log.append((name, "waits", e))
+        )
+
+    @contextmanager
+    def _on_device(self, device):
+        earlier, self.current = self.current, device
+        try:
+            yield
+        finally:
+            self.current = earlier
+
+    def _on_stream(self, stream):
+        # On leaving, torch selects the stream of the device that was current before.
+        self.selected |= {stream.device, self.current}
+        return self._on_device(stream.device)
 
     def _event(self):
         class Event:
@@ -140,6 +159,8 @@ class PretendCuda(TorchFunctionMode):
         if device != CPU:
             if name in ("numpy", "__array__"):
                 raise TypeError(f"can't convert a tensor on {device} to NumPy")
+            if name.rstrip("_") in NEED_NVRTC:
+                raise RuntimeError(f"{name} needs NVRTC")
             self.n_waits += name in WAITS
         if kwargs.get("device") is not None:
             device, kwargs["device"] = indexed(kwargs["device"]), CPU

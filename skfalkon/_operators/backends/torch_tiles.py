@@ -10,6 +10,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import ClassVar, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,11 +20,13 @@ from ..._kernels import (
     Points,
     ProfileKernel,
     Pullback,
+    SparsePoints,
     formula_of,
     values_of,
     with_values,
 )
 from ..._kernels.formulas import Exponential, Power, Radial, Tanh
+from ..._kernels.pairings import matches
 from ..._losses import Hessian
 from ..._runtime.devices import exact_dtype
 from ..._runtime.linalg import add_gram, zeros
@@ -32,6 +35,8 @@ from ..._runtime.threads import row_slices
 
 # The compiled loops raise to a power of at most six bits.
 LARGEST_DEGREE = 63
+# Pairing sparse rows holds about this much for each two values that share a column.
+_BYTES_OF_A_MATCH = 96
 
 
 @dataclass(frozen=True)
@@ -93,8 +98,8 @@ class TorchBackend:
         """
         return 5 + entry_cost / 16
 
-    def _tiles(self, n_rows: int) -> list[slice]:
-        width = len(self.centers)
+    def _tiles(self, rows: Block, n_copies: int = 1) -> list[slice]:
+        """Rows for which the workspace holds `n_copies` times a kernel's temporaries."""
         if self.device.type == "cpu":
             # Within the cache, unless that starves the matrix product.
             deep = isinstance(self.centers, Tensor) and self.centers.shape[1] > 64
@@ -104,11 +109,17 @@ class TorchBackend:
             n_entries = min(2**26, self.workspace // 48)
         # A kernel holds a few temporaries the size of the tile.
         n_entries = min(n_entries, self.workspace // (6 * self._exact.itemsize))
-        return row_slices(n_rows, n_entries // width)
+        height = n_entries // (len(self.centers) * n_copies)
+        if not (isinstance(rows, SparsePoints) and isinstance(self.centers, SparsePoints)):
+            return row_slices(len(rows), height)
+        # Rows with common columns can have many more matches than entries.
+        n_matches = rows.row_sums(matches(rows, self.centers)[1]).cpu().numpy()
+        shares = n_matches * (_BYTES_OF_A_MATCH / max(1, self.workspace)) + 1 / max(1, height)
+        return _slices_of_one(shares)
 
     def _blocks(self, rows: Block) -> Iterator[tuple[slice, Tensor]]:
         centers = self._widened(self.centers)
-        for tile in self._tiles(len(rows)):
+        for tile in self._tiles(rows):
             part = rows[tile]
             if isinstance(part, Stored):
                 block = part.matrix
@@ -186,12 +197,12 @@ class TorchBackend:
         precision = values_of(centers).dtype
         n_parts = 1
         if isinstance(self.kernel, ProfileKernel) and self.kernel.pairing == "manhattan":
-            # Off the CPU, the backward pass of cdist holds every difference.
+            # Off the CPU, the backward pass holds every difference.
             dense = isinstance(centers, Tensor) and self.device.type != "cpu"
             n_parts = values_of(centers).shape[-1] if dense else 1
         of_rows: list[Tensor] = []
         sums = None
-        for tile in row_slices(len(rows), self._tiles(len(rows))[0].stop // n_parts):
+        for tile in self._tiles(rows, n_parts):
             weights = (left[tile] @ right.T).to(precision)
             part = _leaf(self._widened(rows[tile]))
             term = self._exact_kernel.pullback(part, centers, weights, self._wary)
@@ -212,6 +223,16 @@ def has_compiled_formula(kernel: Kernel) -> bool:
             type(formula) is Power and formula.degree <= LARGEST_DEGREE
         )
     return type(formula) in (Exponential, Radial) and not kernel.tensors
+
+
+def _slices_of_one(shares: np.ndarray) -> list[slice]:
+    """Consecutive rows whose shares add up to 1 at most, or else single rows."""
+    ends, slices, start = shares.cumsum(), [], 0
+    while start < len(shares):
+        stop = max(start + 1, int(ends.searchsorted(ends[start] - shares[start] + 1, "right")))
+        slices.append(slice(start, stop))
+        start = stop
+    return slices
 
 
 def _leaf(points: Points) -> Points:
