@@ -57,7 +57,10 @@ class KeOpsBackend(FusedBackend):
 
     def check_device(self) -> None:
         if not build.load().config.gpu_available and self.device.type != "cpu":
-            raise RuntimeError("KeOps found no CUDA toolkit; point CUDA_PATH at one")
+            raise RuntimeError(
+                "KeOps found no CUDA toolkit; add the folders of libcuda and libnvrtc to "
+                "LD_LIBRARY_PATH, and point CUDA_PATH at the toolkit for its headers"
+            )
 
     def _profile(self, slope: bool) -> str:
         s, formula = _PAIRINGS[self.kernel.pairing], self.kernel.formula

@@ -17,6 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...._runtime.devices import release_memory
+
 # KeOps keeps the arguments of a call in objects that threads share.
 _one_call = threading.Lock()
 _compiled: dict[tuple[Any, ...], Any] = {}
@@ -57,6 +59,21 @@ def load() -> Any:
     return pykeops
 
 
+def _run_again(routine: Any, tensors: list[Tensor], options: dict[str, Any]) -> Tensor:
+    """Call a routine that has worked before, so that a CUDA error means a lack of memory.
+
+    KeOps has one message for every such error, and allocates outside of torch's cache.
+    """
+    try:
+        result: Tensor = routine(*tensors, **options)
+    except RuntimeError as error:
+        if "[KeOps] Cuda error" not in str(error):
+            raise
+        release_memory([tensors[0].device])
+        raise torch.cuda.OutOfMemoryError("KeOps ran out of memory.") from error
+    return result
+
+
 def reduce(formula: str, aliases: Sequence[str], scheme: str, tensors: list[Tensor]) -> Tensor:
     """Sum a formula over its `Vj` variables."""
     pykeops, device = load(), tensors[0].device
@@ -67,7 +84,7 @@ def reduce(formula: str, aliases: Sequence[str], scheme: str, tensors: list[Tens
         torch.cuda.current_stream(device).synchronize()
     with _one_call:
         if key in _compiled:
-            return _compiled[key](*tensors, **options)
+            return _run_again(_compiled[key], tensors, options)
         verbose = pykeops.verbose
         pykeops.set_verbose(False)
         try:
