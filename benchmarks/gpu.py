@@ -1,10 +1,11 @@
-"""Runs the GPU tests, sweeps Triton's tile sizes, and prints timings beside their targets.
+"""Runs the GPU tests, and prints timings beside their targets.
 
-    python -m benchmarks.gpu           # on a GPU, within 8 minutes
-    python -m benchmarks.gpu --tiny    # the same code at toy sizes, on a CPU too
+    python -m benchmarks.gpu                          # on a GPU, within 4 minutes
+    python -m benchmarks.gpu --stages products fit    # only these
+    python -m benchmarks.gpu --tiny                   # the same code at toy sizes, on a CPU too
 
-The targets are estimates for an H100. Every stage is a process of its own, so that one that
-fails or overruns costs no other its result.
+The targets are for an H100. Every stage is a process of its own, so that one that fails or
+overruns costs no other its result. The longest comes last.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,10 +30,31 @@ from .common import installed, timed
 from .peers import FalkonLibrary
 
 ROOT = Path(__file__).parents[1]
-N_FEATURES, SECONDS = 28, 465
+N_FEATURES, SECONDS = 28, 225
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
-# Points owned, points met in a step, warps, pipeline stages.
-TILES = [(128, 64, 8, 2), (128, 64, 4, 2), (128, 128, 8, 2), (64, 64, 4, 2), (128, 64, 8, 3)]
+LINE = "{:<52}{:<58}{}"
+
+
+class Product(NamedTuple):
+    """A product to time. Three columns have the standard deviation `spread`, if it is given."""
+
+    kernel: str = "matern"
+    width: int = N_FEATURES
+    n_vectors: int = 1
+    spread: float | None = None
+    transposed: bool = False
+    dtype: torch.dtype = torch.float32
+
+
+PRODUCTS = [
+    ("K·v", Product(), "7e11"),
+    ("Kᵀ·v", Product(transposed=True), "7e11"),
+    ("K·v, 27 features", Product(width=27), "7e11"),
+    ("K·v, concentrated metric", Product(spread=5), "7e11"),
+    ("K·v, Laplacian", Product("laplacian"), "3e11"),
+    ("K·V, 10 vectors", Product(n_vectors=10), ""),
+    ("K·v, float64", Product(dtype=torch.float64), ""),
+]
 
 
 def generate(n_rows):
@@ -54,45 +77,42 @@ def median_seconds(function, repeats):
     return statistics.median(timed(finished)[1] for _ in range(repeats))
 
 
-def product_rate(name, tiny, tile=None):
-    """Entries of the default kernel's K·v in a second, and the relative error."""
-    n_rows, n_centers = (200, 70) if tiny else (500_000, 20_000)
-    X = torch.from_numpy(generate(n_rows)[0]).to(DEVICE) / N_FEATURES**0.5
-    centers, kernel = X[:n_centers].clone(), make_kernel("matern", 1.5, 3, 1.0)
-    vector = torch.from_numpy(np.random.default_rng(0).standard_normal((n_centers, 1))).to(X)
-    make = choose_backend(name, kernel, DEVICE, 0, Work.of(centers, X.dtype))
+def product_rate(name, product, tiny):
+    """Kernel entries in a second, and the relative error against float64."""
+    n_rows, n_centers = (100, 70) if tiny else (50_000 if name == "torch" else 500_000, 20_000)
+    kernel = make_kernel(product.kernel, 1.5, 3, 1.0)
+    options = {"generator": torch.Generator(DEVICE).manual_seed(0), "device": DEVICE}
+    X = torch.randn((n_rows, product.width), **options, dtype=product.dtype)
+    scale = torch.full_like(X[0], product.width ** (-1 / kernel.power))
+    scale[:3] = product.spread or scale[0]
+    X *= scale
+    centers = X[:n_centers].clone()
+    n_terms = n_rows if product.transposed else n_centers
+    vectors = torch.randn((n_terms, product.n_vectors), **options, dtype=X.dtype)
+    make = choose_backend(name, kernel, DEVICE, 0, Work.of(centers, X.dtype, product.n_vectors))
     backend = make(kernel, centers, X.dtype, 2**32)
-    backend.tile = tile
-    seconds = median_seconds(lambda: backend.matmul(X, vector), 1 if tiny else 3)
-    exact = TorchBackend(kernel, centers.double(), torch.float64, 2**32)
-    expected = exact.matmul(X[-2000:].double(), vector.double())
-    error = (backend.matmul(X, vector)[-2000:] - expected).norm() / expected.norm()
-    return n_rows * n_centers / seconds, float(error)
+    multiply = backend.rmatmul if product.transposed else backend.matmul
+    seconds = median_seconds(lambda: multiply(X, vectors), 1 if tiny else 5)
+
+    own, others = (centers, X) if product.transposed else (X, centers)
+    exact = TorchBackend(kernel, others.double(), torch.float64, 2**32)
+    expected = exact.matmul(own[-1000:].double(), vectors.double())
+    error = (multiply(X, vectors)[-1000:] - expected).norm() / expected.norm()
+    return f"{n_rows * n_centers / seconds:.2e} entries/s, error {error:.0e}"
 
 
 def products(tiny):
-    plain, _ = product_rate("torch", tiny)
-    yield "K·v, torch tiles", f"{plain:.2e} entries/s", ""
-    if not installed("triton"):
-        yield "K·v, Triton", "skipped: not installed", ""
-        return
-    from skfalkon._operators.backends.triton.backend import Tile
-
-    rate, error = product_rate("triton", tiny)
-    yield "K·v, Triton", f"{rate:.2e} entries/s", "5e11"
-    yield "  against the torch tiles", f"{rate / plain:.2g}×", "3×"
-    yield "  relative error", f"{error:.1e}", "under 1e-5"
-    for tile in map(Tile._make, TILES[: 2 if tiny else None]):
-        rate, error = product_rate("triton", tiny, tile)
-        yield f"  {tile}", f"{rate:.2e} entries/s, error {error:.0e}", ""
+    for name, chosen in (("triton", PRODUCTS), ("torch", PRODUCTS[:1] + PRODUCTS[3:5])):
+        for title, product, target in chosen if installed(name) else ():
+            try:
+                measured = product_rate(name, product, tiny)
+            except Exception as error:  # The other products are still worth their time.
+                measured = f"failed: {error!r:.80}"
+            yield f"{name}: {title}", measured, target * (name == "triton")
 
 
 def keops(tiny):
-    if not installed("pykeops"):
-        yield "K·v, KeOps", "skipped: not installed", ""
-        return
-    rate, error = product_rate("keops", tiny)
-    yield "K·v, KeOps", f"{rate:.2e} entries/s, error {error:.0e}", "half of Triton's or less"
+    yield "keops: K·v", product_rate("keops", Product(), tiny), ""
 
 
 def fit_row(title, model, n_rows, target):
@@ -114,9 +134,6 @@ def fit(tiny):
 
 
 def falkon(tiny):
-    if not installed("falkon"):
-        yield "Falkon", "skipped: not installed", ""
-        return
     n_rows, n_centers = (2000, 100) if tiny else (1_000_000, 20_000)
     ours = FalkonRegressor(gamma=1 / N_FEATURES, n_centers=n_centers, random_state=0)
     yield fit_row(f"beside Falkon, M = {n_centers:,}", ours, n_rows, "")
@@ -126,7 +143,7 @@ def falkon(tiny):
 
 def search(tiny):
     model = GradientKernelSearchCV(FalkonRegressor(), **({"max_iter": 2, "cv": 2} if tiny else {}))
-    yield fit_row("default search", model, 100 if tiny else 1_000_000, "20 s")
+    yield fit_row("default search", model, 100 if tiny else 1_000_000, "30 s")
 
 
 def large_fit(tiny):
@@ -135,8 +152,16 @@ def large_fit(tiny):
     yield fit_row(f"fit, M = {n_centers:,}", model, n_rows, "120 s")
 
 
-# Each stage, and the most seconds it may take.
-STAGES = {products: 50, fit: 70, large_fit: 200, search: 70, keops: 60, falkon: 60}
+# Each stage, the most seconds it may take, and what it needs.
+STAGES = {
+    "tests": (80, "pytest"),
+    "products": (40, "torch"),
+    "fit": (40, "torch"),
+    "search": (60, "torch"),
+    "large_fit": (150, "torch"),
+    "keops": (60, "pykeops"),
+    "falkon": (60, "falkon"),
+}
 
 
 def run(arguments, seconds, environment):
@@ -158,41 +183,56 @@ def run(arguments, seconds, environment):
         return output.read().splitlines(), problem
 
 
+def run_stage(stage, seconds, tiny):
+    """A stage's rows of the table, and what went wrong with it, if anything."""
+    environment = dict(os.environ, **({"TRITON_INTERPRET": "1"} if DEVICE.type == "cpu" else {}))
+    if stage != "tests":
+        arguments = ["-m", "benchmarks.gpu", "--inside", stage, *["--tiny"] * tiny]
+        lines, problem = run(arguments, seconds, environment)
+        return [json.loads(line) for line in lines if line.startswith('["')], problem
+    arguments = ["-m", "pytest", "-q", "--tb=short", "tests/gpu"]
+    arguments += ["-k", "buffers" if tiny else "real"]
+    if installed("xdist") and not tiny:
+        # Their time goes into compiling, on the host.
+        arguments += ["-n", str(min(16, os.cpu_count()))]
+        environment["OMP_NUM_THREADS"] = "1"
+    lines, problem = run(arguments, seconds, environment)
+    if problem:
+        print(*lines, sep="\n", flush=True)
+    return [("GPU tests", line, "") for line in lines[-1:]], problem
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tiny", action="store_true", help="toy sizes, to check this script")
-    parser.add_argument("--stage", choices=[stage.__name__ for stage in STAGES])
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="for all stages together")
+    parser.add_argument("--inside", choices=STAGES, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if DEVICE.type == "cpu" and not options.tiny:
         sys.exit("torch finds no GPU. Use --tiny to check this script on the CPU.")
-    if options.stage:
-        for row in globals()[options.stage](options.tiny):
+    if options.inside:
+        for row in globals()[options.inside](options.tiny):
             print(json.dumps(row), flush=True)
         return
 
-    deadline = time.monotonic() + SECONDS
-    environment = dict(os.environ, **({"TRITON_INTERPRET": "1"} if DEVICE.type == "cpu" else {}))
-    selection = "buffers" if options.tiny else "real"
-    lines, problem = run(["-m", "pytest", "-qx", "tests/gpu", "-k", selection], 140, environment)
-    print(*lines, sep="\n", flush=True)
-    table, problems = [("GPU tests", problem or lines[-1], "")], [problem]
-    for stage, seconds in STAGES.items():
-        if deadline - time.monotonic() < 20:
-            table.append((stage.__name__, "no time left: run it alone with --stage", ""))
-            continue
-        arguments = ["-m", "benchmarks.gpu", "--stage", stage.__name__, *["--tiny"] * options.tiny]
-        lines, problem = run(arguments, min(seconds, deadline - time.monotonic()), environment)
-        table += [json.loads(line) for line in lines if line.startswith('["')]
-        table += [(stage.__name__, problem, "")] if problem else []
-        problems.append(problem)
-
+    deadline, failed = time.monotonic() + options.seconds, False
     machine = torch.cuda.get_device_name(DEVICE) if DEVICE.type == "cuda" else "CPU"
-    print(f"\n{machine}, torch {torch.__version__}{', toy sizes' * options.tiny}")
-    table.insert(0, ("work", "measured", "target on an H100"))
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-    sys.exit(any(problems))
+    print(f"{machine}, torch {torch.__version__}{', toy sizes' * options.tiny}")
+    print(LINE.format("work", "measured", "target on an H100"), flush=True)
+    for stage in options.stages:
+        (seconds, module), left = STAGES[stage], deadline - time.monotonic()
+        if not installed(module):
+            rows = [(stage, f"skipped: {module} is not installed", "")]
+        elif left < 15:
+            rows = [(stage, "no time left: run it alone with --stages", "")]
+        else:
+            rows, problem = run_stage(stage, min(seconds, left), options.tiny)
+            rows += [(stage, problem, "")] if problem else []
+            failed |= bool(problem) or any(row[1].startswith("failed") for row in rows)
+        # At once, so that a run that is cut short keeps what it has.
+        print(*(LINE.format(*row).rstrip() for row in rows), sep="\n", flush=True)
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

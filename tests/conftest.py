@@ -9,6 +9,7 @@ import zlib
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -70,6 +71,16 @@ def interpret_quickly(monkeypatch, with_trials=False):
         monkeypatch.setattr(TritonBackend, "works", lambda *arguments: True)
     # Its time goes by the tile, whatever the size. These still leave ragged edges.
     monkeypatch.setattr(TritonBackend, "_tile_for", lambda self, light: Tile(128, 128))
+    multiply = interpreter.InterpreterBuilder.create_dot
+
+    def multiply_as_a_gpu(builder, a, b, total, precision, *options):
+        """The interpreter would keep the 13 bits that a TF32 product drops."""
+        if a.data.dtype == np.float32 and precision.name == "TF32":
+            cut = ((x.data.view(np.int32) & -0x2000).view(np.float32) for x in (a, b))
+            a, b = (interpreter.TensorHandle(data, a.dtype) for data in cut)
+        return multiply(builder, a, b, total, precision, *options)
+
+    monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", multiply_as_a_gpu)
     # It patches the language anew for every call within a kernel. Once a module is enough.
     patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
 

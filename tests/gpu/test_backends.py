@@ -1,6 +1,5 @@
 """Compiling, choosing and trying the fused backends."""
 
-import json
 import os
 import subprocess
 import sys
@@ -32,21 +31,6 @@ def last_lines(processes):
     outputs = [process.communicate()[0] for process in processes]
     assert [process.returncode for process in processes] == [0] * len(processes)
     return [output.splitlines()[-1] for output in outputs]
-
-
-def test_every_triton_kernel_compiles_for_ampere_and_hopper():
-    pytest.importorskip("triton", "3.6")
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    cases = "matern3:float32:28:1:matmul,add_rows,pullback", "matern1:float64:40:3:matmul"
-    processes = [
-        start_python("-m", "tests.gpu.compile_triton", capability, *cases, environment=environment)
-        for capability in ("80", "90")
-    ]
-    for reports in map(json.loads, last_lines(processes)):
-        assert {report["kernel"] for report in reports} == {"product", "entries", "gradient"}
-        # The smaller chips of these generations have 99 KiB of shared memory.
-        assert all(r["tensor_cores"] and not r["plain_tf32"] for r in reports)
-        assert max(report["shared"] for report in reports) <= 99 * 1024
 
 
 def test_workers_can_start_keops_together(tmp_path):

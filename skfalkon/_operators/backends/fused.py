@@ -34,6 +34,8 @@ _TRIALS: dict[str, Callable[[TorchBackend, Tensor, Tensor, Tensor], list[Tensor]
 _TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-10}
 # For wider rows the gradient is mostly two matrix products, which torch does in one piece.
 _WIDEST_GRADIENT = 128
+# How far from the origin the trials' points lie. Each takes a distance in another way.
+_TRIAL_LENGTHS = 2, 8, 70
 
 _lock = threading.RLock()
 _passed: set[tuple[Any, ...]] = set()
@@ -115,11 +117,13 @@ class FusedBackend(TorchBackend, ABC):
             return False
         form = self.kernel.pairing, self.kernel.formula
         sizes = self.centers.shape[1], n_columns
-        key = self.name, self.device, self.dtype, routine, self.careful, *form, *sizes
+        key = self.name, self.device, self.dtype, routine, *form, *sizes
         if key not in _passed:
             with _lock:
                 try:
-                    self._try(routine, *sizes)
+                    expanded = self.kernel.pairing == "sqeuclidean"
+                    for length in _TRIAL_LENGTHS if expanded else (0,):
+                        self._try(routine, *sizes, length)
                 except torch.cuda.OutOfMemoryError:
                     raise
                 except Exception as error:  # A compiler can fail in any way.
@@ -128,14 +132,13 @@ class FusedBackend(TorchBackend, ABC):
                 _passed.add(key)
         return True
 
-    def _try(self, routine: str, width: int, n_columns: int) -> None:
+    def _try(self, routine: str, width: int, n_columns: int, length: float) -> None:
         random, kernel = np.random.default_rng(0), self.kernel
         if isinstance(kernel, OffsetKernel):
             kernel = replace(kernel, coef0=torch.full_like(kernel.coef0, 0.5))
         # Points of a lattice coincide or are well apart, so that the answer is well posed.
         points = random.integers(-4, 5, (139, width)) * 0.27 / width ** (1 / kernel.power)
-        if kernel.pairing == "sqeuclidean":
-            points += (8 if self.careful else 2) / width**0.5
+        points += length / width**0.5
         factors = (random.uniform(-0.5, 1, (size, n_columns)) for size in (139, 75))
         inputs = [torch.from_numpy(array).to(self.dtype) for array in (points, *factors)]
 
@@ -143,7 +146,7 @@ class FusedBackend(TorchBackend, ABC):
             rows, left, right = (tensor.to(device, dtype) for tensor in inputs)
             backend = kind(kernel, rows[:75].clone(), dtype, 2**26)
             if isinstance(backend, FusedBackend):
-                backend._on_trial, backend.careful = True, self.careful
+                backend._on_trial = True
             return _TRIALS[routine](backend, rows, left, right)
 
         results = run(type(self), self.device, self.dtype), run(TorchBackend, CPU, torch.float64)

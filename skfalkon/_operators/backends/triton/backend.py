@@ -1,7 +1,8 @@
 """The Triton backend: chooses tiles and launches the kernels. Nothing here waits for the GPU."""
 
+from collections.abc import Iterator
 from dataclasses import astuple
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -9,27 +10,32 @@ import triton
 from torch import Tensor
 
 from ...._kernels.formulas import Exponential, Power, Radial, Tanh
+from ...._kernels.pairings import largest_safe_norm
 from ...._runtime.devices import current_device
+from ...._runtime.threads import row_slices
 from ..fused import FusedBackend
-from . import programs
+from . import formulas, pairings, programs
+from .layout import Cloud, Layout, side_for
 
 _PAIRINGS = {
-    "sqeuclidean": programs.SQEUCLIDEAN,
-    "manhattan": programs.MANHATTAN,
-    "dot": programs.DOT,
+    "sqeuclidean": pairings.SQEUCLIDEAN,
+    "manhattan": pairings.MANHATTAN,
+    "dot": pairings.DOT,
 }
 _KINDS = {
-    Exponential: programs.EXPONENTIAL,
-    Radial: programs.RADIAL,
-    Power: programs.POWER,
-    Tanh: programs.TANH,
+    Exponential: formulas.EXPONENTIAL,
+    Radial: formulas.RADIAL,
+    Power: formulas.POWER,
+    Tanh: formulas.TANH,
 }
 # A program adds up no more points than this in the entries' precision; parts add in float64.
 _LONGEST_SUM = 2**14
 # Programs enough to fill a large GPU several times over, unless each would get a short sum.
-_ENOUGH_PROGRAMS = 2048
-_SHORTEST_SUM = 256
+_ENOUGH_PROGRAMS = 8192
+_SHORTEST_SUM = 512
 _LONGEST_GRID_AXIS = 65_535
+# Up to this many vectors, a sum for each beats a matrix product that is padded to 16.
+_FEW_VECTORS = 8
 
 
 class Tile(NamedTuple):
@@ -39,73 +45,81 @@ class Tile(NamedTuple):
     step: int
     warps: int = 4
     stages: int = 2
-
-
-def _padded(width: int, most: int) -> int:
-    """A size for one side of a matrix product."""
-    return min(most, max(16, triton.next_power_of_2(width)))
+    registers: int | None = None
 
 
 class TritonBackend(FusedBackend):
-    """Fused products on tensor cores, for GPUs of compute capability 8.0 and above."""
+    """Fused products on tensor cores, for GPUs of compute capability 8.0 and above.
+
+    The workspace goes in quarters to partial sums and to three clouds: one of each side,
+    and the next that is being made. Points that would take more are worked through in pieces.
+    """
 
     name = "triton"
     fuses_entries = True
-    #: Overrides the tile of the products, for `benchmarks.gpu` to compare sizes.
-    tile: Tile | None = None
 
     def check_device(self) -> None:
         if self.device.type == "cpu" and isinstance(programs.product, triton.JITFunction):
             raise RuntimeError("Triton needs a CUDA device")
 
-    @cached_property
-    def _constants(self) -> dict[str, Any]:
-        kernel, width = self.kernel, self.centers.shape[1]
-        return {
-            "PAIRING": _PAIRINGS[kernel.pairing].value,
-            "WIDTH": width,
-            "CAREFUL": self.careful,
-            "DEPTH": _padded(width, 32),
-        }
-
-    @cached_property
-    def _center_norms(self) -> Tensor:
-        return self.centers.square().sum(1)
+    @property
+    def _by_columns(self) -> bool:
+        """Whether the pairing is a loop over the features, with no matrix product."""
+        return self.kernel.pairing == "manhattan" or self.centers.shape[1] <= pairings.NARROW.value
 
     def _tile_for(self, light: bool) -> Tile:
         """Sizes at which the tile stays in registers; `light` work holds only one."""
         if self.dtype == torch.float64:
-            return Tile(32, 32)
-        return Tile(128, 64, warps=8) if light else Tile(64, 32)
+            return Tile(64, 32)
+        if self._by_columns:
+            return Tile(512, 16, stages=1) if light else Tile(128, 16, stages=1)
+        return Tile(128, 32) if light else Tile(64, 32)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        expanded = self.kernel.pairing == "sqeuclidean" and not self._by_columns
+        margin = max(max(tile.own, tile.step) for tile in map(self._tile_for, (False, True)))
+        split = expanded and self.dtype == torch.float32
+        return Layout(self.centers.shape[1], self.dtype, split, margin)
+
+    @cached_property
+    def _center_cloud(self) -> Cloud:
+        return self._layout.points(self.centers)
+
+    def _pieces(self, points: Tensor, height: int) -> Iterator[tuple[slice, Cloud]]:
+        for piece in row_slices(len(points), height):
+            known = points is self.centers and len(points) <= height
+            yield piece, self._center_cloud if known else self._layout.points(points[piece])
 
     def _launch(
-        self,
-        program: Any,
-        grid: tuple[int, ...],
-        tile: Tile,
-        A: Tensor,
-        B: Tensor,
-        *arguments: Any,
-        **constants: Any,
+        self, program: Any, grid: tuple[int, ...], tile: Tile, *arguments: Any, **constants: Any
     ) -> None:
-        clouds: list[Any] = []
-        for points in (A, B):
-            norms = self._center_norms if points is self.centers else points.square().sum(1)
-            clouds += [points.contiguous(), norms, len(points)]
-        formula = self.kernel.formula
-        formula = formula.slope() if program is programs.gradient else formula
-        constants["FORMULA"] = _KINDS[type(formula)].value, *astuple(formula)
-        constants |= {"OWN": tile.own, "STEP": tile.step, **self._constants}
+        kernel = self.kernel
+        formula = kernel.formula.slope() if program is programs.gradient else kernel.formula
         with current_device(self.device):
             program[grid](
-                *clouds,
-                self.coef0,
                 *arguments,
+                PAIRING=_PAIRINGS[kernel.pairing].value,
+                FORMULA=(_KINDS[type(formula)].value, *astuple(formula)),
+                WIDTH=self._layout.width,
+                DEPTH=self._layout.depth,
+                SAFE=largest_safe_norm(self.dtype, kernel.rough),
+                OWN=tile.own,
+                STEP=tile.step,
                 **constants,
                 num_warps=tile.warps,
                 num_stages=tile.stages,
+                maxnreg=tile.registers,
                 enable_fp_fusion=True,
             )
+
+    def _n_parts(self, n_programs: int, n_terms: int, n_sums: int) -> int:
+        """Into how many parts to cut sums of `n_terms`, each with `n_programs` of its own."""
+        n_parts = min(_ENOUGH_PROGRAMS // n_programs, n_terms // _SHORTEST_SUM)
+        n_parts = max(n_parts, triton.cdiv(n_terms, _LONGEST_SUM))
+        # Adding the parts takes a float64 copy of them.
+        affordable = self.workspace // 4 // ((8 + self.dtype.itemsize) * n_sums)
+        return max(1, min(n_parts, affordable, _LONGEST_GRID_AXIS))
 
     def _sweep(
         self,
@@ -113,42 +127,59 @@ class TritonBackend(FusedBackend):
         tile: Tile,
         A: Tensor,
         B: Tensor,
-        factors: tuple[Tensor, ...],
+        left: Tensor | None,
+        right: Tensor,
         n_columns: int,
         n_chunks: int,
         **constants: Any,
     ) -> Tensor:
-        """Run a program that sums over B, in parts that are then added."""
-        n_blocks = triton.cdiv(len(A), tile.own)
-        n_parts = min(_ENOUGH_PROGRAMS // (n_blocks * n_chunks), len(B) // _SHORTEST_SUM)
-        n_parts = max(n_parts, triton.cdiv(len(B), _LONGEST_SUM))
-        # Adding the parts takes a float64 copy of them.
-        affordable = self.workspace // (12 * len(A) * n_columns)
-        n_parts = max(1, min(n_parts, affordable, _LONGEST_GRID_AXIS))
-        span = tile.step * triton.cdiv(len(B), n_parts * tile.step)
-        parts = A.new_empty((triton.cdiv(len(B), span), len(A), n_columns))
-        arguments = *(factor.contiguous() for factor in factors), parts, span
-        self._launch(program, (n_blocks, len(parts), n_chunks), tile, A, B, *arguments, **constants)
-        return parts[0] if len(parts) == 1 else parts.sum(0, dtype=torch.float64)
+        """Run a program that sums over B. `left` has factors for A, and `right` for B."""
+        height = self._layout.height(self.workspace // 4, right.shape[1])
+
+        def sums_over_pieces(own: slice, a: Cloud) -> Iterator[Tensor]:
+            n_own = own.stop - own.start
+            n_blocks = triton.cdiv(n_own, tile.own)
+            of_a = () if left is None else (self._layout.factors(left[own]),)
+            for other, b in self._pieces(B, height):
+                n_terms = other.stop - other.start
+                n_parts = self._n_parts(n_blocks * n_chunks, n_terms, n_own * n_columns)
+                n_steps = triton.cdiv(n_terms, tile.step)
+                span = triton.cdiv(n_steps, n_parts)
+                parts = A.new_empty((triton.cdiv(n_steps, span), n_own, n_columns))
+                inputs = a, b, self.coef0, *of_a, self._layout.factors(right[other])
+                grid = n_blocks, len(parts), n_chunks
+                self._launch(program, grid, tile, *inputs, parts, n_own, n_steps, span, **constants)
+                alone = len(parts) == 1 and len(B) <= height
+                yield parts[0] if alone else parts.sum(0, dtype=torch.float64)
+
+        sums = [reduce(Tensor.add_, sums_over_pieces(*own)) for own in self._pieces(A, height)]
+        return sums[0] if len(sums) == 1 else torch.cat(sums)
 
     def fused_product(self, A: Tensor, B: Tensor, vectors: Tensor) -> Tensor:
         n_vectors = vectors.shape[1]
-        chunk = 1 if n_vectors == 1 else _padded(n_vectors, 64)
-        tile = self.tile or self._tile_for(light=n_vectors == 1)
-        sizes = n_vectors, triton.cdiv(n_vectors, chunk)
-        return self._sweep(
-            programs.product, tile, A, B, (vectors,), *sizes, N_VECTORS=n_vectors, CHUNK=chunk
-        )
+        few = n_vectors <= _FEW_VECTORS
+        chunk = triton.next_power_of_2(n_vectors) if few else side_for(n_vectors, 64)
+        # A rough kernel needs care everywhere, and float64 has only one expansion.
+        two_ways = self._layout.split and not self.kernel.rough
+        constants = {"N_VECTORS": n_vectors, "CHUNK": chunk, "TWO_WAYS": two_ways}
+        tile, sizes = self._tile_for(light=few), (n_vectors, triton.cdiv(n_vectors, chunk))
+        return self._sweep(programs.product, tile, A, B, None, vectors, *sizes, **constants)
 
     def fused_gradient(self, A: Tensor, B: Tensor, left: Tensor, right: Tensor) -> Tensor:
         width, tile = A.shape[1], self._tile_for(light=False)
-        sizes = width + 1, triton.cdiv(width, self._constants["DEPTH"])
-        return self._sweep(programs.gradient, tile, A, B, (left, right), *sizes, RANK=left.shape[1])
+        sizes = width + 1, triton.cdiv(width, self._layout.depth)
+        return self._sweep(programs.gradient, tile, A, B, left, right, *sizes, RANK=left.shape[1])
 
     def fused_entries(self, rows: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        tile, n_out = self._tile_for(light=False), min(len(rows), len(out))
-        grid = (triton.cdiv(len(self.centers), tile.own) * triton.cdiv(n_out, tile.step),)
-        arguments = self.coef0 if scale is None else scale.contiguous(), out, n_out, out.stride(0)
-        self._launch(
-            programs.entries, grid, tile, self.centers, rows, *arguments, ADD=scale is not None
-        )
+        tile, height = self._tile_for(light=False), self._layout.height(self.workspace // 4)
+        for own, a in self._pieces(self.centers, height):
+            # A piece of the rows is whole laps through `out`, or else lies within one lap.
+            for laps in row_slices(len(rows), max(1, height // len(out)) * len(out)):
+                for other, b in self._pieces(rows[laps], height):
+                    target = out[other, own]
+                    n_out, n_own = target.shape
+                    factors = self.coef0 if scale is None else scale[laps][other].contiguous()
+                    grid = (triton.cdiv(n_own, tile.own) * triton.cdiv(n_out, tile.step),)
+                    sizes = n_own, other.stop - other.start, n_out, out.stride(0)
+                    arguments = a, b, self.coef0, factors, target, *sizes
+                    self._launch(programs.entries, grid, tile, *arguments, ADD=scale is not None)
