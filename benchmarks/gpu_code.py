@@ -96,25 +96,35 @@ def loops_of(listing):
     return [loops[start] for start in sorted(loops)]
 
 
-def describe(compiled, constants):
+def read_code(compiled, constants):
+    """Registers, spilled bytes, and a product's instructions in each of its loops."""
     listing = disassemble(compiled)
     report = {
-        "program": compiled.name,
         "registers": int(re.search(r"REG:(\d+)", listing)[1]),
         "spilled": int(re.search(r"STACK:(\d+)", listing)[1]),
+        "entry": [],
+        "column": [],
+    }
+    n_entries = constants["OWN"] * constants["STEP"] / (32 * constants["num_warps"])
+    for loop in loops_of(listing) if compiled.name == "product" else ():
+        n_columns = (loop.count("FADD") + loop.count("FFMA")) // (2 * n_entries)
+        # A loop over points evaluates the profile; one over columns only adds.
+        if "MUFU" in loop:
+            report["entry"].append(len(loop) / n_entries)
+        elif n_columns and not any("MMA" in operation for operation in loop):
+            report["column"].append(len(loop) / n_entries / n_columns)
+    return report
+
+
+def describe(compiled, constants, read):
+    report = {
+        "program": compiled.name,
         "shared": compiled.metadata.shared,
         "tensor_cores": "mma" in compiled.asm["ptx"],
-        "loops": {},
     }
-    if compiled.name == "product":
-        n_entries = constants["OWN"] * constants["STEP"] / (32 * constants["num_warps"])
-        for loop in loops_of(listing):
-            # A loop over points evaluates the profile; one over columns only adds.
-            if "MUFU" in loop:
-                report["loops"].setdefault("entry", []).append(len(loop) / n_entries)
-            elif n_columns := (loop.count("FADD") + loop.count("FFMA")) // (2 * n_entries):
-                report["loops"].setdefault("column", []).append(len(loop) / n_entries / n_columns)
-    return report
+    return (
+        report | read_code(compiled, constants) if read and compiled.name != "prepare" else report
+    )
 
 
 def main():
@@ -122,21 +132,22 @@ def main():
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--capability", type=int, default=90)
     parser.add_argument("--json", action="store_true", help="print one line, for the tests")
+    parser.add_argument("--unread", nargs="*", default=[], help="cases that are only compiled")
     options = parser.parse_args()
     launches, reports = intercept(options.capability), {}
-    for case in options.cases:
+    for case in dict.fromkeys(options.cases + options.unread):
         launches.clear()
         launch(case)
-        reports[case] = [describe(*variant) for variant in launches.values()]
+        reports[case] = [describe(*each, case in options.cases) for each in launches.values()]
     if options.json:
         print(json.dumps(reports))
         return
     print(f"Triton {triton.__version__}, sm_{options.capability}")
     for case, variants in reports.items():
-        for report in (report for report in variants if report["program"] != "prepare"):
+        for report in (report for report in variants if "registers" in report):
             text = "{program}: {registers} registers, {spilled} bytes spilled".format(**report)
             for kind, unit in (("entry", "an entry"), ("column", "an entry and column")):
-                if counts := report["loops"].get(kind):
+                if counts := report[kind]:
                     text += f"; {', '.join(f'{n:.1f}' for n in counts)} instructions {unit}"
             print(f"{case:<34}{text}")
 

@@ -61,7 +61,7 @@ def require_on_cpu(backend):
             pytest.skip("Triton compiles for the GPU here")
 
 
-def interpret_quickly(monkeypatch, with_trials=False):
+def interpret_quickly(monkeypatch, with_trials=False, with_own_tiles=False):
     """Spare Triton's interpreter work that a test against the reference has no use for."""
     from triton.runtime import interpreter
 
@@ -70,7 +70,8 @@ def interpret_quickly(monkeypatch, with_trials=False):
     if not with_trials:
         monkeypatch.setattr(TritonBackend, "works", lambda *arguments: True)
     # Its time goes by the tile, whatever the size. These still leave ragged edges.
-    monkeypatch.setattr(TritonBackend, "_tile_for", lambda self, light: Tile(128, 128))
+    if not with_own_tiles:
+        monkeypatch.setattr(TritonBackend, "_tile_for", lambda self, light: Tile(128, 128))
     multiply = interpreter.InterpreterBuilder.create_dot
 
     def multiply_as_a_gpu(builder, a, b, total, precision, *options):

@@ -8,9 +8,12 @@ import pytest
 from tests.gpu.test_backends import last_lines, start_python
 from tests.reference import KERNELS
 
+READ = [
+    f"{case}:1:matmul"
+    for case in ("matern3:float32:27", "matern3:float32:28", "laplacian:float32:28")
+]
 CASES = [
     *(f"{name}:float32:28:1:matmul" for name in KERNELS),
-    "matern3:float32:27:1:matmul",
     # The slopes that are formulas of another form than their kernels.
     *(f"{name}:float32:28:1:pullback" for name in ("matern1", "laplacian", "sigmoid")),
     "matern5:float32:28:1:add_rows",
@@ -24,8 +27,11 @@ def reports():
     """Compiled in other processes, because a process either interprets Triton or compiles it."""
     pytest.importorskip("triton", "3.6")
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = "-m", "benchmarks.gpu_code", "--json", *CASES, "--capability"
-    processes = [start_python(*command, chip, environment=environment) for chip in ("80", "90")]
+    command = "-m", "benchmarks.gpu_code", "--unread", *CASES, "--json", "--capability"
+    processes = [
+        start_python(*command, *options, environment=environment)
+        for options in (["80", READ[-1]], ["90", *READ])
+    ]
     return dict(zip(("ampere", "hopper"), map(json.loads, last_lines(processes)), strict=True))
 
 
@@ -47,4 +53,4 @@ def test_every_kernel_compiles_once_whatever_the_slice(chip, reports):
 )
 def test_the_main_loops_are_short_and_spill_nothing(name, width, loop, most, reports):
     report = reports["hopper"][f"{name}:float32:{width}:1:matmul"][-1]
-    assert 2 < max(report["loops"][loop]) <= most and report["spilled"] == 0
+    assert 2 < max(report[loop]) <= most and report["spilled"] == 0

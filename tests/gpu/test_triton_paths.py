@@ -7,6 +7,7 @@ import torch
 from skfalkon._kernels import make_kernel
 from skfalkon._operators.backends import TorchBackend, Work, choice, choose_backend, fused
 from tests.conftest import interpret_quickly, require_on_cpu
+from tests.gpu.pretend import tensors_in
 from tests.reference import KERNELS, assert_close
 
 SINGLE, DOUBLE = torch.float32, torch.float64
@@ -167,3 +168,42 @@ def test_the_trial_finds_a_fault_in_any_way_to_a_distance(way, monkeypatch):
     monkeypatch.setattr(pairings, way, lambda *arguments: sound(*arguments) * 1.01)
     with pytest.raises(RuntimeError, match="its matmul is off"):
         triton_for("matern3", draw(9, 6), torch.device("cpu")).works("matmul")
+
+
+@pytest.mark.parametrize(("name", "width"), [("matern1", 37), ("laplacian", 2)])
+def test_no_program_reaches_outside_its_tensors(name, width, monkeypatch):
+    """The loops have no masks. On a GPU, a stray access would end the whole process."""
+    require_on_cpu("triton")
+    from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+
+    interpret_quickly(monkeypatch, with_own_tiles=True)
+    launch, extents, verdicts = GridExecutor.__call__, [], []
+
+    def noting_launch(executor, *arguments, **options):
+        tensors = tensors_in(arguments)
+        extents[:] = [(x.data_ptr(), x[(-1,) * x.ndim].data_ptr()) for x in tensors]
+        return launch(executor, *arguments, **options)
+
+    def watch(method, place_of_mask):
+        access = getattr(InterpreterBuilder, method)
+
+        def watched(builder, *arguments):
+            used = arguments[0].data[arguments[place_of_mask].data.astype(bool)]
+            if used.size:
+                verdicts.append(
+                    any(low <= used.min() <= used.max() <= high for low, high in extents)
+                )
+            return access(builder, *arguments)
+
+        monkeypatch.setattr(InterpreterBuilder, method, watched)
+
+    monkeypatch.setattr(GridExecutor, "__call__", noting_launch)
+    watch("create_masked_load", 1)
+    watch("create_masked_store", 2)
+    # As many rows as a whole number of tiles, so that the last lap starts at the very end.
+    rows, factors = draw(128, width), draw(128, 1)
+    backend = triton_for(name, rows[:5].clone(), torch.device("cpu"))
+    for routine in fused._TRIALS.values():
+        routine(backend, rows, factors, factors[:5])
+    backend.add_rows(rows, factors[:, 0].double(), torch.zeros(127, 6, dtype=DOUBLE))
+    assert verdicts and all(verdicts)

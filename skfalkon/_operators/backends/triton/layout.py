@@ -57,10 +57,9 @@ class Layout:
             shape = operands.N_PARTS, stride, self._part_width
             parts = points.new_empty(shape, dtype=torch.float16)
         cloud = table, parts, stride
+        arguments = points.contiguous(), len(points), cloud, self.width, self.depth, block
         with current_device(points.device):
-            operands.prepare[(stride // block,)](
-                points.contiguous(), len(points), cloud, self.width, self.depth, block, self.split
-            )
+            operands.prepare[(stride // block,)](*arguments, self.split, enable_fp_fusion=True)
         return cloud
 
     def factors(self, factors: Tensor) -> Cloud:
