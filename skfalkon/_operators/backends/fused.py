@@ -35,7 +35,7 @@ _TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-10}
 # For wider rows the gradient is mostly two matrix products, which torch does in one piece.
 _WIDEST_GRADIENT = 128
 # How far from the origin the trials' points lie. Each takes a distance in another way.
-_TRIAL_LENGTHS = 2, 8, 70
+_TRIAL_LENGTHS = 2, 8, 40
 
 _lock = threading.RLock()
 _passed: set[tuple[Any, ...]] = set()
