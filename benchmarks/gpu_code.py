@@ -86,12 +86,17 @@ def disassemble(compiled):
 
 def loops_of(listing):
     """The operations in each loop, without those of the loops within it."""
-    lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\w+ )?([A-Z0-9]+)(.*?);", listing)
-    code = {int(address, 16): (operation, rest) for address, operation, rest in lines}
-    jumps = ((int(rest.split()[-1], 16), at) for at, (op, rest) in code.items() if op == "BRA")
+    lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(@\S+ )?([A-Z0-9]+)(.*?);", listing)
+    code = {int(address, 16): operation for address, _, operation, _ in lines}
+    # A loop ends in a jump back that has a condition.
+    jumps = [
+        (int(rest.split()[-1], 16), int(address, 16))
+        for address, condition, operation, rest in lines
+        if condition and operation == "BRA"
+    ]
     spans = sorted(((start, end) for start, end in jumps if start < end), key=lambda s: s[1] - s[0])
     loops = {
-        start: [code.pop(at)[0] for at in list(code) if start <= at <= end] for start, end in spans
+        start: [code.pop(at) for at in list(code) if start <= at <= end] for start, end in spans
     }
     return [loops[start] for start in sorted(loops)]
 

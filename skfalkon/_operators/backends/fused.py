@@ -106,8 +106,9 @@ class FusedBackend(TorchBackend, ABC):
         return (self.kernel.tensors or (self.centers.new_zeros(()),))[0].reshape(1)
 
     def gain_from_storing(self, entry_cost: float) -> float:
-        # A GPU computes an entry of narrow rows about as fast as it reads one.
-        return 0.5 + entry_cost / (64 if self.dtype == torch.float32 else 16)
+        # A GPU computes an entry of narrow rows faster than it reads one, given tensor cores.
+        quick = self.dtype == torch.float32 and self.kernel.pairing != "manhattan"
+        return 0.3 + entry_cost / (70 if quick else 16)
 
     def works(self, routine: str, n_columns: int = 1) -> bool:
         """Whether a routine, compiled as this backend needs it, equals the reference."""

@@ -66,7 +66,7 @@ def root(s: tensor) -> tensor:
 
 
 @triton.jit
-def _halves(x: tensor) -> "tuple[tensor, tensor]":
+def tf32_halves(x: tensor) -> "tuple[tensor, tensor]":
     """A float32 rounded to the 11 bits of TF32, and what that leaves."""
     high = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
     return high, x - high
@@ -76,8 +76,8 @@ def _halves(x: tensor) -> "tuple[tensor, tensor]":
 def dot(a: tensor, b: tensor) -> tensor:
     """a·b. One TF32 product would keep only 11 bits, so float32 takes three."""
     if a.dtype == tl.float32:
-        a_high, a_low = _halves(a)
-        b_high, b_low = _halves(b)
+        a_high, a_low = tf32_halves(a)
+        b_high, b_low = tf32_halves(b)
         # Tensor cores round towards zero, so the small terms go in while the sum is small.
         result = tl.dot(a_low, b_high, input_precision="tf32")
         result = tl.dot(a_high, b_low, result, input_precision="tf32")

@@ -15,7 +15,7 @@ from ...._runtime.devices import current_device
 from ...._runtime.threads import row_slices
 from ..fused import FusedBackend
 from . import formulas, pairings, programs
-from .layout import Cloud, Layout, side_for
+from .layout import DEEPEST, Cloud, Layout, side_for
 
 _PAIRINGS = {
     "sqeuclidean": pairings.SQEUCLIDEAN,
@@ -28,24 +28,34 @@ _KINDS = {
     Power: formulas.POWER,
     Tanh: formulas.TANH,
 }
-# A program adds up no more points than this in the entries' precision; parts add in float64.
-_LONGEST_SUM = 2**14
+# A program adds up no more steps than this in the entries' precision; parts add in float64.
+_MOST_STEPS = 256
 # Programs enough to fill a large GPU several times over, unless each would get a short sum.
 _ENOUGH_PROGRAMS = 8192
 _SHORTEST_SUM = 512
 _LONGEST_GRID_AXIS = 65_535
 # Up to this many vectors, a sum for each beats a matrix product that is padded to 16.
-_FEW_VECTORS = 8
+_FEW_VECTORS = 6
+# Entries and gradients take as many registers as this many sums.
+_MANY_SUMS = 64
 
 
 class Tile(NamedTuple):
-    """A program owns `own` points and meets the others `step` at a time."""
+    """A program owns `own` points and meets the others `step` at a time.
+
+    The rest are Triton's warps, pipeline stages and limit on a thread's registers.
+    """
 
     own: int
     step: int
     warps: int = 4
     stages: int = 2
     registers: int | None = None
+
+
+# With 168 registers a thread, three programs share a multiprocessor. The longer step is some
+# 15% faster, but later compilers cannot keep it in so few.
+_MAIN_TILE = Tile(64, 128 if triton.__version__.startswith("3.6.") else 64, registers=168)
 
 
 class TritonBackend(FusedBackend):
@@ -67,20 +77,25 @@ class TritonBackend(FusedBackend):
         """Whether the pairing is a loop over the features, with no matrix product."""
         return self.kernel.pairing == "manhattan" or self.centers.shape[1] <= pairings.NARROW.value
 
-    def _tile_for(self, light: bool) -> Tile:
-        """Sizes at which the tile stays in registers; `light` work holds only one."""
+    def _tile_for(self, n_sums: int) -> Tile:
+        """The fastest tile on an H200, for a program that keeps `n_sums` for each own point."""
         if self.dtype == torch.float64:
-            return Tile(64, 32)
+            return Tile(64, 16)
         if self._by_columns:
-            return Tile(512, 16, stages=1) if light else Tile(128, 16, stages=1)
-        return Tile(128, 32) if light else Tile(64, 32)
+            return Tile(512, 8, stages=1) if n_sums <= _FEW_VECTORS else Tile(128, 16, stages=1)
+        wide, dot = self.centers.shape[1] > DEEPEST, self.kernel.pairing == "dot"
+        if n_sums > 16 or (wide and dot):
+            return Tile(64, 32)
+        if wide:
+            return Tile(64, 64)
+        return _MAIN_TILE if n_sums == 1 and not dot else Tile(128, 32)
 
     @cached_property
     def _layout(self) -> Layout:
-        expanded = self.kernel.pairing == "sqeuclidean" and not self._by_columns
-        margin = max(max(tile.own, tile.step) for tile in map(self._tile_for, (False, True)))
-        split = expanded and self.dtype == torch.float32
-        return Layout(self.centers.shape[1], self.dtype, split, margin)
+        margin = max(max(self._tile_for(n_sums)[:2]) for n_sums in (1, 16, _MANY_SUMS))
+        parts = torch.float32 if self.kernel.pairing == "dot" else torch.float16
+        split = self.dtype == torch.float32 and not self._by_columns
+        return Layout(self.centers.shape[1], self.dtype, parts if split else None, margin)
 
     @cached_property
     def _center_cloud(self) -> Cloud:
@@ -113,10 +128,10 @@ class TritonBackend(FusedBackend):
                 enable_fp_fusion=True,
             )
 
-    def _n_parts(self, n_programs: int, n_terms: int, n_sums: int) -> int:
+    def _n_parts(self, n_programs: int, n_terms: int, step: int, n_sums: int) -> int:
         """Into how many parts to cut sums of `n_terms`, each with `n_programs` of its own."""
         n_parts = min(_ENOUGH_PROGRAMS // n_programs, n_terms // _SHORTEST_SUM)
-        n_parts = max(n_parts, triton.cdiv(n_terms, _LONGEST_SUM))
+        n_parts = max(n_parts, triton.cdiv(n_terms, _MOST_STEPS * step))
         # Adding the parts takes a float64 copy of them.
         affordable = self.workspace // 4 // ((8 + self.dtype.itemsize) * n_sums)
         return max(1, min(n_parts, affordable, _LONGEST_GRID_AXIS))
@@ -142,7 +157,7 @@ class TritonBackend(FusedBackend):
             of_a = () if left is None else (self._layout.factors(left[own]),)
             for other, b in self._pieces(B, height):
                 n_terms = other.stop - other.start
-                n_parts = self._n_parts(n_blocks * n_chunks, n_terms, n_own * n_columns)
+                n_parts = self._n_parts(n_blocks * n_chunks, n_terms, tile.step, n_own * n_columns)
                 n_steps = triton.cdiv(n_terms, tile.step)
                 span = triton.cdiv(n_steps, n_parts)
                 parts = A.new_empty((triton.cdiv(n_steps, span), n_own, n_columns))
@@ -160,18 +175,18 @@ class TritonBackend(FusedBackend):
         few = n_vectors <= _FEW_VECTORS
         chunk = triton.next_power_of_2(n_vectors) if few else side_for(n_vectors, 64)
         # A rough kernel needs care everywhere, and float64 has only one expansion.
-        two_ways = self._layout.split and not self.kernel.rough
+        two_ways = self._layout.parts == torch.float16 and not self.kernel.rough
         constants = {"N_VECTORS": n_vectors, "CHUNK": chunk, "TWO_WAYS": two_ways}
-        tile, sizes = self._tile_for(light=few), (n_vectors, triton.cdiv(n_vectors, chunk))
+        tile, sizes = self._tile_for(n_vectors), (n_vectors, triton.cdiv(n_vectors, chunk))
         return self._sweep(programs.product, tile, A, B, None, vectors, *sizes, **constants)
 
     def fused_gradient(self, A: Tensor, B: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        width, tile = A.shape[1], self._tile_for(light=False)
+        width, tile = A.shape[1], self._tile_for(_MANY_SUMS)
         sizes = width + 1, triton.cdiv(width, self._layout.depth)
         return self._sweep(programs.gradient, tile, A, B, left, right, *sizes, RANK=left.shape[1])
 
     def fused_entries(self, rows: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        tile, height = self._tile_for(light=False), self._layout.height(self.workspace // 4)
+        tile, height = self._tile_for(_MANY_SUMS), self._layout.height(self.workspace // 4)
         for own, a in self._pieces(self.centers, height):
             # A piece of the rows is whole laps through `out`, or else lies within one lap.
             for laps in row_slices(len(rows), max(1, height // len(out)) * len(out)):

@@ -11,6 +11,8 @@ from . import operands
 
 # The programs' positions within a cloud are 32-bit.
 _LARGEST_CLOUD = 2**31
+# The most features that go into one matrix product.
+DEEPEST = 32
 
 Cloud = tuple[Tensor, Tensor, int]
 
@@ -22,24 +24,24 @@ def side_for(size: int, most: int) -> int:
 
 @dataclass(frozen=True)
 class Layout:
-    """The clouds for points of `width` features; with float16 parts if they are `split`.
+    """The clouds for points of `width` features; `parts` is their pieces' type, if they have any.
 
     `margin` is the longest side of a tile, which is how far a program may read past a point.
     """
 
     width: int
     dtype: torch.dtype
-    split: bool
+    parts: torch.dtype | None
     margin: int
 
     @property
     def depth(self) -> int:
-        """The features that go into one matrix product."""
-        return side_for(self.width, 32)
+        return side_for(self.width, DEEPEST)
 
-    @property
-    def _part_width(self) -> int:
-        return triton.cdiv(self.width, self.depth) * self.depth if self.split else 0
+    def _new_parts(self, stride: int, device: torch.device | str) -> Tensor:
+        width = triton.cdiv(self.width, self.depth) * self.depth
+        last = operands.LAST if self.parts == torch.float16 else operands.LOW
+        return torch.empty((last.value + 1, stride, width), dtype=self.parts, device=device)
 
     def _stride(self, n_points: int) -> int:
         return (triton.cdiv(n_points, self.margin) + 1) * self.margin
@@ -47,19 +49,18 @@ class Layout:
     def height(self, n_bytes: int, n_factors: int = 0) -> int:
         """How many points fit in `n_bytes` together with their factors; at least a tile's."""
         of_table = (self.width + operands.N_STATISTICS + n_factors) * self.dtype.itemsize
-        of_point = of_table + 2 * operands.N_PARTS * self._part_width
+        of_point = of_table + (self._new_parts(1, "meta").nbytes if self.parts else 0)
         return max(1, min(n_bytes, _LARGEST_CLOUD) // (of_point * self.margin) - 1) * self.margin
 
     def points(self, points: Tensor) -> Cloud:
         stride, block = self._stride(len(points)), min(self.margin, 128)
-        parts = table = points.new_empty((self.width + operands.N_STATISTICS, stride))
-        if self.split:
-            shape = operands.N_PARTS, stride, self._part_width
-            parts = points.new_empty(shape, dtype=torch.float16)
-        cloud = table, parts, stride
+        table = points.new_empty((self.width + operands.N_STATISTICS, stride))
+        cloud = table, self._new_parts(stride, points.device) if self.parts else table, stride
         arguments = points.contiguous(), len(points), cloud, self.width, self.depth, block
         with current_device(points.device):
-            operands.prepare[(stride // block,)](*arguments, self.split, enable_fp_fusion=True)
+            operands.prepare[(stride // block,)](
+                *arguments, bool(self.parts), enable_fp_fusion=True
+            )
         return cloud
 
     def factors(self, factors: Tensor) -> Cloud:

@@ -11,18 +11,21 @@ A `Cloud` is a tuple (table, parts, stride). Its points are padded with zeros to
 There are two ways to add pieces up to a point. `HIGH` + `LOW` has 22 bits of each feature.
 `WHOLE` + `REST` + `LAST` has more, and `WHOLE` is an integer: the products of two such vectors,
 and their sums, stay under 2²⁴ and so are exact in float32.
+
+In a dot product a small feature can matter beside a huge one, which float16 has no range for.
+There the parts are only `HIGH` and `LOW`, in TF32 and without a unit.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from .arithmetic import nearest_integer, power_of_two
+from .arithmetic import nearest_integer, power_of_two, tf32_halves
 
 # The squared norm; the unit; the squared norm of `WHOLE`, and what it lacks of the true one.
 NORM, UNIT, COARSE, FINE = map(constexpr, range(4))
 HIGH, LOW, WHOLE, REST, LAST = map(constexpr, range(5))
-N_STATISTICS, N_PARTS = 4, 5
+N_STATISTICS = 4
 
 # Quoted where it is used, because Triton evaluates the names in a signature.
 Cloud = tuple[tensor, tensor, tensor]
@@ -69,9 +72,13 @@ def prepare(
         x = tl.load(points + i[:, None] * WIDTH + columns, inside, 0)
         tl.store(P[0] + columns * P[2] + i[:, None], x, columns < WIDTH)
         norm += tl.sum(x.to(tl.float64) * x, 1)
+        if SPLIT and P[1].dtype.element_ty == tl.float32:
+            upper, lower = tf32_halves(x)
+            tl.store(part_of(P, HIGH, i, first, WIDTH, DEPTH), upper)
+            tl.store(part_of(P, LOW, i, first, WIDTH, DEPTH), lower)
     statistics = P[0] + WIDTH * P[2] + i
     tl.store(statistics + NORM * P[2], norm)
-    if SPLIT:
+    if SPLIT and P[1].dtype.element_ty == tl.float16:
         of_norm = ((norm.to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 255) - 127
         # The square of the smallest unit is still a normal float.
         exponent = tl.maximum((of_norm >> 1) - 10, -63)

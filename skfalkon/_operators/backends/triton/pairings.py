@@ -84,15 +84,22 @@ def _plain_terms(
 
 
 @triton.jit
+def _plain_products(
+    A: "Cloud", B: "Cloud", i: tensor, j: tensor, WIDTH: constexpr, DEPTH: constexpr
+) -> tensor:
+    products = _plain_terms(A, B, i, j, 0, WIDTH, DEPTH)
+    for first in range(DEPTH, WIDTH, DEPTH):
+        products += _plain_terms(A, B, i, j, first, WIDTH, DEPTH)
+    return products
+
+
+@triton.jit
 def _plain(
     A: "Cloud", B: "Cloud", i: tensor, j: tensor, WIDTH: constexpr, DEPTH: constexpr
 ) -> tensor:
     a_unit, a_norm = load_row(A, WIDTH + UNIT, i), load_row(A, WIDTH + NORM, i)
     b_unit, b_norm = load_row(B, WIDTH + UNIT, j), load_row(B, WIDTH + NORM, j)
-    products = _plain_terms(A, B, i, j, 0, WIDTH, DEPTH)
-    for first in range(DEPTH, WIDTH, DEPTH):
-        products += _plain_terms(A, B, i, j, first, WIDTH, DEPTH)
-    return _expand(products, a_unit, a_norm, b_unit, b_norm)
+    return _expand(_plain_products(A, B, i, j, WIDTH, DEPTH), a_unit, a_norm, b_unit, b_norm)
 
 
 @triton.jit
@@ -158,7 +165,9 @@ def pair(
     The plain expansion is enough up to the norm `SAFE`, and is all there is unless `CAREFUL`.
     Only near pairs lose digits, and their norms are alike, so those of A tell.
     """
-    if PAIRING == DOT:
+    if PAIRING == DOT and WIDTH > NARROW and A[0].dtype.element_ty == tl.float32:
+        s = _plain_products(A, B, i, j, WIDTH, DEPTH)
+    elif PAIRING == DOT:
         s = inner(A, B, i, j, WIDTH, DEPTH)
     elif PAIRING == MANHATTAN or WIDTH <= NARROW:
         s = tl.zeros((i.shape[0], j.shape[0]), A[0].dtype.element_ty)
