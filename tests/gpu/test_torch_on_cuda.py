@@ -66,3 +66,11 @@ def test_memory_goes_back_to_a_real_gpu():
     before = torch.cuda.memory_reserved(FIRST)
     release_memory([CPU, FIRST])
     assert torch.cuda.memory_reserved(FIRST) <= before - 2**30
+
+
+def test_a_sparse_fit_keeps_to_the_memory_limit(pretend):
+    random = np.random.default_rng(0)
+    common = sp.csr_array(random.random((1500, 30)))
+    X = sp.hstack([common, sp.random_array((1500, 5000), density=1e-3, random_state=0)], "csr")
+    FalkonRegressor(n_centers=150, device="cuda", memory_limit="20MB").fit(X, random.random(1500))
+    assert 0 < pretend.peak[FIRST] <= 20e6
