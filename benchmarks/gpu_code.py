@@ -154,7 +154,7 @@ def main():
             for kind, unit in (("entry", "an entry"), ("column", "an entry and column")):
                 if counts := report[kind]:
                     text += f"; {', '.join(f'{n:.1f}' for n in counts)} instructions {unit}"
-            print(f"{case:<34}{text}")
+            print(f"{case:<33} {text}")
 
 
 if __name__ == "__main__":
