@@ -143,7 +143,7 @@ def falkon(tiny):
 
 def search(tiny):
     model = GradientKernelSearchCV(FalkonRegressor(), **({"max_iter": 2, "cv": 2} if tiny else {}))
-    yield fit_row("default search", model, 100 if tiny else 1_000_000, "30 s")
+    yield fit_row("default search", model, 100 if tiny else 1_000_000, "20 s")
 
 
 def large_fit(tiny):

@@ -23,6 +23,7 @@ from .._kernels import KERNEL_NAMES, Matrix
 from .._model import KernelModel
 from .._operators import BACKEND_NAMES
 from .._runtime import DeviceSpec, own_torch_state
+from .._runtime.devices import release_memory
 from .._solvers import DirectSolver
 from .._state import VersionedState, all_or_nothing
 from .fitting import Data, Fit, Parameters, Plan, Training
@@ -264,6 +265,9 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
                 title = type(self).__name__ if self.verbose else None
                 self._record_fit(training.fit(alphas, earlier, validation, title))
                 self._record_plan(training.plan, task)
+        devices = training.plan.compute.devices
+        del training
+        release_memory(devices)
         return self
 
     def _add_chunk(

@@ -90,8 +90,10 @@ class RowBlocks:
     def halve(self) -> None:
         """Let go of what is kept, and from now on make do with half the memory."""
         self._kept.clear()
-        # Half of what was really kept: the budget has just proved to be wrong.
-        self._room = self._first_room = (self._first_room - self._room) // 2
+        # Half of what was really kept, since the budget has just proved to be wrong. If nothing
+        # was, the failure says little about that, and keeping is tried again with less.
+        used = self._first_room - self._room
+        self._room = self._first_room = used // 2 if used else self._first_room // 4
         self.height = max(1, self.height // 2)
 
     def walk(self, *wanted: str) -> Iterator[RowBlock]:

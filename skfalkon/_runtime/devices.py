@@ -93,11 +93,15 @@ def release_memory(devices: Sequence[torch.device]) -> None:
 def exact_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     """A type in which torch's matrix products there have at least the digits of `dtype`.
 
-    The caller may have let float32 products round to TF32, which ruins squared distances.
-    That switch belongs to the whole process, so it is read and never set.
+    The caller may have let float32 products round to TF32 or bfloat16, which ruins squared
+    distances. Those switches belong to the whole process, so they are read and never set.
     """
-    if dtype != torch.float32 or device.type == "cpu":
+    if dtype != torch.float32:
         return dtype
+    if device.type == "cpu":
+        newer = getattr(getattr(torch.backends.mkldnn, "matmul", None), "fp32_precision", None)
+        precision = torch.get_float32_matmul_precision() if newer is None else newer
+        return torch.float64 if precision in ("bf16", "tf32", "medium") else dtype
     matmul = torch.backends.cuda.matmul
     # From torch 2.9 the older flag may raise once the newer one has been set.
     newer = getattr(matmul, "fp32_precision", None)

@@ -33,6 +33,7 @@ from .._estimators.fitting.progress import Bar
 from .._estimators.input import from_foreign, read, require_y
 from .._losses import LogLoss, SquaredLoss
 from .._model import KernelParameters
+from .._runtime.devices import release_memory
 from .._state import VersionedState, undone_on_failure
 from .candidates import RECIPES, GridPoint, grid_points
 from .evaluation import Evaluator, Outcome, Sample
@@ -324,6 +325,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             self._metric, self.feature_importances_ = standardised_metric(
                 path.values.gamma(), tuner.data.features.variance, tuner.space.kernel.power
             )
+            release_memory([tuner.space.unit.device])
             if self.keep_cv_estimators:
                 self.cv_estimators_ = [
                     (o.results.get(shape) or {}).get("estimator") for o in earlier

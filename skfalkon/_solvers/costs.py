@@ -29,14 +29,17 @@ class Rates:
 
 
 def rates_of(device: torch.device, fused: bool = False) -> Rates:
-    """A GPU's rates follow from its data sheet. `fused` says that tiles stay on the chip."""
+    """A GPU's rates follow from its data sheet, and a fused profile's from an H200.
+
+    `fused` says that tiles stay on the chip.
+    """
     if device.type == "cpu":
         return Rates(float32_speedup=2, profile=32, byte=4)
     # Only the data-centre chips have float64 units in number.
     full = torch.cuda.get_device_capability(device) in ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0))
     speedup, byte, host_byte = (2, 15, 1000) if full else (32, 1, 20)
     # The torch tiles move a float32 entry to or from memory some twenty times.
-    profile = 160 if fused else 80 * byte * speedup
+    profile = 70 if fused else 80 * byte * speedup
     return Rates(speedup, profile, byte, 1 + fused, host_byte)
 
 

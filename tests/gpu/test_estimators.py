@@ -253,3 +253,18 @@ def test_a_float32_preconditioner_on_the_device_needs_no_host_memory(pretend, mo
     assert model.fit(rows, target).score(rows, target) > 0.9
     with pytest.raises(MemoryError, match="largest n_centers"):
         model.set_params(solver="cholesky").fit(rows, target)
+
+
+def test_a_finished_fit_hands_its_memory_back(pretend, monkeypatch):
+    in_use = []
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: in_use.append(pretend.used[FIRST]))
+    clone(MODELS["cg"]).set_params(device="cuda").fit(X, y)
+    assert in_use == [0]
+
+
+def test_rows_are_kept_again_after_a_failure_before_any_were(pretend):
+    case = Case()
+    operator = case.operator(devices=(FIRST,), reuse=True)
+    operator._halve()
+    case.check(operator)
+    assert sum(len(block.points) for block in operator._blocks._kept.values()) == operator.n_rows

@@ -13,9 +13,11 @@ import pytest
 import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skfalkon import FalkonRegressor
-from skfalkon._runtime.memory import container_headroom, parse_size
-from skfalkon._runtime.threads import serial_blas, thread_count, thread_map
+from skfalkon import FalkonRegressor, GradientKernelSearchCV
+from skfalkon._runtime.blas import serial_blas
+from skfalkon._runtime.cgroups import container_headroom
+from skfalkon._runtime.memory import parse_size
+from skfalkon._runtime.threads import thread_count, thread_map
 from tests.reference import assert_close, curve
 
 X, y = curve(3000)
@@ -131,3 +133,25 @@ def test_container_limits(tmp_path):
     assert container_headroom(tmp_path) is None
     (tmp_path / "memory.max").write_text("1000\n")
     assert container_headroom(tmp_path) == 500
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_the_callers_bfloat16_products_are_neither_used_nor_changed(backend):
+    """Most CPUs ignore the switch, so this looks at the types of torch's products."""
+    dtypes = set()
+
+    class Spy(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in ("matmul", "mm", "addmm", "addmm_"):
+                dtypes.add(args[0].dtype)
+            return function(*args, **kwargs or {})
+
+    model = FalkonRegressor(n_centers=50, solver="cg", dtype="float32", backend=backend)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with Spy():
+            GradientKernelSearchCV(model, max_iter=1, cv=2).fit(X[:200], y[:200]).predict(X)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert dtypes == {torch.float64}

@@ -1,6 +1,7 @@
 """Chooses the backend for a job."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
@@ -10,6 +11,8 @@ from typing import NamedTuple
 import torch
 
 from ..._kernels import Kernel, Points, ProfileKernel
+from ..._runtime.forks import awaited_locks
+from ..._runtime.memory import process_headroom
 from .fused import FusedBackend, is_broken, report_failure
 from .torch_tiles import LARGEST_DEGREE, TorchBackend
 
@@ -17,6 +20,8 @@ BACKEND_NAMES = ("auto", "numba", "triton", "keops", "torch")
 # Below this many kernel entries, torch is done before a compiler has even been loaded.
 _WORTH_COMPILING = {"cpu": 2e7, "cuda": 2e8}
 _OLDEST_TRITON = (3, 6)
+# With less than this left for arrays under `ulimit`, loading Numba can abort the process.
+_ROOM_FOR_NUMBA = 240 * 10**6
 
 # Takes the kernel, the mapped centres, the dtype and the workspace.
 Factory = Callable[[Kernel, Points, torch.dtype, int], TorchBackend]
@@ -57,6 +62,9 @@ def _preferences(
     if n_entries <= _WORTH_COMPILING[device.type]:
         return []
     if device.type == "cpu":
+        room = None if "numba" in sys.modules else process_headroom()
+        if room is not None and room < _ROOM_FOR_NUMBA:
+            return []
         return ["numba"] if _load_numba().supports(kernel) else []
     if work is None or work.width is None or not FusedBackend.supports(kernel):
         return []
@@ -80,7 +88,8 @@ def is_fused(name: str, kernel: Kernel, device: torch.device, n_entries: float, 
 
 
 def _load_numba() -> type[TorchBackend]:
-    from .numba.backend import NumbaBackend
+    with awaited_locks[0]:  # A child forked halfway through this import could never finish it.
+        from .numba.backend import NumbaBackend
 
     return NumbaBackend
 

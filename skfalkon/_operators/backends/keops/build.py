@@ -39,6 +39,8 @@ def _building() -> Iterator[None]:
     try:
         yield
     finally:
+        # Closing alone would leave it locked while a forked child has the descriptor too.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 

@@ -43,7 +43,9 @@ class GaussNewton:
         total = float(self.value.exp()) * model.weight
         loss, everything = model.loss, slice(None)
         targets = self._held.targets(everything)
-        weights = torch.from_numpy(self._held.weights(everything))[:, None] * (loss.quoted_factor / total)
+        weights = torch.from_numpy(self._held.weights(everything))[:, None] * (
+            loss.quoted_factor / total
+        )
         self._hessian = loss.curvature(self._scores, torch.from_numpy(targets), weights)
 
     def _training_gradient(self, fit: Operator, alpha: Tensor) -> Tensor:
