@@ -208,6 +208,8 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
 
     def _current_model(self) -> KernelModel:
         model, shown = self._model, {name: vars(self).get(key) for key, name in _SHOWN.items()}
+        if self.kernel_ is not model.kernel.kernel:
+            shown["kernel"] = model.kernel._replace(kernel=self.kernel_)
         changed = {
             name: value for name, value in shown.items() if value is not getattr(model, name)
         }

@@ -140,7 +140,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         self.classes_, self._multilabel = task.classes, task.multilabel
 
     def _record_fit(self, fit: Fit) -> None:
-        self._link = tuple(fit.link or Link.linear())
+        self._link = (fit.link or Link.linear()).state()
         super()._record_fit(fit)
 
     @available_if(_has_squared_loss)
@@ -272,5 +272,5 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         self._settle()
         multilabel = bool(self._multilabel)
         return self._output(
-            X, partial(Link(*self._link).probabilities, multilabel=multilabel, log=log)
+            X, partial(Link.from_state(self._link).probabilities, multilabel=multilabel, log=log)
         )

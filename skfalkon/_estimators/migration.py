@@ -17,10 +17,11 @@ def from_format_1(state: State) -> State:
     stages += [("mix", matrix) for matrix in mixing]
     del state["_mapped_centers"]
     if "_sharpness" in state:
-        state["_link"] = tuple(Link.linear(state.pop("_sharpness")))
+        state["_link"] = Link.linear(state.pop("_sharpness")).state()
     if "_stream" in state:
         sums = dict(state["_stream"]["sums"])
-        state["_stream"] = state["_stream"] | {"sample": sums.pop("sample"), "sums": sums}
+        sample = (arrays := sums.pop("sample")) and ("uniform", *arrays)
+        state["_stream"] = state["_stream"] | {"sample": sample, "sums": sums, "drift": ()}
     state["_model"] = {
         "kernel": (state.pop("kernel_"), *state.pop("_kernel_constants")),
         "input_map": {"stages": stages, "keep_sparse": state.pop("_map_keeps_sparse")},

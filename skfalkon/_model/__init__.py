@@ -2,4 +2,4 @@
 
 from .basis import Basis
 from .kernel_model import KernelModel, KernelParameters
-from .link import Link, winners
+from .link import Curve, Link, winners

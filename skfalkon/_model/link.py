@@ -11,24 +11,42 @@ def winners(scores: np.ndarray) -> np.ndarray:
     return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
-class Link(NamedTuple):
-    """An increasing piecewise linear g, whose first and last pieces go on for ever.
-
-    Among several classes the logits are g of the scores. A score that stands alone has the
-    logit sign(s)·g(|s|), and then g(0) = 0. Either way the best score stays the likeliest.
-    """
+class Curve(NamedTuple):
+    """An increasing piecewise linear function, whose first and last pieces go on for ever."""
 
     knots: np.ndarray
     images: np.ndarray
-
-    @classmethod
-    def linear(cls, slope: float = 1.0) -> "Link":
-        return cls(np.array([0.0, 1.0]), np.array([0.0, slope]))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         piece = np.searchsorted(self.knots[1:-1], scores)
         slopes = np.diff(self.images) / np.diff(self.knots)
         return np.asarray(self.images[piece] + slopes[piece] * (scores - self.knots[piece]))
+
+
+class Link(NamedTuple):
+    """One curve g for all classes, or one for each label of multilabel targets.
+
+    Among several classes the logits are g of the scores. A score that stands alone has the
+    logit sign(s)·g(|s|), and then g(0) = 0. Either way the best score stays the likeliest.
+    """
+
+    curves: tuple[Curve, ...]
+
+    @classmethod
+    def linear(cls, slope: float = 1.0) -> "Link":
+        return cls((Curve(np.array([0.0, 1.0]), np.array([0.0, slope])),))
+
+    @classmethod
+    def from_state(cls, state: list[tuple[np.ndarray, ...]]) -> "Link":
+        return cls(tuple(Curve(*arrays) for arrays in state))
+
+    def state(self) -> list[tuple[np.ndarray, ...]]:
+        return [tuple(curve) for curve in self.curves]
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        if len(self.curves) == 1:
+            return self.curves[0](scores)
+        return np.column_stack([g(column) for g, column in zip(self.curves, scores.T, strict=True)])
 
     def probabilities(self, scores: np.ndarray, multilabel: bool, log: bool) -> np.ndarray:
         """The probabilities or their logarithms. A narrow win is never rounded to a tie."""

@@ -10,7 +10,7 @@ from .memory import free_memory, parse_size
 # The share of the whole that the M×M matrices and the solver's vectors may take.
 _SYSTEM_SHARE = 0.8
 # The most arrays the size of the coefficients that a solver and its operator hold at once.
-_N_VECTORS = 32
+_DIRECT_VECTORS, _ITERATIVE_VECTORS = 12, 32
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Budget:
     spilled: bool = False
     #: Beyond the first, each target's vectors count as part of the system.
     n_targets: int = 1
+    iterative: bool = False
 
     @classmethod
     def of(
@@ -87,7 +88,8 @@ class Budget:
     @property
     def _vector_bytes(self) -> int:
         """For each centre."""
-        return 8 * _N_VECTORS * max(0, self.n_targets - 1)
+        n_vectors = _ITERATIVE_VECTORS if self.iterative else _DIRECT_VECTORS
+        return 8 * n_vectors * max(0, self.n_targets - 1)
 
     def _system_bytes(self, n_centers: int, n_matrices: int) -> int:
         return (8 * n_matrices * (n_centers + 1) + self._vector_bytes) * (n_centers + 1)
@@ -140,4 +142,4 @@ class Budget:
         return replace(self, total=max(self.total, self.system + 2 * n_bytes))
 
     def halved(self) -> "Budget":
-        return Budget(self.total // 2, n_targets=self.n_targets)
+        return replace(self, total=self.total // 2, system=0, spilled=False)

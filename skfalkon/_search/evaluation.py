@@ -119,7 +119,7 @@ class Evaluator:
     ) -> tuple[dict[str, Path], dict[str, Factors]]:
         """A path for each shape, and a finish of its own for each that could win.
 
-        Unless it is to be `complete`, a shape gets no more than a hopeless one would.
+        `complete=False` repeats a tuning that was cut short: a diagonal's lead-in, and no finish.
         """
         began = time.monotonic()
         paths = tuner.descend(shapes, began + _DESCENT_SHARE * self.seconds, complete)
@@ -272,7 +272,7 @@ class Evaluator:
                 )
                 paths, factors = self._tune(tuner, prepared, sample, [shape], complete)
                 path = paths[shape]
-            if start is not None and (path is None or len(path.steps) == 1 < len(start.steps)):
+            if start is not None and (path is None or (start.moved and not path.moved)):
                 path, factors = (
                     tuner.polish(start, time.monotonic() + self.seconds),
                     outcomes[0].factors,

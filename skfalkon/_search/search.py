@@ -315,7 +315,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             prepared, tuner, path = evaluator.tune_winner(
                 point, shape, sample, [earlier[i] for i in by_size], seed
             )
-            if shape in ("diagonal", "full") and len(path.steps) == 1:
+            if shape in ("diagonal", "full") and not path.moved:
                 warnings.warn(_NOTHING_LEARNED.format(shape), stacklevel=2)
             learned = {} if shape == "untuned" else tuner.constructor_values(path.values)
             self.best_params_ = point.params | point.seeded
@@ -385,7 +385,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                 self.learning_rate,
                 self.max_iter,
                 self.batch_size,
-                self.scoring is not None,
+                self.scoring not in (None, "accuracy"),
             ),
             self.gamma_shape,
             SearchAdapter(self).scorer(),
@@ -429,7 +429,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
     ) -> list[tuple[int, str]]:
         """Set `cv_results_` and choose the winner. Returns each row's grid point and shape."""
         candidates, results = [], []
-        for shape in RECIPES:  # Simple recipes come first, and so win ties.
+        for shape in RECIPES:  # Simple recipes come first, and win what no loss tells apart.
             for index, (point, own) in enumerate(zip(points, outcomes, strict=True)):
                 found = [outcome.results.get(shape, outcome.failure) for outcome in own]
                 attempted = shape == "untuned" or any(shape in outcome.results for outcome in own)

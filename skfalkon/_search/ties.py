@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from .._compat import take_rows
+from .._runtime import row_slices
+
 
 def smooth_loss(estimator: Any, X: Any, y: Any, weights: Any) -> float:
     """The mean log loss of a classifier, or the mean squared error of a regressor."""
@@ -15,12 +18,18 @@ def smooth_loss(estimator: Any, X: Any, y: Any, weights: Any) -> float:
             float
         )
         return float(np.average(np.square(errors).mean(axis=1), weights=weights))
-    p = estimator.predict_proba(X)
+    parts = row_slices(len(y), 2**20 // len(estimator.classes_))
+    losses = [_log_losses(estimator, take_rows(X, np.arange(len(y))[b]), y[b]) for b in parts]
+    return float(np.average(np.concatenate(losses), weights=weights))
+
+
+def _log_losses(classifier: Any, X: Any, y: np.ndarray) -> np.ndarray:
+    p = classifier.predict_proba(X)
     if y.size > len(y):
         of_truth = np.where(y == 1, p, 1 - p)
     else:  # The fit may have lacked a class.
-        of_truth = (p * (y.reshape(-1, 1) == estimator.classes_)).sum(axis=1, keepdims=True)
-    return float(np.average(-np.log(of_truth.clip(1e-15)).mean(axis=1), weights=weights))
+        of_truth = (p * (y.reshape(-1, 1) == classifier.classes_)).sum(axis=1, keepdims=True)
+    return np.asarray(-np.log(of_truth.clip(1e-15)).mean(axis=1))
 
 
 def best_of_tied(scores: np.ndarray, losses: np.ndarray, best: int) -> int:

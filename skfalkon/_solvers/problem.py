@@ -66,7 +66,7 @@ class Problem:
             small=rows.n_rows * basis.n_centers <= SMALL_PROBLEM,
             can_whiten=self._can_whiten,
         )
-        self._shrinking(lambda: None, set_up=True)
+        self._set_up_within_memory()
 
     def _shrinking(self, work: Callable[[], Result], set_up: bool = False) -> Result:
         """If a device runs out of memory between the passes, start again on half the budget."""
@@ -84,6 +84,9 @@ class Problem:
             f"{self._compute.device} ran out of memory, even on a small share of it. "
             "Free some of it, or lower n_centers or memory_limit."
         )
+
+    def _set_up_within_memory(self) -> None:
+        self._shrinking(lambda: None, set_up=True)
 
     def _costs(self, compute: Compute) -> Costs:
         rows, basis, itemsize = self._rows, self._basis, compute.dtype.itemsize
@@ -111,10 +114,13 @@ class Problem:
         # Whitening gains nothing in float32, where the entries' own rounding is larger.
         may_whiten = strategy.whiten or (self._can_whiten and strategy.dtype == torch.float64)
         sizes = basis.n_centers, 1 + may_whiten, strategy.dtype.itemsize
-        budget = self._compute.budget.with_system(*sizes)
-        compute = replace(self._compute, dtype=strategy.dtype, budget=budget)
+        budget, roomy = self._compute.budget, replace(self._compute.budget, iterative=True)
+        # With many targets there may be room only for a direct solver's few vectors.
+        crowded = roomy.most_centers() < basis.n_centers <= budget.most_centers()
+        budget = budget if crowded or strategy.dual or settings.method == "cholesky" else roomy
+        compute = replace(self._compute, dtype=strategy.dtype, budget=budget.with_system(*sizes))
         costs = self._costs(compute)
-        cheapest = settings.method == "auto" and (strategy.dual or costs.prefers_direct)
+        cheapest = settings.method == "auto" and (strategy.dual or crowded or costs.prefers_direct)
         direct = settings.loss.quadratic and (settings.method == "cholesky" or cheapest)
         self.operator = operator = make_operator(rows, basis, replace(compute, reuse=not direct))
         common = costs, self._total_weight, settings.max_iter, settings.seed
@@ -147,7 +153,7 @@ class Problem:
         if not (self._fallbacks and may_cure(shortfall, self._strategy, self._fallbacks[0])):
             return False
         self._strategy = self._fallbacks.pop(0)
-        self._shrinking(lambda: None, set_up=True)
+        self._set_up_within_memory()
         return True
 
     def solve(

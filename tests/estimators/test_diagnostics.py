@@ -25,7 +25,10 @@ SPOILT = {
     "standardised": StandardScaler().fit_transform(spoilt(5)),
     "a value": spoilt((5, 2)),
     "a code for missing": spoilt((slice(20), 2), -9999),
-    "few rows": spoilt(5)[:40],
+    "few rows": spoilt(5)[:15],
+    "a common code": spoilt((slice(150), 2)),
+    "indicators": np.where(spoilt(5) > 9, 999_999.0, X > 0)[:, :3],
+    "sparse, far from zero": sp.csr_array(spoilt(5, 1e4) + 100),
     "sparse": sp.csr_array(spoilt(5) * (np.abs(X) > 0.5)),
 }
 
@@ -35,7 +38,7 @@ SPOILT = {
 @pytest.mark.parametrize("name", SPOILT)
 def test_outliers_that_decide_gamma(name, kernel, method):
     rows = SPOILT[name]
-    model = FalkonRegressor(kernel=kernel, n_centers=20, random_state=0)
+    model = FalkonRegressor(kernel=kernel, n_centers=9, random_state=0)
     with pytest.warns(UserWarning, match="outlying rows decide gamma='scale'.*clip") as caught:
         getattr(model, method)(rows, y[: rows.shape[0]])
     assert caught[0].filename == __file__
@@ -81,3 +84,8 @@ def test_a_stream_that_drifts_from_its_centres_warns_once(size, kernel):
 def test_a_steady_stream_does_not_warn(rows):
     centers = {"centers": np.unique(rows, axis=0)} if rows.dtype == bool else {}
     assert stream(rows[:600], 3, **centers).n_iter_ == 1
+
+
+@pytest.mark.parametrize("centers", [np.r_[X[:99], X[:99]], 0.3 * X[:200]], ids=["twice", "narrow"])
+def test_a_steady_stream_does_not_warn_of_the_callers_centres(centers):
+    assert stream(X[:900], 100, centers=centers).n_iter_ == 1

@@ -43,7 +43,7 @@ def test_an_overfitted_model_is_not_overconfident(params, n_classes):
     assert model.score(X, y) > model.score(X_test, y_test) + 0.15
     reached, losses = log_loss(y_test, model.predict_proba(X_test)), []
     for slope in np.geomspace(0.1, 10, 15):
-        model._link = tuple(Link.linear(slope))
+        model._link = Link.linear(slope).state()
         losses.append(log_loss(y_test, model.predict_proba(X_test)))
     assert reached < 1.04 * min(losses)
 

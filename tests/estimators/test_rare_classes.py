@@ -124,7 +124,7 @@ def test_a_merged_sample_stands_for_all_rows_alike():
         )
     assert len(sample.X) == 600 and (sample.targets > 0).sum() == 30
     assert_allclose(sample.counts(), [29_970, 30])
-    assert np.average(sample.X[:, 0], weights=sample.copies) == pytest.approx(15_000, rel=0.07)
+    assert np.average(sample.X[:, 0], weights=sample.expansion) == pytest.approx(15_000, rel=0.07)
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -136,7 +136,7 @@ def test_a_bent_link_is_recovered(n_classes):
     truth = expit(logits) if n_classes == 2 else softmax(logits, axis=1)
     sample = ClassSample(scores, 2 * truth - 1, np.ones(4000), np.ones(4000))
     link = fit_link(scores, sample, multinomial=n_classes > 2, n_copies=100)
-    assert (np.diff(link.images) > 0).all()
+    assert (np.diff(link.curves[0].images) > 0).all()
     assert_allclose(link.probabilities(scores, n_classes == 2, log=False), truth, atol=0.05)
 
 
@@ -149,3 +149,29 @@ def test_rows_that_recur_are_calibrated_as_rows_that_were_seen(solver):
     model = FalkonClassifier(gamma=1.0, solver=solver, random_state=0)
     model.fit(np.r_[patterns[which], single], np.r_[labels[which], random.integers(2, size=1500)])
     assert model.predict_proba(patterns)[np.arange(30), labels].mean() > 0.9
+
+
+def test_a_rare_label_beside_common_ones():
+    model = FalkonClassifier(1.0, n_centers=300, random_state=0).fit(X, np.c_[y, X > 0])
+    assert_calibrated(model.predict_proba(NEW)[:, 0], TRUTH)
+
+
+@pytest.mark.parametrize("weight", [1e4, 1e5])
+def test_one_heavy_row_does_not_set_the_link(weight):
+    rows, labels, _ = rare(3000, 0)
+    new, _, truth = rare(5000, 0, seed=9)
+    model = FalkonClassifier(1.0, n_centers=100, random_state=0)
+    model.fit(rows, labels, np.where(rows[:, 0] == rows[:, 0].max(), weight, 1))
+    scores = model.decision_function(new)
+    best_factor = min(expected_loss(truth, expit(k * scores)) for k in np.linspace(1, 4, 13))
+    assert expected_loss(truth, model.predict_proba(new)[:, 1]) < 1.01 * best_factor
+
+
+def test_an_oversampled_class_is_calibrated_as_a_weighted_one():
+    counts, model = 1 + 19 * y, FalkonClassifier(n_centers=300, random_state=0)
+    weighted = model.fit(X, y, counts).predict_proba(NEW)
+    assert_allclose(
+        model.fit(X.repeat(counts, axis=0), y.repeat(counts)).predict_proba(NEW),
+        weighted,
+        atol=1e-3,
+    )

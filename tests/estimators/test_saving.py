@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon import _state as state
-from tests.reference import assert_close, curve
+from tests.reference import assert_close, curve, kernel_matrix
 
 X, y = curve(300)
 LABELS = np.array(["low", "mid", "top"])[np.digitize(y, [-0.5, 0.5])]
@@ -118,3 +118,10 @@ def test_assigned_coefficients_are_used_and_saved(n_rows, reloaded):
     model.dual_coef_, model.intercept_ = 2 * model.dual_coef_, 7.0
     assert_close(model.predict(X[:n_rows]), expected, 1e-10)
     assert_close(reloaded(model).predict(X[:n_rows]), expected, 1e-10)
+
+
+def test_an_assigned_kernel_is_used_and_saved(reloaded):
+    model = FalkonRegressor(kernel="rbf", n_centers=30).fit(X, y)
+    model.kernel_ = "matern"
+    expected = kernel_matrix(X, model.centers_, model.gamma_, "matern") @ model.dual_coef_
+    assert_close(reloaded(model).predict(X), expected + model.intercept_, 1e-10)

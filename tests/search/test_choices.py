@@ -181,3 +181,25 @@ def test_it_recovers_from_a_wild_row(scaled, columns):
     fitted = search(model, max_iter=10, gamma_shape="diagonal").fit(X, y)
     assert fitted.score(*curve(1000, n_features=4, seed=1)) > 0.95
     assert fitted.feature_importances_.argmax() == 0
+
+
+def test_extreme_rows_that_carry_the_signal_are_tuned_on():
+    X, y = curve(1000)
+    X[::80, 1] = np.linspace(1e3, 5e3, 13)
+    assert (
+        search(cv=2, max_iter=20, gamma_shape="diagonal").fit(X, X[:, 1] / 1e3 + y / 10).best_score_
+        > 0.9
+    )
+
+
+@pytest.mark.parametrize(
+    ("classes", "groups"),
+    [
+        (np.arange(100) >= 80, np.r_[np.arange(80) // 40, 2:22]),
+        (np.r_[np.arange(97) % 2, 2, 2, 2], None),
+    ],
+    ids=["the common class has two groups", "a third class has three rows"],
+)
+def test_every_fold_has_every_class(classes, groups):
+    for _, test in default_splits(Structure(100, classes.astype(int), groups), False, 0):
+        assert set(classes[test]) == set(classes)

@@ -4,11 +4,14 @@ Such scores estimate 2p − 1, which is far from a logit near 0 and 1, so one fa
 is too stiff. The link is piecewise linear, under a prior that keeps neighbouring slopes alike.
 """
 
+import math
+
 import numpy as np
 from scipy.special import log_softmax
 
 from ..._data import ClassSample
-from ..._model import Link
+from ..._model import Curve, Link
+from ..._runtime import row_slices
 
 # The knots are at these quantiles of all scores, and again of the scores that decide the loss.
 _LEVELS = (np.arange(7) + 0.5) / 7
@@ -17,6 +20,8 @@ _STIFFNESS = 5.0
 # A far weaker prior on the log slopes themselves, for scores that say nothing.
 _ANCHOR = 0.01
 _MOST_STEPS = 60
+# However heavy a row is, it is one observation, and gets no more than this share of the weight.
+_MOST_SHARE = 0.05
 
 
 def _knots(values: np.ndarray, decisive: np.ndarray, lowest: float) -> np.ndarray:
@@ -28,6 +33,15 @@ def _knots(values: np.ndarray, decisive: np.ndarray, lowest: float) -> np.ndarra
     return knots if len(knots) > 1 else np.array([lowest, lowest + 1])
 
 
+def _capped(weights: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1, with the heaviest cut down to a small share each."""
+    share = max(_MOST_SHARE, 4 / len(weights))
+    # If the k heaviest are cut to c, then c = share·(k·c + the sum of the others).
+    others = np.cumsum(np.sort(weights))[::-1][: math.ceil(1 / share - 1e-9)]
+    weights = np.minimum(weights, np.min(share * others / (1 - share * np.arange(len(others)))))
+    return np.asarray(weights / weights.sum())
+
+
 def fit_link(
     scores: np.ndarray, sample: ClassSample, multinomial: bool, n_copies: float = 1.0
 ) -> Link:
@@ -36,24 +50,32 @@ def fit_link(
     Each row is worth `n_copies` observations.
     """
     scores, shares = np.nan_to_num(scores, posinf=0, neginf=0), (sample.targets + 1) / 2
-    weights = sample.weights * sample.copies / (sample.weights @ sample.copies)
-    prior = weights @ shares
-    # How many equally weighted rows would tell as much (Kish's effective sample size).
-    surprise = weights * (np.square(shares - prior).sum(axis=1) + 1e-12)
-    n_rows = n_copies * surprise.sum() / (weights @ surprise)
+    weights = _capped(sample.weights * sample.expansion)
+    groups = [slice(None)] if multinomial else row_slices(scores.shape[1], 1)
+    return Link(tuple(_fit_curve(scores[:, g], shares[:, g], weights, n_copies) for g in groups))
+
+
+def _fit_curve(
+    scores: np.ndarray, shares: np.ndarray, weights: np.ndarray, n_copies: float
+) -> Curve:
+    """For the scores of several classes, or for one column that stands alone."""
+    overall, n_columns = weights @ shares, scores.shape[1]
+    # How many equally weighted rows would tell as much: Σ w·r² / Σ w²·r², with r a row's
+    # distance from the overall shares. That is Kish's effective size, for the rows that matter.
+    terms = weights * (np.square(shares - overall).sum(axis=1) + 1e-12)
+    n_rows = n_copies * terms.sum() / (weights @ terms)
     # Softened as Platt's are, or rows that are all classified correctly would ask for certainty.
-    prior = (n_rows * prior + 1) / (n_rows + (len(prior) if multinomial else 2))
-    shares += 2 / (n_rows + 2) * (prior - shares)
-    if multinomial:
+    overall = (n_rows * overall + 1) / (n_rows + max(2, n_columns))
+    shares = shares + 2 / (n_rows + 2) * (overall - shares)
+    if n_columns > 1:
         knots = _knots(scores.ravel(), (weights[:, None] * shares).ravel(), scores.min())
     else:
-        # Each score is a problem of two classes: it is wrong, with a logit of 0, or right.
+        # A lone score is a problem of two classes: it is wrong, with a logit of 0, or right.
         right, sizes = np.where(scores > 0, shares, 1 - shares).ravel(), np.abs(scores).ravel()
-        weights = np.repeat(weights, scores.shape[1])
         scores, shares = np.c_[np.zeros_like(sizes), sizes], np.c_[1 - right, right]
         knots = _knots(sizes, weights * shares[:, 0], 0.0)
     slopes = _best_slopes(knots, scores, shares, n_rows * weights)
-    return Link(knots, np.r_[0, np.cumsum(slopes * np.diff(knots))])
+    return Curve(knots, np.r_[0, np.cumsum(slopes * np.diff(knots))])
 
 
 def _best_slopes(

@@ -4,8 +4,9 @@ import math
 import warnings
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import NamedTuple
 
-from torch import Tensor
+import numpy as np
 
 from ..._data import LocalRows, Rows
 from ..._data.outliers import bulk_radius
@@ -17,7 +18,7 @@ from .training_data import Data
 #: Set by a caller that goes on to tune gamma, and so has no use for a warning about it.
 GAMMA_IS_TUNED = ContextVar("GAMMA_IS_TUNED", default=False)
 # The kernel is all but flat on the bulk of the rows if it is this many times as wide.
-_TOO_WIDE = 5.0
+_TOO_WIDE = 8.0
 _N_COMPARED = 200
 # The share of far rows is a running mean over about this many of a stream's latest rows.
 _REMEMBERED_ROWS = 50
@@ -42,31 +43,37 @@ def warn_if_outliers_set_gamma(
         )
 
 
-def far_share(before: float, rows: Rows, basis: Basis, compute: Compute) -> float:
-    """The running share of a stream's rows that lie far from every centre, after these rows.
+class Drift(NamedTuple):
+    """How far a stream's rows lie from its centres, as −log of the largest kernel entry."""
 
-    Far is measured by the centres' distances from their own nearest neighbours.
-    """
-    if not basis.kernel.stationary or basis.n_centers < 2:
-        return 0.0
-    basis = replace(basis, intercept=False)
-    compute = replace(compute, devices=(compute.device,), backend="torch")
-    size = max(1, min(_N_COMPARED, compute.budget.sample // (16 * basis.size)))
+    #: What is usual among the centres and in the first chunk. It is NaN before that chunk.
+    usual: float = math.nan
+    #: The running share of rows that lie much farther out.
+    far_share: float = 0.0
 
-    def distances(some: Rows, rank: int) -> Tensor:
-        entries = LocalOperator(some.sample(size, 0), basis, compute).design_matrix()
-        return -entries.topk(rank).values[:, -1].log()
+    def after(self, rows: Rows, basis: Basis, compute: Compute, stacklevel: int) -> "Drift":
+        """Take in a chunk, and warn when most rows have come to lie far out."""
+        if not basis.kernel.stationary or basis.n_centers < 2:
+            return self
+        basis = replace(basis, intercept=False)
+        compute = replace(compute, devices=(compute.device,), backend="torch")
+        size = max(1, min(_N_COMPARED, compute.budget.sample // (16 * basis.size)))
 
-    usual = distances(LocalRows(basis.centers), 2).clamp(max=30).quantile(0.95)
-    share = float((distances(rows, 1) > 2 * usual + 0.1).double().mean())
-    return share + (before - share) * math.exp(-rows.n_rows / _REMEMBERED_ROWS)
+        def distances(some: Rows, rank: int) -> np.ndarray:
+            entries = LocalOperator(some.sample(size, 0), basis, compute).design_matrix()
+            return -entries.topk(rank).values[:, -1].clamp(min=1e-300).log().cpu().numpy()
 
-
-def warn_of_drift(before: float, now: float, stacklevel: int) -> None:
-    if before <= 0.5 < now:
-        warnings.warn(
-            "Most of the latest rows lie far from every centre, so the model cannot fit them. "
-            "The centres come from the first chunk, and the stream has drifted since. Shuffle "
-            "the rows, or start again with centers and gamma that cover the whole stream.",
-            stacklevel=stacklevel + 1,
-        )
+        usual, own = self.usual, distances(rows, 1)
+        if math.isnan(usual):  # A centre's nearest centre is itself, so the second counts.
+            among_centers = distances(LocalRows(basis.centers), 2)
+            usual = float(max(np.quantile(each, 0.95) for each in (among_centers, own)))
+        share = float(np.mean(own > 2 * usual + 0.1))
+        share += (self.far_share - share) * math.exp(-rows.n_rows / _REMEMBERED_ROWS)
+        if self.far_share <= 0.5 < share:
+            warnings.warn(
+                "Most of the latest rows lie far from every centre, so the model cannot fit them. "
+                "The stream has drifted since its first chunk. Shuffle the rows, or start again "
+                "with centers and gamma that cover the whole stream.",
+                stacklevel=stacklevel + 1,
+            )
+        return Drift(usual, share)

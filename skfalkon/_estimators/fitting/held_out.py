@@ -90,13 +90,17 @@ class CalibrationRows(NamedTuple):
         return fit_link(scores, self.sample, multinomial)
 
     def _with_true_shares(self, scores: np.ndarray, multinomial: bool) -> np.ndarray:
-        """A fit without a fold lacks more of the rare classes than of the others. Undo that."""
+        """A fit without a fold lacks more of the rare classes than of the others. Undo that.
+
+        A score estimates 2p − 1. Each class's p is divided by the share of the class's weight
+        that the fit kept, and a row's p are then scaled back to the sum that they had.
+        """
 
         def by_class(values: np.ndarray) -> np.ndarray:
             return (1 + (values[:, None] if multinomial else values[..., None] * [-1, 1])) / 2
 
         held = self.sample.weights[:, None, None] * by_class(self.sample.targets)
-        whole = np.tensordot(self.sample.copies, held, 1).clip(1e-300)
+        whole = np.tensordot(self.sample.expansion, held, 1).clip(1e-300)
         boost = 1 / np.maximum(1 - held.sum(axis=0) / (self.n_folds * whole), 0.5)
         shares = by_class(scores)
         valid = shares.clip(1e-12, 1)

@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,10 @@ from ..._runtime import Budget, resolve_devices
 from ..._solvers import DirectSolver, HeldOut
 from ..input import Task
 from ..prediction import Predictor
-from .diagnostics import far_share, warn_if_outliers_set_gamma, warn_of_drift
+from .diagnostics import Drift, warn_if_outliers_set_gamma
 from .plan import Parameters, Plan, automatic_n_centers, make_plan
 from .running_sums import N_MATRICES, RunningSums
-from .stream_samples import StratifiedSample, StreamSample, UniformSample, sample_from_state
+from .stream_samples import SAMPLE_KINDS, StratifiedSample, StreamSample, UniformSample
 from .training import Fit
 from .training_data import Data
 
@@ -58,18 +58,19 @@ class Stream:
     alpha: np.ndarray
     fixed: dict[str, Any]
     sample: StreamSample | None = None
-    #: The share of the latest rows that lie far from the centres.
-    far_share: float = 0.0
+    drift: Drift = field(default_factory=Drift)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Stream":
-        sample = state["sample"] and sample_from_state(state["sample"])
-        state = state | {"sums": RunningSums(**state["sums"]), "sample": sample}
-        return cls(**state)
+        kind, *arrays = state["sample"] or [None]
+        sample = kind and SAMPLE_KINDS[kind](*arrays)
+        sums, drift = RunningSums(**state["sums"]), Drift(*state["drift"])
+        return cls(sums, state["alpha"], state["fixed"], sample, drift)
 
     def state(self) -> dict[str, Any]:
         """Dicts of arrays, which open without trusting any class of ours."""
-        return vars(self) | {"sums": vars(self.sums), "sample": self.sample and tuple(self.sample)}
+        sample = self.sample and (self.sample.kind(), *self.sample)
+        return vars(self) | {"sums": vars(self.sums), "sample": sample, "drift": tuple(self.drift)}
 
     @classmethod
     def empty(cls, parameters: Parameters, data: Data, plan: Plan) -> "Stream":
@@ -110,9 +111,8 @@ class Stream:
             sample = sample.extended(rows, self.sums.n_rows, sums.seed)
         elif task.needs_link:
             sample = StratifiedSample.first(rows, sums.seed)
-        far = far_share(self.far_share, rows, basis, operator.compute)
-        warn_of_drift(self.far_share, far, _USERS_FRAME)
-        return Stream(sums, alpha, self.fixed, sample, far), operator.backend_name
+        drift = self.drift.after(rows, basis, operator.compute, _USERS_FRAME)
+        return Stream(sums, alpha, self.fixed, sample, drift), operator.backend_name
 
     def solve(self, predictor: Predictor, task: Task, backend: str) -> Fit:
         """The model of the rows so far, solved for where it is about to predict."""
@@ -164,7 +164,9 @@ def plan_stream(
         if isinstance(parameters.gamma, str) and parameters.kernel == model.kernel.kernel:
             parameters = replace(parameters, gamma=gamma)
     # A stream cannot go back to its rows if float32 turns out not to suffice.
-    parameters = replace(parameters, dtype=parameters.dtype.replace("auto", "float64"))
+    parameters = replace(
+        parameters, dtype=parameters.dtype.replace("auto", "float64"), solver="auto"
+    )
     data = Data.of(rows, task, parameters.fit_intercept)
     plan = make_plan(parameters, data, centers)
     drawn = centers is None and isinstance(parameters.centers, str)

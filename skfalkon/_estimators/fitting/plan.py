@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -201,6 +201,7 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     rows = data.rows
     devices = resolve_devices(parameters.device, rows.device)
     budget = Budget.of(parameters.memory_limit, devices, rows.n_targets)
+    budget = replace(budget, iterative=parameters.solver == "cg" or not data.task.loss.quadratic)
     seed = draw_seed(parameters.random_state)
     named = KernelParameters.of(parameters)
     kernel = named.build()

@@ -21,7 +21,11 @@ _SLOPE_BOUNDS = math.log(1e-2), math.log(1e3)
 
 
 class StratifiedSample(ClassSample):
-    """What a stream keeps."""
+    """A sample of all the chunks so far, which holds every class."""
+
+    @staticmethod
+    def kind() -> str:
+        return "stratified"
 
     @staticmethod
     def _size(rows: Rows) -> int:
@@ -49,6 +53,10 @@ class UniformSample(NamedTuple):
     X: Matrix
     targets: np.ndarray
     weights: np.ndarray
+
+    @staticmethod
+    def kind() -> str:
+        return "uniform"
 
     @classmethod
     def of(cls, *pieces: LocalRows) -> "UniformSample":
@@ -92,9 +100,4 @@ class UniformSample(NamedTuple):
 StreamSample = StratifiedSample | UniformSample
 
 
-def sample_from_state(arrays: tuple[Any, ...]) -> StreamSample:
-    return (
-        UniformSample(*arrays)
-        if len(arrays) == len(UniformSample._fields)
-        else StratifiedSample(*arrays)
-    )
+SAMPLE_KINDS: dict[str, Any] = {kind.kind(): kind for kind in (StratifiedSample, UniformSample)}

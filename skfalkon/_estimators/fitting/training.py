@@ -70,6 +70,18 @@ class Training:
         )
         return make_operator(rows, operator.basis, compute).predict(coef)
 
+    def _score(self, rows: LocalRows, coef: Tensor) -> float:
+        """The estimator's `score`. Accuracy is a mean, so classes are taken a block at a time."""
+        data = self.data
+        parts = [slice(0, rows.n_rows)] if data.class_weights is None else rows.blocks()
+        scores = [
+            data.task.score(
+                self._scores(rows.take(part), coef).numpy(), data.standardise(rows.targets(part))
+            )
+            for part in parts
+        ]
+        return float(np.dot(scores, [(part.stop - part.start) / rows.n_rows for part in parts]))
+
     def _start_from(self, earlier: KernelModel) -> Tensor | None:
         """An earlier model's coefficients as a solver would have them, if they suit the rows."""
         coef, standardise, basis = earlier.columns, self.data.standardise, self.plan.basis
@@ -87,20 +99,16 @@ class Training:
         title: str | None,
     ) -> Fit:
         """Solve, perhaps from an earlier model. With a `title` there is a progress bar."""
-        data, score = self.data, None
-        if validation is not None:
-            targets = data.standardise(validation.targets(slice(None)))
-
-            def score(coef: Tensor) -> float:
-                return data.task.score(self._scores(validation, coef).numpy(), targets)
-
-        drawn: list[CalibrationRows] = []
+        data = self.data
+        score = None if validation is None else partial(self._score, validation)
+        drawn: CalibrationRows | None = None
 
         def hold_out() -> HeldOut:
+            nonlocal drawn
             basis, compute = self.plan.basis, self._problem.operator.compute
             direct, seed = self._problem.solver.direct, self.plan.settings.seed
-            drawn.append(CalibrationRows.draw(data, basis, compute.budget, direct, seed))
-            return drawn[-1].for_solver(basis, compute)
+            drawn = CalibrationRows.draw(data, basis, compute.budget, direct, seed)
+            return drawn.for_solver(basis, compute)
 
         holds_out = data.task.needs_link and validation is None and data.n_copies < MANY_COPIES
         start = None if earlier is None else self._start_from(earlier)
@@ -114,10 +122,10 @@ class Training:
             solution.coef, solution.n_iter = progress.best, len(progress.scores)
             fit = self._fit_of(solution, self._link_on(validation, solution.coef))
             return replace(fit, validation_scores=np.array(progress.scores))
-        if solution.held_out_scores is None:
+        if drawn is None or solution.held_out_scores is None:
             return self._fit_of(solution, self._link_on(data.rows, solution.coef, data.n_copies))
         fitted = partial(self._scores, coef=solution.coef)
-        link = drawn[-1].link(solution.held_out_scores, fitted, data)
+        link = drawn.link(solution.held_out_scores, fitted, data)
         return self._fit_of(solution, link)
 
     def trial(self, alphas: Tensor, test_rows: LocalRows) -> Fit:

@@ -14,6 +14,15 @@ MERGED_UP_TO = 100_000
 MANY_COPIES = 10
 
 
+def _recurring(rows: LocalRows, copies: np.ndarray, class_weights: np.ndarray) -> LocalRows | None:
+    """The rows with many copies. A class with hardly a single row was oversampled, and has none."""
+    if not (many := copies >= MANY_COPIES).any():
+        return None
+    classes = rows.classes(class_weights)
+    many &= (10 * np.bincount(classes, copies == 1) >= np.bincount(classes))[classes]
+    return rows.take(np.flatnonzero(many)) if many.any() else None
+
+
 @dataclass(frozen=True)
 class Data:
     """Rows with standardised targets, and what is known about them."""
@@ -27,13 +36,13 @@ class Data:
     distinct: bool
     #: How many rows were merged into each one, on average.
     n_copies: float
-    #: The rows that had `MANY_COPIES`, if any did.
+    #: The rows of classes that new rows will often equal, if there are any.
     recurring: LocalRows | None
 
     @classmethod
     def of(cls, rows: Rows, task: Task, intercept: bool, merge: bool = True) -> "Data":
         rows = rows.weighted() if merge else rows
-        distinct, n_given, recurring = False, rows.n_rows, None
+        distinct, n_given, recurring, copies = False, rows.n_rows, None, np.ones(1)
         if (
             merge
             and isinstance(rows, LocalRows)
@@ -41,10 +50,10 @@ class Data:
             and n_given <= MERGED_UP_TO
         ):
             distinct, (rows, copies) = True, merge_equal_rows(rows)
-            if (copies >= MANY_COPIES).any():
-                recurring = rows.take(np.flatnonzero(copies >= MANY_COPIES))
         features, targets = rows.moments()
         standardise = task.standardisation(targets, intercept)
         class_weights, n_copies = task.class_weights(targets), n_given / rows.n_rows
+        if isinstance(rows, LocalRows) and class_weights is not None:
+            recurring = _recurring(rows, copies, class_weights)
         rows = rows.reencoded(standardise)
         return cls(rows, task, features, standardise, class_weights, distinct, n_copies, recurring)

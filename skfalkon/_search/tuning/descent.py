@@ -59,6 +59,11 @@ class Path:
     #: Whether some of its tuning was skipped, or ran out of time.
     cut_short: bool = False
 
+    @property
+    def moved(self) -> bool:
+        """Whether any step improved on the start."""
+        return len(self.steps) > 1
+
 
 def descend(
     start: Path,

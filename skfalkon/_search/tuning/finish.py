@@ -94,7 +94,7 @@ def _climb(judge: Callable[[int], Verdict], first: Verdict) -> tuple[float, Verd
 
 
 def _mean(verdicts: list[Verdict]) -> Verdict:
-    """Over the splits that could be scored. A row's worth in the mean score shrinks with them."""
+    """Over the splits that could be scored. A row counts for less in a mean over several."""
     scored = [verdict for verdict in verdicts if not math.isnan(verdict.score)] or verdicts
     score, loss, resolution = np.mean(scored, axis=0).tolist()
     return Verdict(score, loss, resolution / len(scored))

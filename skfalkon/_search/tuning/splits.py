@@ -26,6 +26,12 @@ class Structure:
         classes, groups = (None if a is None else a[rows] for a in (self.classes, self.groups))
         return Structure(len(rows), classes, groups, self.ordered)
 
+    def _class_counts(self, units: np.ndarray) -> np.ndarray:
+        """How many of the groups or rows have each class."""
+        assert self.classes is not None
+        n_units = units.max() + 1
+        return np.bincount(np.unique(self.classes * n_units + units) // n_units)
+
     def _units(self) -> tuple[np.ndarray, np.ndarray | None]:
         """The group or row that each row is split with, and the rarest class of each of those."""
         if self.groups is None or not np.ptp(self.groups):
@@ -33,7 +39,7 @@ class Structure:
         names, members = np.unique(self.groups, return_inverse=True)
         if self.classes is None:
             return members, None
-        by_rarity = np.argsort(np.bincount(self.classes), kind="stable")
+        by_rarity = np.argsort(self._class_counts(members), kind="stable")
         rarest = np.full(len(names), len(by_rarity))
         np.minimum.at(rarest, members, np.argsort(by_rarity)[self.classes])
         return members, rarest
@@ -63,14 +69,15 @@ class Structure:
         return np.flatnonzero(~held), np.flatnonzero(held)
 
     def folds(self, n_folds: int, random: np.random.Generator) -> list[Split]:
-        """Shuffled folds, each tested on once. Two classes get no more than can hold both."""
+        """Shuffled folds, each tested on once. A rare class may lower their number."""
         members, classes = self._units()
         order = random.permutation(members.max() + 1)
         if classes is not None:
-            order, sizes = order[np.argsort(classes[order], kind="stable")], np.bincount(classes)
-            # The groups that have the rarer class may have the other too.
-            if len(sizes) <= 2 and (fewest := sizes.min() if self.groups is None else sizes[0]) > 1:
-                n_folds = min(n_folds, fewest)
+            order = order[np.argsort(classes[order], kind="stable")]
+            counts = self._class_counts(members)
+            # Halving the training rows is worth it only where a fold would have one class.
+            if counts.min() >= (2 if len(counts) == 2 else 3):
+                n_folds = min(n_folds, int(counts.min()))
         fold = np.argsort(order)[members] % n_folds
         return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 

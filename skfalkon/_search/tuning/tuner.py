@@ -27,7 +27,7 @@ from .splits import Structure, held_out_share
 
 _POLISH_STEPS = 16
 _LEAD_IN_STEPS = 40
-# A shape whose log loss is this far behind the leader's is not worth more work.
+# A shape whose watched loss is this far behind the leader's, in its logarithm, gets no more work.
 _HOPELESS_GAP = 0.05
 # Fewer rows than this cannot tell one alpha from another any better than the descent.
 _FEWEST_TO_FINISH = 60
@@ -166,8 +166,8 @@ class Tuner:
     def descend(self, shapes: list[str], deadline: float, complete: bool = True) -> dict[str, Path]:
         """A path for each shape, in an equal share of the time.
 
-        The diagonal shape first takes a lead-in, from which the full one starts. It goes on
-        if it was still gaining, unless it is `hopeless` by then or need not be `complete`.
+        The diagonal shape first takes a lead-in, from which the full one starts. If it was
+        still gaining it then goes on, unless it is `hopeless` or `complete` is False.
         """
         max_iter, stages = self._method.max_iter, list(shapes)
         paths: dict[str, Path] = {}
