@@ -166,28 +166,29 @@ class Tuner:
     def descend(self, shapes: list[str], deadline: float, complete: bool = True) -> dict[str, Path]:
         """A path for each shape, in an equal share of the time.
 
-        The diagonal shape first takes a lead-in, from which the full one starts. If it was
-        still gaining it then goes on, unless it is `hopeless` or `complete` is False.
+        The full shape starts from a short diagonal descent, the lead-in. The diagonal shape then
+        gets a whole descent, as it would alone, unless it is `hopeless` or `complete` is False.
         """
         max_iter, stages = self._method.max_iter, list(shapes)
         paths: dict[str, Path] = {}
         if "full" in shapes and "diagonal" not in shapes:
             stages.insert(stages.index("full"), "diagonal")
-        goes_on = complete and "diagonal" in shapes and max_iter > _LEAD_IN_STEPS
+        short = "full" in shapes or not complete
+        again = short and complete and "diagonal" in shapes and max_iter > _LEAD_IN_STEPS
         for position, shape in enumerate(stages):
             if shape == "full":
                 lead_in = paths["diagonal"]
                 start = replace(lead_in, values=lead_in.values.with_mixing(self._random))
             else:
-                start = self._scan(shape)
+                start = scanned = self._scan(shape)
             now = time.monotonic()
-            until = now + (deadline - now) / (len(stages) + goes_on - position)
-            n_steps = min(max_iter, _LEAD_IN_STEPS) if shape == "diagonal" else max_iter
+            until = now + (deadline - now) / (len(stages) + again - position)
+            n_steps = min(max_iter, _LEAD_IN_STEPS) if shape == "diagonal" and short else max_iter
             paths[shape] = self._descend(start, n_steps, until)
-        if goes_on and not hopeless(lead_in := paths["diagonal"], paths.values()):
-            still_gaining = len(lead_in.steps) > 3 / 4 * _LEAD_IN_STEPS
-            if (still_gaining or lead_in.cut_short) and time.monotonic() < deadline:
-                paths["diagonal"] = self._descend(lead_in, max_iter - _LEAD_IN_STEPS, deadline)
+        if again and not hopeless(paths["diagonal"], paths.values()):
+            in_time = time.monotonic() < deadline
+            whole = self._descend(scanned, max_iter, deadline) if in_time else paths["diagonal"]
+            paths["diagonal"] = replace(whole, cut_short=whole.cut_short or not in_time)
         return {shape: paths[shape] for shape in shapes}
 
     def polish(self, path: Path, deadline: float) -> Path:
