@@ -203,3 +203,17 @@ def test_extreme_rows_that_carry_the_signal_are_tuned_on():
 def test_every_fold_has_every_class(classes, groups):
     for _, test in default_splits(Structure(100, classes.astype(int), groups), False, 0):
         assert set(classes[test]) == set(classes)
+
+
+@pytest.mark.parametrize("estimator", [FalkonRegressor, FalkonClassifier])
+@pytest.mark.parametrize(("n_rows", "cv"), [(4, None), (5, None), (3, [([0, 1], [2])])])
+def test_two_training_rows_are_enough(n_rows, cv, estimator):
+    scoring = "neg_mean_squared_error"
+    fitted = search(estimator(), cv=cv, max_iter=2, scoring=scoring)
+    fitted.fit(curve(n_rows)[0], np.arange(n_rows) % 2)
+    assert np.isfinite(fitted.cv_results_["mean_test_score"]).all()
+
+
+def test_one_training_row_is_refused_with_a_remedy():
+    with pytest.raises(ValueError, match=r"only 1 sample of weight above zero.*larger splits"):
+        search(cv=[([0, 1], [2, 3])]).fit(*curve(4), sample_weight=[1, 0, 1, 1])

@@ -76,6 +76,11 @@ class Tuner:
         self._alphas = parameters.alphas(rows.n_targets).numpy()
 
         n_rows = self._rows.n_rows
+        if n_rows < 2:
+            raise ValueError(
+                "A training split has only 1 sample of weight above zero, and the search needs one "
+                "to fit on and one to validate on. Use larger splits, or fit the estimator itself."
+            )
         self._split = self._structure.hold_out(min(held_out_share(n_rows), 0.2), self._random)
         learns_centers, given = "centers" in learn, not isinstance(model.centers, str)
         size = wanted_size(method, n_rows, model.n_centers, task.loss.quadratic, learns_centers)
@@ -92,8 +97,9 @@ class Tuner:
         self._holdout = Holdout(compute, task.loss)
 
         pool, groups = self._split[0], self._structure.groups
-        if groups is not None and np.ptp(groups) and not np.ptp(groups[pool]):
-            pool = np.arange(n_rows)  # A minibatch needs both groups, to keep them apart.
+        # A minibatch fits on one row or group and validates on another, so it needs two.
+        if len(pool) < 2 or (groups is not None and np.ptp(groups) and not np.ptp(groups[pool])):
+            pool = np.arange(n_rows)
         self._batches = self._batches_from(pool)
         self._watched = self._batches.against(self._split[1])
 
