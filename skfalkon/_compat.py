@@ -81,6 +81,5 @@ class SearchAdapter:
             metric = search.refit if search.multimetric_ else "score"
             search.best_index_ = search._select_best_index(search.refit, metric, table)
             if not callable(search.refit):
-                search.best_score_ = table[f"mean_test_{metric}"][search.best_index_]
                 return table[f"mean_test_{metric}"]
         return None

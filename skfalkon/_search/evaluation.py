@@ -26,7 +26,7 @@ from .._estimators.fitting.diagnostics import GAMMA_IS_TUNED
 from .._runtime import own_torch_state
 from .candidates import GridPoint, TooWide, shapes_to_try
 from .columns import Columns, match_columns
-from .ties import smooth_loss
+from .ties import CHANCE_ROWS, smooth_loss
 from .tuning.descent import Path
 from .tuning.finish import Verdict
 from .tuning.set_up import Method
@@ -38,8 +38,6 @@ from .wrappers import Preprocessed
 _DESCENT_SHARE = 0.6
 # Below this many rows, tuning afresh is cheap and makes use of every row.
 _FEWEST_TO_CONTINUE = 2500
-# Accuracy cannot tell models apart that differ in no more rows than this.
-_CHANCE_ROWS = 2.5
 Factors = tuple[float, float]
 
 
@@ -168,7 +166,7 @@ class Evaluator:
             return Verdict(score, self._smooth_loss(estimator, held))
         if not is_classifier(estimator):  # R² is smooth itself.
             return Verdict(score)
-        return Verdict(score, self._smooth_loss(estimator, held), _CHANCE_ROWS / len(rows))
+        return Verdict(score, self._smooth_loss(estimator, held), CHANCE_ROWS / len(rows))
 
     def _score(self, estimator: Any, sample: Sample, error_score: float | str) -> Any:
         return score_fitted(

@@ -39,7 +39,7 @@ from .candidates import RECIPES, GridPoint, grid_points
 from .evaluation import Evaluator, Outcome, Sample
 from .sampling import bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
-from .ties import best_of_tied
+from .ties import accuracy_margin, best_of_tied
 from .tuning.hyperparameters import SHAPES
 from .tuning.objectives import OBJECTIVES
 from .tuning.optimizers import OPTIMIZERS, check_combination
@@ -305,7 +305,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             if self.verbose:
                 evaluator = replace(evaluator, report=_reporter(stack))
             outcomes = self._evaluate(evaluator, points, sample, splits, seed)
-            candidates = self._tabulate(evaluator, points, outcomes)
+            candidates = self._tabulate(evaluator, points, outcomes, sample, splits)
             if not hasattr(self, "best_index_"):
                 return self
 
@@ -425,7 +425,12 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         ]
 
     def _tabulate(
-        self, evaluator: Evaluator, points: list[GridPoint], outcomes: list[list[Outcome]]
+        self,
+        evaluator: Evaluator,
+        points: list[GridPoint],
+        outcomes: list[list[Outcome]],
+        sample: Sample,
+        splits: list[Split],
     ) -> list[tuple[int, str]]:
         """Set `cv_results_` and choose the winner. Returns each row's grid point and shape."""
         candidates, results = [], []
@@ -453,7 +458,13 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         if scores is not None:
             if np.isnan(scores).all():
                 warnings.warn(_NOTHING_CHOSEN.format(_why_unscored(results)), stacklevel=3)
-            self.best_index_ = best_of_tied(scores, losses.mean(axis=1), self.best_index_)
+            best, margin = self.best_index_, 0.0
+            accuracy = is_classifier(self.estimator) and not evaluator.method.custom_scoring
+            if accuracy and np.isfinite(scores[best]):
+                weights = sample.score_params.get("sample_weight")
+                margin = accuracy_margin(scores[best], sample.y, weights, splits)
+            self.best_index_ = best_of_tied(scores, losses.mean(axis=1), best, margin)
+            self.best_score_ = scores[self.best_index_]
         return candidates
 
 

@@ -8,6 +8,10 @@ from sklearn.base import is_classifier
 
 from .._compat import take_rows
 from .._runtime import row_slices
+from .tuning.splits import Split
+
+# Accuracy cannot tell models apart that differ in no more rows than this.
+CHANCE_ROWS = 2.5
 
 
 def smooth_loss(estimator: Any, X: Any, y: Any, weights: Any) -> float:
@@ -32,9 +36,25 @@ def _log_losses(classifier: Any, X: Any, y: np.ndarray) -> np.ndarray:
     return np.asarray(-np.log(of_truth.clip(1e-15)).mean(axis=1))
 
 
-def best_of_tied(scores: np.ndarray, losses: np.ndarray, best: int) -> int:
-    """Of the candidates that score as `best` does, the first with the lowest loss."""
-    tied = np.flatnonzero((scores == scores[best]) & (losses < math.inf))
+def accuracy_margin(best: float, y: Any, weights: Any, splits: list[Split]) -> float:
+    """How far below the `best` accuracy a candidate still ties with it.
+
+    That is zero, unless the best does no better than always naming the commonest label, as when
+    a class is rare. Then a lead of a row or two is luck.
+    """
+    y = np.asarray(y)
+    labels = np.unique(y, return_inverse=True, axis=0 if y.size > len(y) else None)[1].ravel()
+    weights = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=float)
+    tests = [test for _, test in splits]
+    totals = [np.bincount(labels[test], weights[test]) for test in tests]
+    constant = np.mean([total.max() / total.sum() for total in totals])
+    chance = CHANCE_ROWS / len(np.unique(np.concatenate(tests)))
+    return chance if best <= constant + chance else 0.0
+
+
+def best_of_tied(scores: np.ndarray, losses: np.ndarray, best: int, margin: float) -> int:
+    """Of the candidates that score within `margin` of `best`, the first with the lowest loss."""
+    tied = np.flatnonzero((scores >= scores[best] - margin) & (losses < math.inf))
     if not tied.size:
         return best
     return int(tied[np.argmax(losses[tied] <= losses[tied].min() * (1 + 1e-9))])

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search import evaluation
+from skfalkon._search import evaluation, ties
 from skfalkon._search.tuning import finish, tuner
 from skfalkon._search.tuning.finish import Verdict
 from skfalkon._search.tuning.splits import Structure, default_splits
@@ -40,6 +40,32 @@ def test_the_log_loss_decides_where_accuracy_ties():
         roc_auc_score(labels, m.decision_function(new)) for m in (fitted, model.fit(X, y))
     )
     assert tuned > untuned + 0.03
+
+
+@pytest.mark.parametrize(
+    ("best", "weight", "expected"),
+    [(0.98, 1, 0.0025), (0.982, 1, 0.0025), (0.983, 1, 0), (0.98, 49, 0)],
+    ids=["as a constant", "two rows more", "three rows more", "weights even the classes"],
+)
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_a_lead_in_accuracy_is_luck_only_if_a_constant_does_as_well(
+    multilabel, best, weight, expected
+):
+    rows = np.arange(2000)
+    positive = rows % 50 == 0
+    y = np.c_[positive, positive] if multilabel else np.where(positive, "yes", "no")
+    splits = [(rows[:1000], rows[1000:])] * 2
+    assert ties.accuracy_margin(best, y, np.where(positive, weight, 1), splits) == expected
+
+
+def test_one_lucky_row_does_not_choose_the_recipe(monkeypatch):
+    X, y, _ = rare(2000, -4, n_features=8)
+    test = next(ONE_SPLIT.split(X))[1]
+    constant = 1 - y[test].mean()
+    scores = iter([constant, constant - 1 / len(test)])
+    monkeypatch.setattr(evaluation.Evaluator, "_score", lambda *arguments: next(scores))
+    fitted = search(FalkonClassifier(n_centers=300), max_iter=24, gamma_shape="diagonal").fit(X, y)
+    assert winner(fitted) == "diagonal" and fitted.best_score_ == constant - 1 / len(test)
 
 
 def test_the_squared_error_decides_where_a_regressors_metric_ties():
