@@ -59,7 +59,7 @@ class SearchAdapter:
         results: list[dict[str, Any]],
         columns: dict[str, Any],
     ) -> Any:
-        """Set `cv_results_`, with more `columns`, and the winner's attributes.
+        """Set `cv_results_`, with more `columns`, and `best_index_`.
 
         Returns the mean scores that the winner was chosen by, or None if it was not by those.
         """

@@ -35,11 +35,11 @@ from .._losses import LogLoss, SquaredLoss
 from .._model import KernelParameters
 from .._runtime.devices import release_memory
 from .._state import VersionedState, undone_on_failure
-from .candidates import RECIPES, GridPoint, grid_points
+from .candidates import GridPoint, grid_points
 from .evaluation import Evaluator, Outcome, Sample
+from .results import tabulate
 from .sampling import bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
-from .ties import accuracy_margin, best_of_tied
 from .tuning.hyperparameters import SHAPES
 from .tuning.objectives import OBJECTIVES
 from .tuning.optimizers import OPTIMIZERS, check_combination
@@ -50,10 +50,6 @@ from .wrappers import locate
 _NOTHING_LEARNED = (
     "No step of the descent improved on its start, so the {} metric was not learned, and "
     "feature_importances_ say nothing of the columns. Use gamma_shape='isotropic', or more rows."
-)
-_NOTHING_CHOSEN = (
-    "No candidate has a score on every split, so the search chose nothing, and best_estimator_ "
-    "is not tuned. {} Use a scoring that every split can give, or a cv whose test rows suit it."
 )
 
 
@@ -305,7 +301,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             if self.verbose:
                 evaluator = replace(evaluator, report=_reporter(stack))
             outcomes = self._evaluate(evaluator, points, sample, splits, seed)
-            candidates = self._tabulate(evaluator, points, outcomes, sample, splits)
+            candidates = tabulate(self, evaluator, points, outcomes, sample, splits)
             if not hasattr(self, "best_index_"):
                 return self
 
@@ -423,55 +419,6 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         return [
             outcomes[start : start + len(splits)] for start in range(0, len(outcomes), len(splits))
         ]
-
-    def _tabulate(
-        self,
-        evaluator: Evaluator,
-        points: list[GridPoint],
-        outcomes: list[list[Outcome]],
-        sample: Sample,
-        splits: list[Split],
-    ) -> list[tuple[int, str]]:
-        """Set `cv_results_` and choose the winner. Returns each row's grid point and shape."""
-        candidates, results = [], []
-        for shape in RECIPES:  # Simple recipes come first, and win what no loss tells apart.
-            for index, (point, own) in enumerate(zip(points, outcomes, strict=True)):
-                found = [outcome.results.get(shape, outcome.failure) for outcome in own]
-                attempted = shape == "untuned" or any(shape in outcome.results for outcome in own)
-                if point.learn and not any(outcome.paths for outcome in own):
-                    attempted |= shape == "fixed"  # Shows a tuning that failed everywhere.
-                if attempted and all(found):
-                    candidates.append((index, shape))
-                    results += [dict(result) for result in found if result]
-        grid = [points[index].params for index, _ in candidates]
-        cut_short, losses = (
-            np.reshape([result.pop(key, missing) for result in results], (len(grid), -1))
-            for key, missing in (("cut_short", False), ("loss", math.nan))
-        )
-        for result in results:
-            del result["estimator"]
-        columns = {
-            "gamma_shape": [shape for _, shape in candidates],
-            "cut_short": cut_short.any(axis=1),
-        }
-        scores = SearchAdapter(self).tabulate(evaluator.scorer, grid, results, columns)
-        if scores is not None:
-            if np.isnan(scores).all():
-                warnings.warn(_NOTHING_CHOSEN.format(_why_unscored(results)), stacklevel=3)
-            best, margin = self.best_index_, 0.0
-            accuracy = is_classifier(self.estimator) and not evaluator.method.custom_scoring
-            if accuracy and np.isfinite(scores[best]):
-                weights = sample.score_params.get("sample_weight")
-                margin = accuracy_margin(scores[best], sample.y, weights, splits)
-            self.best_index_ = best_of_tied(scores, losses.mean(axis=1), best, margin)
-            self.best_score_ = scores[self.best_index_]
-        return candidates
-
-
-def _why_unscored(results: list[dict[str, Any]]) -> str:
-    if errors := [result["fit_error"] for result in results if result["fit_error"]]:
-        return f"A fit failed: {errors[0].strip().splitlines()[-1]}"
-    return "The scorer failed or gave NaN, as ROC AUC does on test rows of one class."
 
 
 def _reporter(stack: ExitStack) -> Any:
