@@ -8,13 +8,7 @@ import numpy as np
 from .._kernels import Matrix
 from .._runtime import row_slices
 from .duplicates import stack_rows
-from .reservoir import rank_within
-
-
-def class_shares(targets: np.ndarray) -> np.ndarray:
-    """±1 targets or scores as each class's share of a row. One column stands for two classes."""
-    shares = (targets + 1) / 2
-    return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+from .reservoir import class_shares, rank_within
 
 
 def _strata(read: Callable[[slice], np.ndarray], expansion: np.ndarray) -> np.ndarray:

@@ -8,11 +8,15 @@ from .._kernels import Matrix
 from .duplicates import first_equal_row, stack_rows
 
 
+def class_shares(targets: np.ndarray) -> np.ndarray:
+    """±1 targets or scores as each class's share of a row. One column stands for two classes."""
+    shares = (targets + 1) / 2
+    return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+
+
 def rarest_class(targets: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
     """For ±1 targets, the class of which each row holds the largest share."""
-    if targets.shape[1] == 1:
-        targets = np.hstack([-targets, targets])
-    return np.argmax((targets + 1) / np.maximum(class_weights, 1e-300), axis=1)
+    return np.argmax(class_shares(targets) / np.maximum(class_weights, 1e-300), axis=1)
 
 
 def rank_within(labels: np.ndarray) -> np.ndarray:
