@@ -21,6 +21,7 @@ from .._compat import (
     take_rows,
     tolerant_scorer,
 )
+from .._data.structure import Split, Structure
 from .._estimators import BaseFalkon
 from .._estimators.fitting.diagnostics import GAMMA_IS_TUNED
 from .._runtime import own_torch_state
@@ -30,7 +31,6 @@ from .ties import CHANCE_ROWS, smooth_loss
 from .tuning.descent import Path
 from .tuning.finish import Verdict
 from .tuning.set_up import Method
-from .tuning.splits import Split, Structure
 from .tuning.tuner import Tuner, hopeless
 from .wrappers import Preprocessed
 
@@ -64,7 +64,7 @@ class Sample:
             if isinstance(estimator, BaseFalkon)
             else self.take(np.arange(self.structure.n_rows))
         )
-        return Preprocessed(estimator, own.X, own.y, own.fit_params)
+        return Preprocessed(estimator, own.X, own.y, own.fit_params, self.structure)
 
 
 @dataclass

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .._compat import BaseSearchCV, SearchAdapter
+from .._data.structure import Split
 from .candidates import RECIPES, GridPoint
 from .evaluation import Evaluator, Outcome, Sample
 from .ties import accuracy_margin, best_of_tied
-from .tuning.splits import Split
 
 _NOTHING_CHOSEN = (
     "No candidate has a score on every split, so the search chose nothing, and best_estimator_ "

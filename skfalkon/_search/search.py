@@ -27,6 +27,7 @@ from .._compat import (
     take_params,
     validate_params,
 )
+from .._data.structure import Split, Structure
 from .._estimators import BaseFalkon
 from .._estimators.fitting import draw_seed
 from .._estimators.fitting.progress import Bar
@@ -44,7 +45,7 @@ from .tuning.hyperparameters import SHAPES
 from .tuning.objectives import OBJECTIVES
 from .tuning.optimizers import OPTIMIZERS, check_combination
 from .tuning.set_up import Method
-from .tuning.splits import Split, Structure, default_splits, runs_forward
+from .tuning.splits import default_splits, runs_forward
 from .wrappers import locate
 
 _NOTHING_LEARNED = (
@@ -314,7 +315,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             if shape in ("diagonal", "full") and not path.moved:
                 warnings.warn(_NOTHING_LEARNED.format(shape), stacklevel=2)
             learned = {} if shape == "untuned" else tuner.constructor_values(path.values)
-            self.best_params_ = point.params | point.seeded
+            self.best_params_ = point.params | point.seeded | prepared.settled_params
             self.best_params_ |= {prepared.prefix + name: value for name, value in learned.items()}
             self.history_, self._length_scales = history_of(path.steps)
             self.n_iter_ = max(1, len(path.steps) - 1)

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .._compat import count_rows, take_rows
+from .._data.structure import Split
 from .tuning.descent import Step
-from .tuning.splits import Split
 
 
 def history_of(steps: list[Step]) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .._compat import take_rows
+from .._data.structure import Split
 from .._runtime import row_slices
-from .tuning.splits import Split
 
 # Accuracy cannot tell models apart that differ in no more rows than this.
 CHANCE_ROWS = 2.5

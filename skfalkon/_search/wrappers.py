@@ -8,6 +8,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
+from .._data.structure import Structure
 from .._estimators import BaseFalkon
 
 
@@ -57,7 +58,9 @@ class Preprocessed:
     `params` are what reached the model.
     """
 
-    def __init__(self, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
+    def __init__(
+        self, estimator: Any, X: Any, y: Any, params: dict[str, Any], structure: Structure
+    ) -> None:
         estimator = clone(estimator)
         self.prefix, self.falkon = locate(estimator)
         recorder = _Recorder(self.falkon)
@@ -66,6 +69,8 @@ class Preprocessed:
         while not isinstance(inner, _Recorder):
             inner = inner.steps[-1][1] if isinstance(inner, Pipeline) else inner.regressor_
         self.X, self.y, self.params = inner.arguments_
+        #: Parameters that make the preprocessing give these columns on any rows.
+        self.settled_params: dict[str, Any] = {}
 
     @property
     def names(self) -> Any:

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._data import LocalRows
 from ..._data.reservoir import rank_within
+from ..._data.structure import Structure
 from ..._kernels import Matrix
-from .splits import Structure
 
 # Rows of each class in a minibatch, if it has as many.
 _LEAST_OF_A_CLASS = 6

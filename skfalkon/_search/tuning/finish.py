@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._data import LocalRows
+from ..._data.structure import Split
 from ..._estimators import BaseFalkon, fitted_copy
 from ..._estimators.fitting import Data, Parameters, Training
 from ..._estimators.input import Task
 from ..._kernels.kernels import Matern
 from .hyperparameters import Hyperparameters
-from .splits import Split
 
 
 class Verdict(NamedTuple):

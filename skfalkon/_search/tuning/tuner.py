@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from ..._data import LocalRows
 from ..._data.outliers import wild_rows
+from ..._data.structure import Structure
 from ..._estimators import BaseFalkon
 from ..._estimators.fitting import Data, Parameters, make_plan
 from ..._estimators.input import read
@@ -23,7 +24,7 @@ from .hyperparameters import Hyperparameters
 from .objectives import OBJECTIVES, Holdout
 from .optimizers import Optimizer, resolve_optimizer
 from .set_up import Method, final_size, search_space, step_compute, wanted_size
-from .splits import Structure, held_out_share
+from .splits import held_out_share
 
 _POLISH_STEPS = 16
 _LEAD_IN_STEPS = 40
