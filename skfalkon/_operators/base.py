@@ -6,7 +6,7 @@ shards, so several devices or machines are an operator made of operators.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -76,6 +76,24 @@ class Operator(ABC):
         unlike a subsample it misses no rare or heavy row. A curvature is averaged over
         the columns. `whitener` is as for `normal_equations`.
         """
+
+    @abstractmethod
+    def curvature_by_center(self, at: Curvature) -> Tensor:
+        """For each centre, the total curvature of the rows that are nearest to it.
+
+        The nearest centre is that with the largest kernel value. A curvature is averaged over
+        the columns.
+        """
+
+    @abstractmethod
+    def loss_gradient(self, loss: Loss, coef: Tensor) -> tuple[Tensor, Tensor]:
+        """Σ w·loss at `coef`, and its gradient."""
+
+    @abstractmethod
+    def losses_along(
+        self, loss: Loss, coef: Tensor, direction: Tensor, lengths: Sequence[float]
+    ) -> Tensor:
+        """Σ w·loss at coef + length·direction, for each of the lengths."""
 
     @abstractmethod
     def row_sum_gradients(

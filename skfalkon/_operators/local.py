@@ -1,6 +1,6 @@
 """The operator for rows on this machine and one device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._data import LocalRows
 from .._kernels import Matrix, values_of, with_values
-from .._losses import Hessian
+from .._losses import Hessian, Loss
 from .._model import Basis
 from .._runtime import map_arrays, row_slices
 from .._runtime.linalg import add_gram, solve_lower, zeros
@@ -20,6 +20,7 @@ from .base import Curvature, NormalEquations, Operator, RowFunction
 from .blocks import RowBlock, RowBlocks
 from .compute import Compute
 from .gradients import BasisGradients, Gradients
+from .scores import KnownScores
 
 Pass = TypeVar("Pass", bound=Callable[..., Any])
 
@@ -70,6 +71,8 @@ class LocalOperator(Operator):
         self.backend_name = self._backend.name
         self._blocks = RowBlocks(rows, self._map, self._backend, compute)
         self._curvature: tuple[Curvature, list[Hessian]] | None = None
+        self._known_scores: KnownScores | None = None
+        self._nearest: dict[int, np.ndarray] = {}
         self._n_halvings = 0
 
     def _halve(self) -> None:
@@ -78,7 +81,7 @@ class LocalOperator(Operator):
         # No more than the torch tiles can use on such a block.
         of_block = 48 * self._blocks.height * self.basis.n_centers
         self._backend.workspace = min(self._backend.workspace // 2, of_block)
-        self._curvature = None
+        self._curvature, self._known_scores, self._nearest = None, None, {}
 
     def _zeros(self, *shape: int) -> Tensor:
         return zeros(shape, self._device)
@@ -97,6 +100,26 @@ class LocalOperator(Operator):
         total[: len(by_center)] += by_center
         total[len(by_center) :] += by_row.sum(0, dtype=torch.float64)
 
+    def _may_keep(self, n_columns: int) -> bool:
+        """Whether there is room to remember the rows' scores, Hessians and nearest centres."""
+        return 8 * self.n_rows * (3 * n_columns + 2) <= self._backend.workspace
+
+    def _scored(self, coef: Tensor) -> Iterator[tuple[RowBlock, Tensor]]:
+        """Each block, with its targets and weights, and its scores at `coef`."""
+        blocks = self._blocks.walk("targets", "weights")
+        if self._known_scores and (known := self._known_scores.at(coef)):
+            yield from zip(blocks, known, strict=True)
+            return
+        self._known_scores, kept = None, []
+        keep, is_zero = self._may_keep(coef.shape[1]), not coef.any()
+        for block in blocks:
+            shape = len(block.points), coef.shape[1]
+            scores = self._zeros(*shape) if is_zero else self._scores(block.points, coef)
+            kept += [scores] * keep
+            yield block, scores
+        if keep:
+            self._known_scores = KnownScores(coef, kept)
+
     def _hessians(self, at: Curvature | None) -> Iterator[tuple[RowBlock, Hessian]]:
         """Each block with its rows' Hessians, which are their weights unless `at` is given."""
         if at is None:
@@ -108,9 +131,8 @@ class LocalOperator(Operator):
             yield from zip(self._blocks.walk(), known[1], strict=True)
             return
         self._curvature, hessians = None, []
-        keep = 8 * self.n_rows * (at.coef.shape[1] + 1) <= self._backend.workspace
-        for block in self._blocks.walk("targets", "weights"):
-            scores = self._scores(block.points, at.coef)
+        keep = self._may_keep(at.coef.shape[1])
+        for block, scores in self._scored(at.coef):
             hessian = at.loss.curvature(scores, block.targets, block.weights)
             hessians += [hessian] * keep
             yield block, hessian
@@ -208,6 +230,53 @@ class LocalOperator(Operator):
                     buckets.zero_()
                 row = stop
         return gram
+
+    def _nearest_centers(self, block: RowBlock) -> np.ndarray:
+        if (known := self._nearest.get(block.part.start)) is not None:
+            return known
+        n_entries = 2**22 if self._device.type == "cpu" else 2**26
+        n_entries = min(n_entries, self._backend.workspace // 16)
+        tiles = row_slices(len(block.points), n_entries // self.basis.n_centers)
+        matrices = (self._backend.matrix(block.points[tile]) for tile in tiles)
+        if self._device.type == "cpu":  # NumPy finds a maximum several times as fast as torch.
+            nearest = np.concatenate([matrix.numpy().argmax(1) for matrix in matrices])
+        else:
+            nearest = torch.cat([matrix.argmax(1) for matrix in matrices]).cpu().numpy()
+        if self._may_keep(0):
+            self._nearest[block.part.start] = nearest
+        return nearest
+
+    @_whole_pass
+    def curvature_by_center(self, at: Curvature) -> Tensor:
+        # On the host, since a GPU would add them up in another order each time.
+        total = np.zeros(self.basis.n_centers)
+        for block, hessian in self._hessians(at):
+            of_rows = hessian.diagonal().mean(1).cpu().numpy()
+            total += np.bincount(self._nearest_centers(block), of_rows, len(total))
+        return torch.from_numpy(total).to(self._device)
+
+    @_whole_pass
+    def loss_gradient(self, loss: Loss, coef: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = self._zeros(), self._zeros(*coef.shape)
+        for block, scores in self._scored(coef):
+            value += loss(scores, block.targets, block.weights)
+            by_row = (block.weights * loss.gradient(scores, block.targets)).to(self._dtype)
+            self._add(gradient, self._backend.rmatmul(block.points, by_row), by_row)
+        return value, gradient
+
+    @_whole_pass
+    def losses_along(
+        self, loss: Loss, coef: Tensor, direction: Tensor, lengths: Sequence[float]
+    ) -> Tensor:
+        values, moves = self._zeros(len(lengths)), []
+        for block, scores in self._scored(coef):
+            move = self._scores(block.points, direction)
+            moves += [move] * self._may_keep(coef.shape[1])
+            for i, length in enumerate(lengths):
+                values[i] += loss(scores.add(move, alpha=length), block.targets, block.weights)
+        if self._known_scores:
+            self._known_scores.add_line(direction, lengths, moves)
+        return values
 
     @_whole_pass
     def row_sum_gradients(

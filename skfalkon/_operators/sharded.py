@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._data import LocalRows, Rows
+from .._losses import Loss
 from .._model import Basis
 from .._runtime import Record, map_arrays, row_slices
 from .._runtime.devices import device_map
@@ -67,6 +68,20 @@ class CompositeOperator(Operator):
     ) -> Tensor:
         at, whitener = self._for_shards((at, whitener))
         return self._sum(lambda shard, i: shard.sketched_gram(fraction, seed + i, at, whitener))
+
+    def curvature_by_center(self, at: Curvature) -> Tensor:
+        at = self._for_shards(at)
+        return self._sum(lambda shard, i: shard.curvature_by_center(at))
+
+    def loss_gradient(self, loss: Loss, coef: Tensor) -> tuple[Tensor, Tensor]:
+        coef = self._for_shards(coef)
+        return self._sum(lambda shard, i: shard.loss_gradient(loss, coef))
+
+    def losses_along(
+        self, loss: Loss, coef: Tensor, direction: Tensor, lengths: Sequence[float]
+    ) -> Tensor:
+        coef, direction = self._for_shards((coef, direction))
+        return self._sum(lambda shard, i: shard.losses_along(loss, coef, direction, lengths))
 
     def row_sum_gradients(
         self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool

@@ -17,6 +17,9 @@ from torch import Tensor
 from .blas import serial_blas
 from .blocked import Tiling
 
+# Up to this many columns, reading a matrix for each is faster than BLAS's packing it for all.
+_FEW_COLUMNS = 3
+
 
 def _threads_for(flops: float) -> AbstractContextManager[None]:
     # BLAS threads keep spinning after a call, on cores that the next pass needs.
@@ -60,6 +63,18 @@ def cholesky_lower(matrix: Tensor, tiling: Tiling | None = None) -> bool:
     return bool(info == 0) and bool(matrix.diagonal().isfinite().all())
 
 
+def symmetric_product(upper: Tensor, vectors: Tensor) -> Tensor:
+    """A·vectors on a CPU, reading only the upper triangle of A."""
+    view = upper.numpy().T
+    symv, symm = blas.get_blas_funcs(("symv", "symm"), (view,))
+    with _threads_for(upper.numel() * vectors.shape[1]):
+        if vectors.shape[1] <= _FEW_COLUMNS:
+            product = np.stack([symv(1.0, view, each, lower=1) for each in vectors.numpy().T], 1)
+        else:
+            product = symm(1.0, view, vectors.numpy(), lower=1)
+    return torch.from_numpy(product)
+
+
 def solve_lower(
     lower: Tensor, rhs: Tensor, transpose: bool = False, tiling: Tiling | None = None
 ) -> Tensor:
@@ -69,8 +84,8 @@ def solve_lower(
     view, trans = lower.numpy().T, int(not transpose)
     trsv, trsm = blas.get_blas_funcs(("trsv", "trsm"), (view,))
     with _threads_for(lower.numel() * rhs.shape[1]):
-        if rhs.shape[1] == 1:
-            solution = trsv(view, rhs.numpy()[:, 0], trans=trans)[:, None]
+        if 0 < rhs.shape[1] <= _FEW_COLUMNS:
+            solution = np.stack([trsv(view, each, trans=trans) for each in rhs.numpy().T], 1)
         else:
             solution = trsm(1.0, view, rhs.numpy(), trans_a=trans)
     return torch.from_numpy(solution)

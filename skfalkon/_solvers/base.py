@@ -15,6 +15,10 @@ from .._runtime import Budget
 
 # Sees the coefficients after each iteration, and returns True to stop there.
 Monitor = Callable[[Tensor], bool]
+# One factorisation preconditions for the alphas within this factor of its own.
+ALPHA_REACH = 3.5
+# Rounding may keep a tight tol out of reach, but not this one.
+LOOSE_TOL = 5e-3
 
 
 class HeldOut(NamedTuple):

@@ -32,8 +32,13 @@ class ConjugateGradients:
         #: The distance to the minimum, if the preconditioner were exact.
         self.energy = self._dot(residual, self._direction)
         self.decrease = torch.zeros_like(self.energy)
-        self._lost = torch.zeros_like(self.energy, dtype=torch.bool)
+        #: The columns that rounding keeps from going on.
+        self.lost = torch.zeros_like(self.energy, dtype=torch.bool)
         self._decreases: list[Tensor] = []
+
+    @property
+    def n_steps(self) -> int:
+        return len(self._decreases)
 
     def _dot(self, a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum().reshape(1) if self._coupled else (a * b).sum(0)
@@ -43,8 +48,8 @@ class ConjugateGradients:
         slope = self._dot(self._residual, self._direction)
         length = _ratio(slope, self._dot(self._direction, image))
         # In exact arithmetic the slope is the energy. Past that, steps follow rounding.
-        self._lost |= ~((slope - self.energy).abs() <= self.energy / 2) | ~(length > 0)
-        length = length.masked_fill(self._lost, 0.0)
+        self.lost |= ~((slope - self.energy).abs() <= self.energy / 2) | ~(length > 0)
+        length = length.masked_fill(self.lost, 0.0)
         self.x = self.x + length * self._direction
         self._residual = self._residual - length * image
         self._decreases.append(length * slope)
@@ -76,13 +81,13 @@ class ConjugateGradients:
         It is zero once rounding keeps this run from going on.
         """
         if len(self._decreases) < 2:
-            return (10 * self.energy).masked_fill(self._lost, 0.0)
+            return (10 * self.energy).masked_fill(self.lost, 0.0)
         window = max(1, len(self._decreases) // 4)
         before, last = (
             part.sum(0) for part in torch.stack(self._decreases[-2 * window :]).split(window)
         )
         ratio = _ratio(last, before).clamp(max=0.9)
-        return torch.maximum(last * ratio / (1 - ratio), self.energy).masked_fill(self._lost, 0.0)
+        return torch.maximum(last * ratio / (1 - ratio), self.energy).masked_fill(self.lost, 0.0)
 
     def steps_until(self, gap: Tensor) -> float:
         """How many more steps the slowest column needs, at its mean rate so far."""

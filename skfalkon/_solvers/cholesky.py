@@ -6,7 +6,7 @@ from torch import Tensor
 
 from .._operators import Compute, Penalty
 from .._runtime import row_slices
-from .._runtime.linalg import cholesky_lower, solve_lower
+from .._runtime.linalg import cholesky_lower, solve_lower, symmetric_product
 
 
 class Cholesky:
@@ -37,6 +37,30 @@ class Cholesky:
             matrix[rows, : block.shape[1]].copy_(block)
         return cls(matrix, symmetric=True, compute=penalty.compute)
 
+    def restricted(self, kept: Tensor, constant: float, compute: Compute) -> "Cholesky":
+        """G's rows and columns `kept`, which are in order, plus a constant; not yet factorised."""
+        upper = compute.square_zeros(len(kept), self.lower.dtype)
+        for rows in row_slices(len(kept), 128):
+            strip = self.lower.index_select(0, kept[rows])
+            columns = kept[rows.start :].expand(len(strip), -1)
+            torch.add(strip.gather(1, columns), constant, out=upper[rows, rows.start :])
+        upper.diagonal().copy_(self.diagonal[kept] + constant)
+        return Cholesky(upper, compute=compute)
+
+    def penalty_product(self, penalty: Penalty, vectors: Tensor) -> Tensor:
+        """P·vectors, for a matrix made by `of_penalty`, and perhaps only in its precision.
+
+        On a CPU, one triangle in float32 is a quarter of the bytes that `penalty` would read.
+        """
+        if self._tiling is not None:
+            return penalty.matmul(vectors)
+        size, product = len(self.lower), torch.zeros_like(vectors)
+        # The factor's diagonal has taken the place of G's.
+        missing = self.diagonal.double() - self.lower.diagonal()
+        product[:size] = symmetric_product(self.lower, vectors[:size].to(self.lower.dtype))
+        product[:size].addcmul_(missing[:, None], vectors[:size])
+        return product
+
     def _mirror(self) -> None:
         matrix = self.lower
         for rows in row_slices(len(matrix), 256):
@@ -51,14 +75,22 @@ class Cholesky:
             self.lower[rows, : rows.start].add_(strip[:, : rows.start], alpha=alpha)
             self.lower[rows, rows].add_(strip[:, rows].tril(), alpha=alpha)
 
+    def _mean_squares(self, variances: Tensor, n_draws: int, transpose: bool) -> Tensor:
+        """Those of the rows of `half_solve`, for noise with these variances."""
+        draws = np.random.default_rng(0).standard_normal((len(variances), n_draws))
+        noise = variances.sqrt()[:, None] * variances.new_tensor(draws)
+        return self.half_solve(noise, transpose).square().mean(1)
+
     def jitter_shares(self) -> Tensor:
         """How much of each pivot is owed to jitter: the diagonal of L⁻¹·J·L⁻ᵀ, roughly.
 
         A row inherits jitter from the rows that explain it, so its own is no guide.
         """
-        draws = np.random.default_rng(0).standard_normal((len(self.jitter), 16))
-        noise = self.jitter.sqrt()[:, None] * self.jitter.new_tensor(draws)
-        return self.half_solve(noise).square().mean(1)
+        return self._mean_squares(self.jitter, 16, transpose=False)
+
+    def inverse_diagonal(self) -> Tensor:
+        """The diagonal of (L·Lᵀ)⁻¹, each entry to within about a quarter."""
+        return self._mean_squares(torch.ones_like(self.jitter), 32, transpose=True)
 
     def factorise(
         self,

@@ -12,6 +12,9 @@ from .._runtime import Budget
 
 # Up to this many kernel entries, exactness comes before speed.
 SMALL_PROBLEM = 1e7
+_TIGHT_TOL = 1e-5
+# Newton's method sketches the rows if that costs no more than this many iterations.
+_CHEAP_SKETCH = 8
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,14 @@ class Costs:
         products = self._arithmetic(4 * self.n_targets * (n_entries + 2 * self.n_centers**2))
         return entries + products + 16 * self.rates.byte * self.n_centers**2
 
+    def factorisation(self, size: int) -> float:
+        """A Cholesky factorisation in the precision of the entries."""
+        return self._arithmetic(size**3 / 3)
+
+    def largest_factorisation(self, cost: float) -> int:
+        """The size at which that takes the given time."""
+        return max(1, int((cost / self.factorisation(1)) ** (1 / 3)))
+
     def gram(self, n_rows: int) -> float:
         """Forming a Gram matrix of this many rows, and factorising it."""
         arithmetic = (n_rows + self.n_centers / 3) * self.n_centers**2
@@ -103,18 +114,27 @@ class Costs:
 
         It leaves the directions that matter least for last, so a tight tol rules it out.
         """
-        if self.tol < 1e-5:
+        if self.tol < _TIGHT_TOL:
             return math.inf
         n_iterations = 3 - 2 * math.log(self.tol)
         return (
             self.first_pass
-            + self._arithmetic(self.n_centers**3 / 3)
+            + self.factorisation(self.n_centers)
             + n_iterations * (self.iteration + 2 * self._from_host(self.itemsize))
         )
 
     @property
     def prefers_sketch(self) -> bool:
         return self.with_sketch(self.sketch_rows) < self.with_centers
+
+    @property
+    def newton_prefers_sketch(self) -> bool:
+        """The centres precondition almost as well, but need two matrices on the device."""
+        no_room = self.budget.spilled or (
+            self.itemsize == 8 and self.budget.system < 16 * self.n_centers**2
+        )
+        cheap = self.gram(self.sketch_rows) <= _CHEAP_SKETCH * self.iteration
+        return no_room or cheap or self.tol < _TIGHT_TOL
 
     @property
     def prefers_direct(self) -> bool:

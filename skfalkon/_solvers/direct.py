@@ -79,6 +79,10 @@ class NormalSystem:
         """H⁻¹·vectors."""
         return self._whiten(self._factor.solve(self._whiten(vectors)), transpose=True)
 
+    def penalty_product(self, vectors: Tensor) -> Tensor:
+        """P·vectors."""
+        return self._penalty.matmul(vectors)
+
     def minimise(self) -> tuple[Tensor, Tensor, Tensor]:
         """The coefficients, their objective, and the part of it that is owed to jitter."""
         solution = self._factor.solve(self._rhs)

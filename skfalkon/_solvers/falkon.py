@@ -7,19 +7,24 @@ import torch
 from torch import Tensor
 
 from .._operators import Operator, Without
-from .base import HeldOut, Monitor, Solution, Solver, equal_alphas, rounding_shows
+from .base import (
+    ALPHA_REACH,
+    LOOSE_TOL,
+    HeldOut,
+    Monitor,
+    Solution,
+    Solver,
+    equal_alphas,
+    rounding_shows,
+)
 from .cg import ConjugateGradients
 from .costs import Costs
 from .direct import NormalSystem
 from .preconditioner import CenterPreconditioner
 
-# One factorisation serves the alphas within this factor of its own.
-_ALPHA_REACH = 3.5
 # The first long steps leave rounding in CG's residual. It is recomputed each time its
 # energy has fallen by this factor, before CG starts to fit that rounding.
 _RESIDUAL_LIFE = {torch.float32: 1e-3, torch.float64: 1e-10}
-# Rounding may keep a tight tol out of reach, but not this one.
-_LOOSE_TOL = 5e-3
 
 
 class Strength(IntEnum):
@@ -62,14 +67,18 @@ class FalkonSolver(Solver):
         if self._preconditioner is None:
             self._factorised = None
             if self._strength == Strength.CENTERS:
-                self._preconditioner = CenterPreconditioner(self._operator, self._total_weight)
+                self._preconditioner = CenterPreconditioner(
+                    self._operator, self._costs, self._total_weight
+                )
             else:
                 whiten, n_rows = self._strength == Strength.WHITENED_SKETCH, self._costs.sketch_rows
                 self._preconditioner = NormalSystem.sketched(
                     self._operator, n_rows, self._seed, whiten
                 )
         known = self._factorised
-        if known is None or not known / _ALPHA_REACH <= alpha <= known * _ALPHA_REACH:
+        # The centres' preconditioner decides for itself when its factor is out of reach.
+        reach = 1 if self._strength == Strength.CENTERS else ALPHA_REACH
+        if known is None or not known / reach <= alpha <= known * reach:
             self._preconditioner.factorise(alpha)
             self._factorised = alpha
         return self._preconditioner
@@ -90,7 +99,7 @@ class FalkonSolver(Solver):
 
         waiting = torch.ones_like(alpha, dtype=torch.bool)
         for value, _ in equal_alphas(alpha):
-            targets = waiting & (alpha <= value * _ALPHA_REACH**2)
+            targets = waiting & (alpha <= value * ALPHA_REACH**2)
             if targets.any():
                 group = _TargetGroup(self._operator, alpha, targets, state, tol, self._total_weight)
                 state.converged &= self._converge(group, last_iter, monitor)
@@ -122,7 +131,8 @@ class FalkonSolver(Solver):
         """Run CG until the rows confirm that it has converged, or it cannot.
 
         CG tracks its residual and objective by recurrences, which rounding leads astray.
-        So each run is checked against the rows, and restarted if it fell short.
+        So each run is checked against the rows, and restarted if it fell short; unless
+        it was so short and its rounding so small that the check could show nothing new.
         """
         while True:
             outcome = self._iterate(
@@ -130,6 +140,8 @@ class FalkonSolver(Solver):
             )
             if outcome in ("stopped", "failed"):
                 return outcome == "stopped"
+            if outcome == "certain" and not group.is_blind(self._prepare(group.middle)):
+                return True
             group.check()
             stalled = group.stalled()
             if outcome == "slow":
@@ -138,7 +150,7 @@ class FalkonSolver(Solver):
             # The preconditioner is not put in a variable, which would keep its matrix alive
             # while a stronger one is built.
             energy = group.energy(self._prepare(group.middle))
-            loose = group.allowed(max(group.tol, _LOOSE_TOL))
+            loose = group.allowed(max(group.tol, LOOSE_TOL))
             reached = energy <= 2 * torch.where(stalled, loose, group.allowed(group.tol))
             if reached.all() and not group.is_blind(self._prepare(group.middle)):
                 return True
@@ -153,8 +165,9 @@ class FalkonSolver(Solver):
 
     def _iterate(
         self, group: "_TargetGroup", cg: ConjugateGradients, last_iter: int, monitor: Monitor | None
-    ) -> Literal["done", "slow", "stopped", "failed"]:
+    ) -> Literal["certain", "done", "slow", "stopped", "failed"]:
         state, costs, checked = group.state, self._costs, cg.energy
+        life = _RESIDUAL_LIFE[self._operator.compute.dtype]
         while not (cg.gap() <= (allowed := group.allowed(group.tol))).all():
             if state.n_iter >= last_iter:
                 return "failed"
@@ -163,7 +176,7 @@ class FalkonSolver(Solver):
                 too_slow = needed * costs.iteration > 1.5 * costs.with_sketch(costs.sketch_rows)
                 if too_slow or needed > last_iter - state.n_iter >= 10:
                     return "slow"
-            if (cg.energy < _RESIDUAL_LIFE[self._operator.compute.dtype] * checked).any():
+            if (cg.energy < life * checked).any():
                 group.check()
                 cg.correct(*group.point())
                 checked = cg.energy
@@ -173,7 +186,8 @@ class FalkonSolver(Solver):
                 return "stopped"
             if self._stop_at_rounding and state.n_iter % 4 == 0 and self._needs_float64(group):
                 return "failed"
-        return "done"
+        fresh = bool((~cg.lost & (cg.energy >= life * checked)).all())
+        return "certain" if fresh and (group.drift() <= allowed / 100).all() else "done"
 
     def _needs_float64(self, group: "_TargetGroup") -> bool:
         if rounding_shows(group.operator, group.state, self._total_weight):
@@ -199,7 +213,7 @@ class _TargetGroup:
         total_weight: float,
     ) -> None:
         self.operator, self.state = operator, state
-        self._alpha, self._targets = alpha, targets
+        self._alpha, self._targets, self._total_weight = alpha, targets, total_weight
         self.middle = float((alpha[targets].min() * alpha[targets].max()).sqrt())
         self._eps = torch.finfo(operator.compute.dtype).eps
         self.tol = max(tol, 10 * self._eps)
@@ -225,6 +239,12 @@ class _TargetGroup:
         self._coef, self._objective = state.coef, state.objective.clone()
         self._residual = -(gradient + penalised)[:, self._targets]
 
+    def drift(self) -> Tensor:
+        """How much objective the rounding in the steps since the last check may be worth."""
+        operator, moved = self.operator, (self.state.coef - self._coef)[:, self._targets]
+        noise = operator.penalty.rounding_error(moved, operator.compute.dtype)
+        return self._total_weight * noise.square()
+
     def stalled(self) -> Tensor:
         """The targets that the last run of CG did not really improve."""
         return (self._at_start - self._objective)[self._targets] <= self.allowed(self.tol)
@@ -242,7 +262,9 @@ class _TargetGroup:
         operator, alpha = self.operator, self._alpha[self._targets]
 
         def product(vectors: Tensor) -> Tensor:
-            return operator.normal_product(vectors) + alpha * operator.penalty.matmul(vectors)
+            return operator.normal_product(vectors) + alpha * preconditioner.penalty_product(
+                vectors
+            )
 
         self._at_start = self._objective
         return ConjugateGradients(product, preconditioner.solve, *self.point())
@@ -261,4 +283,4 @@ class _TargetGroup:
     def is_blind(self, preconditioner: CenterPreconditioner | NormalSystem) -> bool:
         """Whether the solution reaches into directions that the preconditioner cannot see."""
         hidden = preconditioner.hidden(self.state.coef[:, self._targets])
-        return not bool((hidden <= self.allowed(max(self.tol, _LOOSE_TOL))).all())
+        return not bool((hidden <= self.allowed(max(self.tol, LOOSE_TOL))).all())
