@@ -14,6 +14,10 @@ from .backends import Block, Stored, TorchBackend, Work, choose_backend
 from .compute import Compute
 from .gradients import BasisGradients, Gradients, differentiable
 
+# Touching new memory takes about as long as computing its entries. So a matrix of more than
+# these bytes is kept only once it has been computed this many times.
+_ALWAYS_STORED, _SWEEPS_BEFORE_STORING = 2**25, 2
+
 
 class Penalty:
     """P = K_mm, padded with zeros for the intercept.
@@ -29,6 +33,7 @@ class Penalty:
         #: The values of the mapped centres, with their graph.
         self.mapped_centers = values_of(mapped)
         self._centers = with_values(mapped, self.mapped_centers.detach())
+        self._n_sweeps = 0
 
     def _backend_in(self, dtype: torch.dtype) -> TorchBackend:
         compute, kernel, centers = self.compute, self.basis.kernel, self._centers
@@ -44,6 +49,12 @@ class Penalty:
     @cached_property
     def _spectrum(self) -> tuple[Tensor, Tensor]:
         return tuple(torch.linalg.eigh(self._backend.matrix(self._centers)))
+
+    def _sweep(self) -> Block:
+        """The rows for one more sweep over the matrix."""
+        self._n_sweeps += 1
+        large = self.basis.kernel.definite and 8 * self.basis.n_centers**2 > _ALWAYS_STORED
+        return self._centers if large and self._n_sweeps <= _SWEEPS_BEFORE_STORING else self._rows
 
     @cached_property
     def _rows(self) -> Block:
@@ -63,14 +74,15 @@ class Penalty:
         n_centers = self.basis.n_centers
         n_entries = 2**21 if self.compute.device.type == "cpu" else 2**26
         n_entries = min(n_entries, self.compute.budget.tiles // 8)
+        source = self._sweep()
         for rows in row_slices(n_centers, n_entries // n_centers):
-            yield rows, self._backend.matrix(self._rows[rows])
+            yield rows, self._backend.matrix(source[rows])
 
     def matmul(self, vectors: Tensor) -> Tensor:
         """P·vectors."""
         n_centers = self.basis.n_centers
         product = torch.zeros_like(vectors)
-        product[:n_centers] = self._backend.matmul(self._rows, vectors[:n_centers])
+        product[:n_centers] = self._backend.matmul(self._sweep(), vectors[:n_centers])
         return product
 
     def rounding_error(self, coef: Tensor, dtype: torch.dtype) -> Tensor:

@@ -48,6 +48,10 @@ class HessianInverse(ABC):
         """P·vectors, as exactly as a Newton direction needs."""
         return self._operator.penalty.matmul(vectors)
 
+    def accurate_penalty_product(self, vectors: Tensor, allowed: float) -> Tensor:
+        """P·vectors, with rounding that is worth less than `allowed` of the objective."""
+        return self._operator.penalty.matmul(vectors)
+
 
 class SketchedInverse(HessianInverse):
     """From a sketch of the rows, in float64. It suits any kernel and alpha."""
@@ -128,7 +132,7 @@ class CenteredInverse(HessianInverse):
         reached = self._core_alpha / ALPHA_REACH <= alpha <= self._core_alpha * ALPHA_REACH
         paid_for = self._spent >= 2 * self._costs.factorisation(self._size)
         if self._core is None or not reached or paid_for:
-            self._build(at, max(self._size, self._costs.largest_factorisation(self._allowance)))
+            self._build(at, max(self._size, self._costs.largest_factorisation(self._allowance / 2)))
 
     def _build(self, at: Curvature, most: int) -> None:
         self._core, self._spent, self._core_alpha = None, 0.0, self._alpha
@@ -163,6 +167,12 @@ class CenteredInverse(HessianInverse):
         # The jitter keeps the rounded matrix positive definite.
         product = self._kernel.penalty_product(self._operator.penalty, vectors)
         return product + self._jitter_times(vectors)
+
+    def accurate_penalty_product(self, vectors: Tensor, allowed: float) -> Tensor:
+        # The jitter is at least as large as the rounding in the kernel matrix.
+        if self._alpha * (vectors * self._jitter_times(vectors)).sum() < allowed:
+            return self._kernel.penalty_product(self._operator.penalty, vectors)
+        return super().accurate_penalty_product(vectors, allowed)
 
     def hidden(self, coef: Tensor) -> float:
         """How much of the objective at `coef` lies in directions that jitter dominates."""

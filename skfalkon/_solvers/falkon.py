@@ -230,7 +230,9 @@ class _TargetGroup:
         state = self.state
         for _ in range(2):
             gradient, squares = self.operator.residual_product(state.coef)
-            penalised = self._alpha * self.operator.penalty.matmul(state.coef)
+            penalised = torch.zeros_like(state.coef)
+            if state.coef.any():
+                penalised = self._alpha * self.operator.penalty.matmul(state.coef)
             state.objective = squares + (state.coef * penalised).sum(0)
             worse = ~(state.objective <= (1 + self.tol) * self._objective + self._floor)
             if not (worse & (state.coef != self._coef).any(0)).any():

@@ -122,7 +122,6 @@ class NewtonSolver(Solver):
         if start is not None and loss > self._total_weight * len(alpha):
             return self.solve(alpha, None, held_out, monitor)
         penalised = torch.zeros_like(coef) if start is None else operator.penalty.matmul(coef)
-        self._choose_inverse(goal)
         converged, n_iter = False, 0
 
         while n_iter < self._max_iter and not converged:
@@ -131,10 +130,11 @@ class NewtonSolver(Solver):
             allowed = tol * objective + floor
             forcing = 0.1 if current == goal else 0.3  # On the way, a rough step will do.
             rhs = -(gradient + current * penalised)
+            inverse = self._choose_inverse(goal)
             cg = self.solve_hessian(coef, current, rhs, forcing, allowed / 2)
             # The quadratic model's decrease, and what the inner solve left of it.
             gain, left = float(cg.decrease.sum()) / 2, float(cg.gap().sum()) / 2
-            moved = operator.penalty.matmul(cg.x)
+            moved = inverse.accurate_penalty_product(cg.x, allowed / 20)
             terms = coef * penalised / 2, cg.x * penalised, cg.x * moved / 2
             penalties = current * torch.stack([term.sum() for term in terms])
             length = self._step_length(coef, cg.x, penalties, objective + floor, gain)
