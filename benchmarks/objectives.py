@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from skfalkon import FalkonRegressor, GradientKernelSearchCV
+from skfalkon._data.structure import Structure
 from skfalkon._search.tuning.set_up import Method
-from skfalkon._search.tuning.splits import Structure
 from skfalkon._search.tuning.tuner import Tuner
 
 from .common import installed, load, row, timed

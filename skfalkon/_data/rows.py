@@ -88,6 +88,10 @@ class Rows(ABC):
         return self.shape[0]
 
     @property
+    def is_sparse(self) -> bool:
+        return bool(sp.issparse(self.sample(1, 0).X))
+
+    @property
     def device(self) -> torch.device | None:
         """The GPU that the features lie on, if any."""
         return None

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -41,7 +41,7 @@ from .input import (
     read_validation,
     to_matrix,
 )
-from .migration import from_format_1
+from .migration import from_format_1, from_format_2
 from .prediction import Finish, Predictor
 
 Self = TypeVar("Self", bound="BaseFalkon")
@@ -82,6 +82,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         "memory_limit": [Interval(Real, 1, None, closed="left"), str, None],
         "random_state": ["random_state"],
         "verbose": ["verbose"],
+        "warp": [list, tuple, np.ndarray, None],
     }
 
     _stream: Stream
@@ -108,6 +109,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         memory_limit: int | str | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
+        warp: Sequence[Any] | None = None,
     ) -> None:
         self.alpha = alpha
         self.kernel = kernel
@@ -128,6 +130,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         self.memory_limit = memory_limit
         self.random_state = random_state
         self.verbose = verbose
+        self.warp = warp
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -173,7 +176,8 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return from_format_1(state) if version == 1 else state
+        state = from_format_1(state) if version < 2 else state
+        return from_format_2(state) if version < 3 else state
 
     @abstractmethod
     def _task(self) -> Task:
@@ -186,6 +190,7 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
         self.__dict__.pop("_stream", None)
         gamma, devices = plan.gamma, plan.compute.devices
         self.gamma_ = gamma if gamma.ndim else float(gamma)
+        self.warp_ = plan.warp
         self.device_ = str(devices[0]) if len(devices) == 1 else list(map(str, devices))
         self._centers_request = Parameters.of(self).centers_request
         self._record_task(task)
@@ -265,7 +270,8 @@ class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
                 training = Training(parameters, data, earlier and earlier.centers)
                 warn_if_outliers_set_gamma(parameters, data, training.plan, stacklevel=2)
                 title = type(self).__name__ if self.verbose else None
-                self._record_fit(training.fit(alphas, earlier, validation, title))
+                with training.threads():
+                    self._record_fit(training.fit(alphas, earlier, validation, title))
                 self._record_plan(training.plan, task)
         devices = training.plan.compute.devices
         del training

@@ -1,6 +1,6 @@
 """Kernel classification on Nyström centres."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -98,6 +98,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         memory_limit: int | str | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
+        warp: Sequence[Any] | None = None,
         loss: str = "squared_error",
         class_weight: dict[Any, float] | str | None = None,
     ) -> None:
@@ -121,6 +122,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
             memory_limit=memory_limit,
             random_state=random_state,
             verbose=verbose,
+            warp=warp,
         )
         self.loss = loss
         self.class_weight = class_weight

@@ -52,7 +52,11 @@ memory_limit : int, str or None, default=None
 random_state : int, RandomState instance or None, default=None
     Seeds the choice of centres. Pass an int for the same model in every fit.
 verbose : int, default=0
-    If positive, show a progress bar."""
+    If positive, show a progress bar.
+warp : list of length n_features, default=None
+    For each column, None or a pair of arrays ``(knots, images)`` in the units of X: an
+    increasing piecewise linear map that is applied before `gamma`, and goes on straight
+    beyond its ends. X must be dense. `GradientKernelSearchCV` can learn it."""
 
 _ATTRIBUTES = """\
 centers_ : {ndarray, sparse array} of shape (n_centers, n_features)
@@ -63,6 +67,8 @@ intercept_ : float or ndarray of shape (n_targets,)
     The constant term.
 gamma_ : float or ndarray
     The metric that was used.
+warp_ : list of length n_features, or None
+    The warps that were used.
 kernel_ : str, callable or torch.nn.Module
     The kernel that was used; of a module, a copy on the CPU.
 n_iter_ : int

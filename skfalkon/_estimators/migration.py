@@ -31,3 +31,14 @@ def from_format_1(state: State) -> State:
         "intercept": state.pop("intercept_", None),
     }
     return state
+
+
+def from_format_2(state: State) -> State:
+    """Format 2 had no warps."""
+    state["warp"] = None
+    if "_model" in state:
+        state["warp_"] = None
+    if "_stream" in state:
+        stream = state["_stream"]
+        state["_stream"] = stream | {"fixed": stream["fixed"] | {"warp": None}}
+    return state

@@ -1,7 +1,9 @@
 """A fitted model's scores, on the devices and within the memory that the caller allows."""
 
+import math
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +16,14 @@ from .._kernels import Matrix
 from .._model import KernelModel
 from .._operators import Compute, make_operator
 from .._runtime import CPU, Budget, DeviceSpec, own_torch_state, resolve_devices, row_slices
+from .._runtime.threads import threads_for
 from .input import to_matrix
 
 # Turns a block of scores into labels or probabilities.
 Finish = Callable[[np.ndarray], np.ndarray]
 _FEW_SCORES, _MOST_SCORES = 2**18, 2**24
+# What an entry's profile costs, in the multiply-adds of a matrix product.
+_PROFILE_COST = 100
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,11 @@ class Predictor:
     def scores(self, X: Matrix) -> np.ndarray:
         """f(X) in float64, for validated rows."""
         model = self.model
-        scores = model.entries(X) @ model.columns if self.are_few(X) else self._by_operator(X)
+        per_entry = math.inf if callable(model.kernel.kernel) else X.shape[1] + _PROFILE_COST
+        # One row is too little for any library to share out.
+        work = X.shape[0] * model.centers.shape[0] * per_entry
+        with threads_for(work) if X.shape[0] > 1 else nullcontext():
+            scores = model.entries(X) @ model.columns if self.are_few(X) else self._by_operator(X)
         scores += model.intercept
         if not np.isfinite(scores).all():
             raise ValueError(

@@ -13,3 +13,4 @@ from .kernels import (
     make_kernel,
 )
 from .points import Matrix, Points, SparsePoints, to_dense, values_of, with_values
+from .warp import Warp, check_warp

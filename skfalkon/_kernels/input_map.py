@@ -1,10 +1,9 @@
 """What happens to a row before the kernel sees it: a chain of stages, such as `gamma`'s."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,104 +11,12 @@ import torch
 from torch import Tensor
 
 from .gamma import factorise_gamma
-from .points import Matrix, Points, SparsePoints, to_dense, with_values
+from .points import Matrix, Points, SparsePoints, to_dense
+from .stages import Array, LowRankMix, Mix, Scale, Shift, Stage
+from .warp import Warp
 
-# Float64 values: tensors while an operator uses them, and NumPy arrays in a fitted model.
-Array: TypeAlias = Any
-Kind = TypeVar("Kind", bound="Stage")
-
-
-class Stage(ABC):
-    """One step of a map. Its fields are its arrays, and it serves NumPy and torch alike."""
-
-    #: What it is saved as.
-    name: ClassVar[str]
-    learnable: ClassVar[bool] = True
-
-    @property
-    def arrays(self) -> tuple[Array, ...]:
-        return tuple(vars(self).values())
-
-    def width(self, n_columns: int) -> int:
-        """The columns that it makes of so many."""
-        return n_columns
-
-    @abstractmethod
-    def __call__(self, rows: Array) -> Array:
-        """New rows; those given are not changed."""
-
-    def gains(self) -> Array:
-        """The length of the change that a change of 1 in each column makes."""
-        return 1.0
-
-    def on_sparse(self, points: SparsePoints) -> Points:
-        raise TypeError(f"The {self.name} stage would make sparse rows dense.")
-
-
-@dataclass(frozen=True)
-class Shift(Stage):
-    """x − origin, so that float32 kernel entries keep their digits on data far from zero."""
-
-    origin: Array
-    name = "shift"
-    learnable = False
-
-    def __call__(self, rows: Array) -> Array:
-        return rows - self.origin
-
-
-@dataclass(frozen=True)
-class Scale(Stage):
-    """x ∘ factors, with one factor for each column or one for all."""
-
-    factors: Array
-    name = "scale"
-
-    def __call__(self, rows: Array) -> Array:
-        return rows * self.factors
-
-    def gains(self) -> Array:
-        return self.factors
-
-    def on_sparse(self, points: SparsePoints) -> Points:
-        factors = self.factors[points.columns] if self.factors.ndim else self.factors
-        return with_values(points, points.values * factors)
-
-
-@dataclass(frozen=True)
-class Mix(Stage):
-    """x·matrix."""
-
-    matrix: Array
-    name = "mix"
-
-    def width(self, n_columns: int) -> int:
-        return int(self.matrix.shape[1])
-
-    def __call__(self, rows: Array) -> Array:
-        return rows @ self.matrix
-
-    def gains(self) -> Array:
-        return self.matrix.norm(dim=1)
-
-
-@dataclass(frozen=True)
-class LowRankMix(Stage):
-    """x·(I + left·rightᵀ), without that matrix."""
-
-    left: Array
-    right: Array
-    name = "low-rank mix"
-
-    def __call__(self, rows: Array) -> Array:
-        return rows + (rows @ self.left) @ self.right.T
-
-    def gains(self) -> Array:
-        P, Q = self.left, self.right
-        return (1 + ((2 * Q + P @ (Q.T @ Q)) * P).sum(1)).sqrt()
-
-
-_STAGES = {stage.name: stage for stage in (Shift, Scale, Mix, LowRankMix)}
+Kind = TypeVar("Kind", bound=Stage)
+_STAGES = {stage.name: stage for stage in (Warp, Shift, Scale, Mix, LowRankMix)}
 
 
 @dataclass(frozen=True)
@@ -147,6 +54,15 @@ class InputMap:
     def stage(self, kind: type[Kind]) -> Kind:
         return next(stage for stage in self.stages if isinstance(stage, kind))
 
+    def after(self, warp: Warp | None) -> "InputMap":
+        """This map, of rows that are warped first."""
+        return self if warp is None else InputMap((warp, *self.stages))
+
+    @property
+    def linear(self) -> "InputMap":
+        """Without its warp."""
+        return replace(self, stages=tuple(s for s in self.stages if not isinstance(s, Warp)))
+
     def with_stage(self, new: Stage) -> "InputMap":
         """With this stage in place of the one of its kind."""
         return replace(self, stages=tuple(new if s.name == new.name else s for s in self.stages))
@@ -159,12 +75,12 @@ class InputMap:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         """What can be learned."""
-        return tuple(a for stage in self.stages if stage.learnable for a in stage.arrays)
+        return tuple(getattr(stage, name) for stage in self.stages for name in stage.learnable)
 
     def with_tensors(self, tensors: tuple[Tensor, ...]) -> "InputMap":
         waiting = iter(tensors)
         stages = (
-            type(stage)(*(next(waiting) for _ in stage.arrays)) if stage.learnable else stage
+            replace(stage, **{name: next(waiting) for name in stage.learnable})  # type: ignore[type-var]
             for stage in self.stages
         )
         return replace(self, stages=tuple(stages))
@@ -184,7 +100,7 @@ class InputMap:
 
     def gamma(self, power: int) -> np.ndarray:
         """The metric that `from_gamma` makes this map of, in as few dimensions as it allows."""
-        linear = [stage for stage in self.numpy().stages if not isinstance(stage, Shift)]
+        linear = [stage for stage in self.numpy().stages if not isinstance(stage, Warp | Shift)]
         if len(linear) == 1:
             return np.asarray(linear[0].arrays[0] ** power)
         root = InputMap(tuple(linear)).apply(np.eye(len(linear[0].arrays[0])))

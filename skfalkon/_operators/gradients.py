@@ -25,7 +25,7 @@ class Gradients(NamedTuple):
     basis: BasisGradients | None = None
 
 
-class _KnownGradients(torch.autograd.Function):
+class KnownGradients(torch.autograd.Function):
     """Hands autograd a scalar whose gradients were computed along with it."""
 
     @staticmethod
@@ -49,5 +49,5 @@ def differentiable(
     if found.basis is not None:
         inputs += tensors
         gradients += [found.basis.centers, *found.basis.kernel, *found.basis.input_map]
-    result: Tensor = _KnownGradients.apply(found.value, gradients, *inputs)
+    result: Tensor = KnownGradients.apply(found.value, gradients, *inputs)
     return result

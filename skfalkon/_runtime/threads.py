@@ -1,19 +1,25 @@
 """How many threads to use, and how to share work among them."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
 import joblib
 import torch
+from threadpoolctl import LibController, ThreadpoolController
 
 from .blas import serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# Work of fewer multiply-adds than this loses more by waking threads than it gains.
+_SMALL_WORK = 5e8
+# What `thread_count` is while `own_threads` holds the libraries at one thread.
+_allowed: ContextVar[int | None] = ContextVar("allowed", default=None)
 
 
 @cache
@@ -23,8 +29,42 @@ def _usable_cores() -> int:
 
 def thread_count() -> int:
     """The tightest limit set by OpenMP, BLAS, a joblib worker or the container."""
+    if (allowed := _allowed.get()) is not None:
+        return allowed
     limits = torch.get_num_threads(), *serial_blas.callers_limits(), _usable_cores()
     return max(1, min(limits))
+
+
+@cache
+def _openmp() -> list[LibController]:
+    return list(ThreadpoolController().select(user_api="openmp").lib_controllers)
+
+
+@contextmanager
+def own_threads(most: int | None = None) -> Iterator[None]:
+    """Let only the package's own threads run, and at `most` so many.
+
+    The idle threads of OpenMP and BLAS spin after each call. In a run of short calls they take
+    the cores from each other, and on a busy machine every call waits for one that has no core.
+    """
+    token = _allowed.set(min(thread_count(), most or thread_count()))
+    torch.get_num_threads()  # A thread's first call into torch sets its limit for OpenMP.
+    # That limit belongs to this thread, whereas torch.set_num_threads would reach others.
+    limits = {library: library.num_threads for library in _openmp()}
+    try:
+        for library in limits:
+            library.set_num_threads(1)
+        with serial_blas():
+            yield
+    finally:
+        for library, limit in limits.items():
+            library.set_num_threads(limit)
+        _allowed.reset(token)
+
+
+def threads_for(work: float) -> AbstractContextManager[None]:
+    """One thread for small `work`, which is counted in multiply-adds."""
+    return own_threads(1) if work < _SMALL_WORK else nullcontext()
 
 
 def thread_map(

@@ -12,21 +12,18 @@ from .._kernels import Kernel
 from .._kernels.kernels import OffsetKernel
 from .._model import KernelParameters
 from .tuning.hyperparameters import SHAPES
+from .tuning.set_up import Impossible
 from .wrappers import locate
 
 # From the simplest recipe up. "fixed" learns something other than gamma.
 RECIPES = ("untuned", "fixed", *SHAPES)
-_LEARNABLE = ("gamma", "alpha", "centers", "coef0", "kernel")
+_LEARNABLE = ("gamma", "alpha", "centers", "coef0", "kernel", "warp")
 _WIDEST_MATRIX = 2048
 _RENAMED = {
     "C": "FalkonClassifier and FalkonRegressor call the penalty alpha, which is about 1 / C",
     "sigma": "the width is gamma, which is 1 / (2 * sigma**2)",
     "penalty": "the penalty is alpha, which is penalty * n_samples",
 }
-
-
-class TooWide(ValueError):
-    """The shape that was asked for is impossible, so no `error_score` should hide that."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class GridPoint:
 
 
 def _learnable(kernel: Kernel) -> set[str]:
-    names = {"alpha", "centers"} | ({"gamma"} if kernel.has_metric else set())
+    names = {"alpha", "centers", "warp"} | ({"gamma"} if kernel.has_metric else set())
     if kernel.tensors:
         names.add("coef0" if isinstance(kernel, OffsetKernel) else "kernel")
     return names
@@ -84,7 +81,7 @@ def grid_points(
             fixed = {name.removeprefix(prefix) for name in params if name.startswith(prefix)} - {
                 "kernel"
             }
-            names -= fixed | {"centers"}
+            names -= fixed | {"centers", "warp"}
         else:
             names &= asked
         points.append(GridPoint(params, configured.set_params(**seeded), frozenset(names), seeded))
@@ -114,7 +111,7 @@ def shapes_to_try(
     if "gamma" not in learn:
         return ["fixed"] if learn else []
     if gamma_shape == "full" and n_features > 4 * _WIDEST_MATRIX:
-        raise TooWide(
+        raise Impossible(
             f"gamma_shape='full' needs a {n_features} × {n_features} matrix. Use 'diagonal' "
             "or 'isotropic', or reduce X first, with TruncatedSVD for example."
         )

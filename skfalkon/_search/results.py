@@ -10,7 +10,8 @@ from sklearn.base import is_classifier
 from .._compat import BaseSearchCV, SearchAdapter
 from .._data.structure import Split
 from .candidates import RECIPES, GridPoint
-from .evaluation import Evaluator, Outcome, Sample
+from .evaluation import Evaluator, Outcome
+from .sampling import Sample
 from .ties import accuracy_margin, best_of_tied
 
 _NOTHING_CHOSEN = (
@@ -65,13 +66,13 @@ def tabulate(
         "gamma_shape": [shape for _, shape in candidates],
         "cut_short": cut_short.any(axis=1),
     }
-    scores = SearchAdapter(search).tabulate(evaluator.scorer, grid, results, columns)
+    scores = SearchAdapter(search).tabulate(evaluator.scoring.scorer, grid, results, columns)
     if scores is None:
         return candidates
     if np.isnan(scores).all():
         warnings.warn(_NOTHING_CHOSEN.format(_why_unscored(results)), stacklevel=3)
     best, margin = search.best_index_, 0.0
-    accuracy = is_classifier(search.estimator) and not evaluator.method.custom_scoring
+    accuracy = is_classifier(search.estimator) and not evaluator.scoring.custom
     if accuracy and np.isfinite(scores[best]):
         weights = sample.score_params.get("sample_weight")
         margin = accuracy_margin(scores[best], sample.y, weights, splits)

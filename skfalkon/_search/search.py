@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -35,19 +35,23 @@ from .._estimators.input import from_foreign, read, require_y
 from .._losses import LogLoss, SquaredLoss
 from .._model import KernelParameters
 from .._runtime.devices import release_memory
+from .._runtime.threads import row_slices, thread_count
 from .._state import VersionedState, undone_on_failure
 from .candidates import GridPoint, grid_points
-from .evaluation import Evaluator, Outcome, Sample
+from .evaluation import Evaluator, Outcome, Task
+from .judging import Scoring
 from .results import tabulate
-from .sampling import bounded_sample
+from .sampling import Sample, bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
 from .tuning.hyperparameters import SHAPES
 from .tuning.objectives import OBJECTIVES
 from .tuning.optimizers import OPTIMIZERS, check_combination
 from .tuning.set_up import Method
 from .tuning.splits import default_splits, runs_forward
+from .tuning.tracker import Tracker, task_bar
 from .wrappers import locate
 
+_MOST_ROWS_SIDE_BY_SIDE = 5000
 _NOTHING_LEARNED = (
     "No step of the descent improved on its start, so the {} metric was not learned, and "
     "feature_importances_ say nothing of the columns. Use gamma_shape='isotropic', or more rows."
@@ -70,17 +74,18 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         Choices to enumerate, such as `kernel`, `nu` or a pipeline step, as in
         `GridSearchCV`. Alpha and gamma need no grid.
     learn : "auto", str or list of str, default="auto"
-        Any of "gamma", "alpha", "centers", "coef0" and "kernel" (a module's own
-        parameters). "auto" is alpha and whatever the kernel has, less what the grid fixes.
+        Any of "gamma", "alpha", "warp", "centers", "coef0" and "kernel" (a module's own
+        parameters). "auto" is alpha and whatever the kernel has, less what the grid fixes;
+        it leaves out the warps and the centres.
     gamma_shape : {"auto", "isotropic", "diagonal", "full"}, default="auto"
         One factor on the starting gamma, a value for each column, or a matrix. "auto"
         lets the scores choose, and leaves out a shape that is too large for the data.
     objective : {"holdout", "loo", "gcv", "evidence", "complexity"}, default="holdout"
         What the descent minimises. "holdout" is the estimator's own loss on validation
         rows. The others judge a fit by its own rows, and need the squared loss.
-    optimizer : {"adam", "lbfgs", "autosgd", "natural"} or type, default="adam"
-        How the descent moves. A type is a `torch.optim.Optimizer` class. "natural" needs
-        ``objective="holdout"``.
+    optimizer : {"adam", "lbfgs", "autosgd", "natural", "natural_cg"} or type, default="adam"
+        How the descent moves. A type is a `torch.optim.Optimizer` class. "natural" and
+        "natural_cg" need ``objective="holdout"``.
     learning_rate : float or "auto", default="auto"
         For "adam", the first step in the logarithm of a length scale; "auto" is 0.12.
         The user guide says what it means for each other optimiser.
@@ -117,7 +122,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
     random_state : int, RandomState instance or None, default=None
         Seeds the splits, the minibatches and an estimator that has no seed.
     verbose : int, default=0
-        If positive, show a progress bar with the current loss.
+        If positive, show a progress bar: the fold, the candidate, its phase and the time left.
 
     Attributes
     ----------
@@ -298,10 +303,11 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                     "name rows. Pass a number of folds, or a splitter such as KFold."
                 )
             sample, splits = self._sample_and_splits(points, X_tune, y_tune, params_tune, seed)
-            evaluator = self._evaluator(len(points) * len(splits))
-            if self.verbose:
-                evaluator = replace(evaluator, report=_reporter(stack))
-            outcomes = self._evaluate(evaluator, points, sample, splits, seed)
+            n_tasks = len(points) * len(splits)
+            evaluator = self._evaluator(n_tasks)
+            bar = stack.enter_context(task_bar(n_tasks + 1)) if self.verbose else None
+            outcomes = self._evaluate(evaluator, points, sample, splits, seed, bar)
+            tracker = stack.enter_context(closing(Tracker(bar, "all rows")))
             candidates = tabulate(self, evaluator, points, outcomes, sample, splits)
             if not hasattr(self, "best_index_"):
                 return self
@@ -310,7 +316,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             point, earlier = points[index], outcomes[index]
             by_size = np.argsort([-len(train) for train, _ in splits], kind="stable")
             prepared, tuner, path = evaluator.tune_winner(
-                point, shape, sample, [earlier[i] for i in by_size], seed
+                point, shape, sample, [earlier[i] for i in by_size], seed, tracker
             )
             if shape in ("diagonal", "full") and not path.moved:
                 warnings.warn(_NOTHING_LEARNED.format(shape), stacklevel=2)
@@ -320,7 +326,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
             self.history_, self._length_scales = history_of(path.steps)
             self.n_iter_ = max(1, len(path.steps) - 1)
             self._metric, self.feature_importances_ = standardised_metric(
-                path.values.gamma(), tuner.data.features.variance, tuner.space.kernel.power
+                path.values.gamma(), tuner.features.variance, tuner.space.kernel.power
             )
             release_memory([tuner.space.unit.device])
             if self.keep_cv_estimators:
@@ -330,6 +336,7 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                 self.oof_predictions_ = out_of_fold(self.cv_estimators_, sample.X, sample.y, splits)
             if self.refit:
                 began = time.monotonic()
+                stack.enter_context(tracker.phase(f"{shape}, refit", 1.0))
                 if X_tune is X:
                     self.best_estimator_ = prepared.fit(learned)
                 else:
@@ -375,18 +382,13 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
 
     def _evaluator(self, n_tasks: int) -> Evaluator:
         rounds = math.ceil(n_tasks / effective_n_jobs(self.n_jobs)) + 1
+        custom = self.scoring not in (None, "accuracy")
+        metric = self.refit if isinstance(self.refit, str) else None
+        steps = self.learning_rate, self.max_iter, self.batch_size
         return Evaluator(
-            Method(
-                self.objective,
-                self.optimizer,
-                self.learning_rate,
-                self.max_iter,
-                self.batch_size,
-                self.scoring not in (None, "accuracy"),
-            ),
+            Method(self.objective, self.optimizer, *steps, custom),
             self.gamma_shape,
-            SearchAdapter(self).scorer(),
-            self.refit if isinstance(self.refit, str) else None,
+            Scoring(SearchAdapter(self).scorer(), metric, custom),
             self.error_score,
             self.return_train_score,
             self.keep_cv_estimators,
@@ -400,33 +402,31 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
         sample: Sample,
         splits: list[Split],
         seed: int,
+        bar: Bar | None,
     ) -> list[list[Outcome]]:
         """The outcome of each grid point on each split."""
-        report, parallel = evaluator.report, Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch)
-        elsewhere = effective_n_jobs(self.n_jobs) > 1 and self.verbose
-        if elsewhere:  # Workers cannot reach the bar, so it moves as their results come in.
-            evaluator = replace(evaluator, report=Evaluator.report)
-            parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
-        outcomes = []
-        for outcome in parallel(
-            delayed(evaluator.evaluate)(point, sample, split, seed + number)
-            for point in points
-            for number, split in enumerate(splits, start=1)
-        ):
-            outcomes.append(outcome)
-            for path in outcome.paths.values() if elsewhere else ():
-                for step in path.steps:
-                    report(step.objective)
-        return [
-            outcomes[start : start + len(splits)] for start in range(0, len(outcomes), len(splits))
-        ]
-
-
-def _reporter(stack: ExitStack) -> Any:
-    bar = stack.enter_context(Bar(desc="GradientKernelSearchCV", unit=" steps"))
-
-    def report(objective: float) -> None:
-        bar.set_postfix(loss=math.exp(min(objective, 700)), refresh=False)
-        bar.update()
-
-    return report
+        in_workers = effective_n_jobs(self.n_jobs) > 1
+        tasks, labels = [], []
+        for point in points:
+            for number, split in enumerate(splits, start=1):
+                names = (f"{name}={value}" for name, value in point.params.items())
+                labels.append(", ".join([f"fold {number}/{len(splits)}", *names])[:60])
+                tracker = Tracker(None if in_workers else bar, labels[-1])
+                tasks.append(Task(point, sample, split, seed + number, tracker))
+        # Each task of a lot holds its own copy of the rows.
+        together = not in_workers and sample.structure.n_rows <= _MOST_ROWS_SIDE_BY_SIDE
+        lots = row_slices(len(tasks), thread_count() if together else 1)
+        mode = "generator" if bar is not None else "list"
+        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as=mode)
+        outcomes: list[Outcome] = []
+        for found in parallel(delayed(evaluator.evaluate)(tasks[lot]) for lot in lots):
+            for outcome in found:
+                tracker = tasks[len(outcomes)].tracker
+                if in_workers:  # They cannot reach the bar, so it moves as their results come in.
+                    tracker = Tracker(bar, labels[len(outcomes)])
+                    with tracker.phase("done", 1.0):
+                        for path in outcome.paths.values():
+                            tracker.tick(path.loss)
+                tracker.close()
+                outcomes.append(outcome)
+        return [outcomes[part] for part in row_slices(len(outcomes), len(splits))]

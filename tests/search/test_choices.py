@@ -11,10 +11,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
+from skfalkon._data.structure import Structure
 from skfalkon._search import evaluation, ties
 from skfalkon._search.tuning import finish, tuner
 from skfalkon._search.tuning.finish import Verdict
-from skfalkon._search.tuning.splits import Structure, default_splits
+from skfalkon._search.tuning.splits import default_splits
 from tests.estimators.test_rare_classes import rare
 from tests.reference import curve
 

@@ -26,9 +26,10 @@ from sklearn.random_projection import GaussianRandomProjection
 from sklearn.svm import SVC
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, make_preprocessor
+from skfalkon._data.structure import Structure
 from skfalkon._search import evaluation
 from skfalkon._search.tuning.batches import Minibatches
-from skfalkon._search.tuning.splits import Structure, default_splits
+from skfalkon._search.tuning.splits import default_splits
 from tests.reference import assert_close, curve
 
 X, y = curve(120)

@@ -14,6 +14,7 @@ from scipy.stats import multivariate_normal
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._data import LocalRows
+from skfalkon._data.structure import Structure
 from skfalkon._kernels import InputMap, make_kernel
 from skfalkon._losses import LogLoss, SquaredLoss
 from skfalkon._operators import Compute, LocalOperator
@@ -27,7 +28,6 @@ from skfalkon._search.tuning.objectives import OBJECTIVES, Holdout, holdout, pro
 from skfalkon._search.tuning.objectives.exact import ExactSmoother
 from skfalkon._search.tuning.optimizers import check_combination
 from skfalkon._search.tuning.optimizers.base import flatten
-from skfalkon._search.tuning.splits import Structure
 from tests.reference import KERNELS, absolute, assert_close, curve, kernel_matrix, with_ones
 
 IN_SAMPLE = ["loo", "gcv", "evidence", "complexity"]

@@ -29,7 +29,7 @@ def warn_if_outliers_set_gamma(
 ) -> None:
     kernel = plan.basis.kernel
     automatic = isinstance(parameters.gamma, str) and parameters.gamma == "scale"
-    if not (automatic and kernel.has_metric) or GAMMA_IS_TUNED.get():
+    if not (automatic and kernel.has_metric) or GAMMA_IS_TUNED.get() or plan.warp:
         return
     radius = float(plan.gamma) * bulk_radius(data.rows, kernel.power)
     if radius > 0 and (ratio := radius ** (-1 / kernel.power)) > _TOO_WIDE:

@@ -43,7 +43,10 @@ def _fingerprint(value: Any) -> Any:
 
 def _fixed_parameters(parameters: Parameters) -> dict[str, Any]:
     fixed = {name: _fingerprint(getattr(parameters, name)) for name in _FIXED}
-    return {**fixed, "dtype": parameters.dtype == "float32"}
+    warp = None
+    if parameters.warp is not None:
+        warp = tuple(None if pair is None else _fingerprint(pair) for pair in parameters.warp)
+    return {**fixed, "dtype": parameters.dtype == "float32", "warp": warp}
 
 
 def _beside_sums(compute: Compute, n_centers: int) -> Compute:

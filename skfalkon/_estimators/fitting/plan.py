@@ -13,7 +13,8 @@ from sklearn.utils import check_random_state
 from torch import Tensor
 
 from ..._data import LocalRows, Moments, Rows
-from ..._kernels import CustomKernel, InputMap, Kernel, Matrix, check_gamma
+from ..._kernels import CustomKernel, InputMap, Kernel, Matrix, Warp, check_gamma, check_warp
+from ..._kernels.warp import Pairs
 from ..._model import Basis, KernelModel, KernelParameters
 from ..._operators import Compute
 from ..._runtime import CPU, Budget, DeviceSpec, resolve_devices
@@ -21,6 +22,7 @@ from ..._solvers import SMALL_PROBLEM, Problem, Settings
 from ..input import to_matrix
 from .centers import choose_centers
 from .training_data import Data
+from .warping import warped_moments
 
 
 def draw_seed(random_state: Any) -> int:
@@ -51,6 +53,7 @@ class Parameters:
     dtype: str
     memory_limit: int | str | None
     random_state: Any
+    warp: Any
 
     @classmethod
     def of(cls, estimator: Any) -> "Parameters":
@@ -179,6 +182,9 @@ class Plan:
     compute: Compute
     settings: Settings
     rows_are_centers: bool
+    warp: Pairs | None
+    #: The moments of the columns that gamma applies to, which is after any warp.
+    features: Moments
 
     def model(self, dtype: torch.dtype) -> KernelModel:
         """The model without its coefficients."""
@@ -205,9 +211,13 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     seed = draw_seed(parameters.random_state)
     named = KernelParameters.of(parameters)
     kernel = named.build()
-    gamma = resolve_gamma(parameters.gamma, kernel, data.features)
-    shift = data.features.mean if kernel.stationary else None
+    pairs = check_warp(parameters.warp, rows.shape[1])
+    warp = Warp.of(pairs or [])
+    features = data.features if warp is None else warped_moments(rows, data.features, warp)
+    gamma = resolve_gamma(parameters.gamma, kernel, features)
+    shift = features.mean if kernel.stationary else None
     input_map = InputMap.from_gamma(gamma, kernel.power, shift, stays_sparse(rows, kernel))
+    input_map = input_map.after(warp).to(CPU)
 
     if not isinstance(parameters.centers, str):
         centers = to_matrix(parameters.centers, "centers")
@@ -252,4 +262,4 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     rows_are_centers = everything is not None and _same_rows(everything, centers)
     if isinstance(kernel, CustomKernel):  # A copy, which later changes to a module do not reach.
         named = named._replace(kernel=kernel.function)
-    return Plan(named, basis, gamma, compute, settings, rows_are_centers)
+    return Plan(named, basis, gamma, compute, settings, rows_are_centers, pairs, features)

@@ -1,12 +1,15 @@
 """Watches a fit: the progress bar, validation scores and early stopping."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from torch import Tensor
 from tqdm.auto import tqdm
 
 # Iterations without a better validation score after which a fit stops.
 PATIENCE = 5
+#: Set by a caller that has a progress bar of its own, to be called at each iteration of a fit.
+ON_ITERATION: ContextVar[Callable[[], None]] = ContextVar("ON_ITERATION", default=lambda: None)
 
 
 class Bar(tqdm):  # type: ignore[misc]
@@ -30,6 +33,7 @@ class Progress:
         self._best_at = 0
 
     def __call__(self, coef: Tensor) -> bool:
+        ON_ITERATION.get()()
         if self._score is not None:
             self.scores.append(self._score(coef))
             if not self.scores[-1] < self.scores[self._best_at]:

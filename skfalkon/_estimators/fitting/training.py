@@ -1,6 +1,7 @@
 """From training rows to a fitted model. `fit` and the search's trials both go this way."""
 
-from contextlib import closing
+import math
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 
 from ..._data import LocalRows, Rows
-from ..._kernels import Matrix
+from ..._kernels import Matrix, ProfileKernel
 from ..._model import KernelModel, Link
 from ..._operators import make_operator
 from ..._runtime import Budget
+from ..._runtime.threads import threads_for
 from ..._solvers import HeldOut, Solution
 from .calibration import fit_link
 from .held_out import (
@@ -45,6 +47,13 @@ class Training:
         self.data, self.plan = data, make_plan(parameters, data, centers)
         self._problem = self.plan.problem(data)
         self._last_trial: Tensor | None = None
+
+    def threads(self) -> AbstractContextManager[None]:
+        """One thread for a small fit. What a caller's own kernel costs is not known."""
+        rows, basis = self.data.rows, self.plan.basis
+        per_entry = basis.n_centers / 3 + rows.width(dense=False) + 20 * rows.n_targets
+        known = isinstance(basis.kernel, ProfileKernel) and isinstance(rows, LocalRows)
+        return threads_for(rows.n_rows * basis.n_centers * per_entry if known else math.inf)
 
     def _fit_of(self, solution: Solution, link: Link | None) -> Fit:
         operator, standardise = self._problem.operator, self.data.standardise
@@ -134,6 +143,8 @@ class Training:
         It does not warn, since a poor trial simply loses. Its probabilities are calibrated on
         the test rows, which favours no trial over another.
         """
-        solution = self._problem.solve(alphas, self._last_trial, warn=False)
-        self._last_trial = solution.coef
-        return self._fit_of(solution, self._link_on(test_rows, solution.coef))
+        with self.threads():
+            watcher = Progress("", False, None)
+            solution = self._problem.solve(alphas, self._last_trial, monitor=watcher, warn=False)
+            self._last_trial = solution.coef
+            return self._fit_of(solution, self._link_on(test_rows, solution.coef))

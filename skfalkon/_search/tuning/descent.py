@@ -5,7 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from .optimizers import Optimizer
 NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
 # Progress has ended when this many checks have not gained this much in log loss.
 _PATIENCE, _LEAST_GAIN = 3, 0.004
+# A descent that has not yet gained on its start gets fewer checks, and one of two numbers fewest.
+_FIRST_PATIENCE, _ISOTROPIC_PATIENCE = 2, 1
 _MOST_FAILURES = 8
 # With more columns than this, the history keeps their length scales' geometric mean.
 _MOST_COLUMNS_KEPT = 2048
@@ -58,6 +60,8 @@ class Path:
     steps: list[Step] = field(default_factory=list)
     #: Whether some of its tuning was skipped, or ran out of time.
     cut_short: bool = False
+    #: Whether its descent had stopped gaining when it ended.
+    stalled: bool = False
 
     @property
     def moved(self) -> bool:
@@ -74,20 +78,21 @@ def descend(
     deadline: float,
     report: Callable[[float], None],
     damping: float = 1.0,
+    rival: float = math.inf,
 ) -> Path:
     """Take up to `max_iter` steps along a cosine decay.
 
-    `watch` gives the loss on rows that no gradient sees. When that stops falling, the
-    decay is cut short; and the result is the checkpoint where it was lowest. A step
-    that leads to anything non-finite is undone, and later steps are smaller.
+    `watch` gives the loss on rows that no gradient sees. When that stops falling, or stays above
+    a simpler `rival`'s, the decay is cut short; and the result is the checkpoint where it was
+    lowest. A step that leads to anything non-finite is undone, and later steps are smaller.
     """
     best = safe = start
     values, steps = start.values.copy(), list(start.steps)
     optimizer = make_optimizer(values)
-    interval = optimizer.check_every
+    interval, n_values = optimizer.check_every, sum(leaf.numel() for leaf in optimizer.leaves)
     if optimizer.fixed_batch:
         draw = itertools.repeat(draw()).__next__
-    mark, n_idle, n_failures = start.loss, 0, 0
+    mark, n_idle, n_failures = min(start.loss, rival), 0, 0
     # The decay runs from `top` at step `first` to zero at step `last`.
     top, first, last, n_steps = 1.0, 0, max_iter, 0
 
@@ -127,6 +132,7 @@ def descend(
         if watch is None or loss < best.loss:
             best = Path(values.copy(), loss, list(steps))
         mark, n_idle = (loss, 0) if loss < mark - _LEAST_GAIN else (mark, n_idle + 1)
-        if n_idle == _PATIENCE and not first:
+        patience = _PATIENCE if mark < start.loss else _FIRST_PATIENCE
+        if n_idle >= (_ISOTROPIC_PATIENCE if n_values <= 2 else patience) and not first:
             top, first, last = level, n_steps, min(last, n_steps + max(interval, n_steps // 3))
-    return best
+    return replace(best, stalled=bool(first) or n_idle >= _FIRST_PATIENCE)

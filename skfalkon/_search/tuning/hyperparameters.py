@@ -22,6 +22,7 @@ from .learnables import (
     SearchSpace,
     Width,
 )
+from .warps import Warps
 
 SHAPES = ("isotropic", "diagonal", "full")
 
@@ -47,6 +48,7 @@ class Hyperparameters:
         alpha: float,
         learn: frozenset[str],
         centers: Tensor | None,
+        warps: Warps | None = None,
     ) -> "Hyperparameters":
         """The estimator's own values. `learn` has the names that the search's parameter takes."""
         scale = Width([space.unit.new_zeros(())], "gamma" in learn)
@@ -60,7 +62,10 @@ class Hyperparameters:
         elif isinstance(kernel, CustomKernel):
             others.append(ModuleParameters(list(kernel.tensors), "kernel" in learn, kernel))
         if centers is not None:
-            others.append(Centers([(centers - space.origin) / space.unit], "centers" in learn))
+            origin, unit = space.center_units
+            others.append(Centers([(centers - origin) / unit], "centers" in learn))
+        if warps is not None:
+            others.append(warps)
         return cls(space, shape, scale, penalty, tuple(others)).copy()
 
     def copy(self) -> "Hyperparameters":
@@ -72,7 +77,7 @@ class Hyperparameters:
 
     def with_mixing(self, random: np.random.Generator) -> "Hyperparameters":
         """The same diagonal metric as a full one."""
-        others = *self.others, Mixing.start(self.space, random)
+        others = Mixing.start(self.space, random), *self.others  # A warp must be applied last.
         return replace(self, shape="full", others=others).copy()
 
     def moved_to(self, space: SearchSpace, sources: np.ndarray) -> "Hyperparameters":
@@ -133,7 +138,8 @@ class Hyperparameters:
     @torch.no_grad()
     def length_scales(self) -> np.ndarray:
         """For each column, the distance in its own `unit` over which the kernel changes."""
-        return (1 / (self.basis().input_map.column_gains() * self.space.unit)).cpu().numpy()
+        linear = replace(self, others=tuple(p for p in self.others if isinstance(p, Mixing)))
+        return (1 / (linear.basis().input_map.column_gains() * self.space.unit)).cpu().numpy()
 
     @torch.no_grad()
     def constructor_values(self) -> dict[str, Any]:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from ..._kernels import CustomKernel, InputMap, Kernel
-from ..._kernels.input_map import LowRankMix, Mix, Scale, Shift, Stage
 from ..._kernels.kernels import OffsetKernel
+from ..._kernels.stages import LowRankMix, Mix, Scale, Shift, Stage
 from ..._model import Basis
 from ..._runtime import CPU
 
@@ -27,7 +27,7 @@ _DENSE_UP_TO, _RANK = 128, 24
 class SearchSpace:
     """What stays fixed while tuning on some rows.
 
-    `origin` and `unit` standardise the columns. `start` is the estimator's own map.
+    `origin` and `unit` standardise the columns. `start` is the estimator's own linear map.
     Alpha is kept within `alpha_bounds`. Nothing says what a distance along the `constant`
     columns means, so a learned metric leaves them out.
     """
@@ -40,6 +40,12 @@ class SearchSpace:
     alpha_bounds: tuple[float, float]
     n_rows: int
     constant: Tensor | None = None
+    #: The origin and unit of the columns before the estimator's warp, if it has one.
+    unwarped: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def center_units(self) -> tuple[Tensor, Tensor]:
+        return self.unwarped or (self.origin, self.unit)
 
 
 @dataclass
@@ -235,7 +241,8 @@ class Centers(Learnable):
     rate = 0.1
 
     def apply(self, basis: Basis, space: SearchSpace) -> Basis:
-        return replace(basis, centers=space.origin + self.tensors[0] * space.unit)
+        origin, unit = space.center_units
+        return replace(basis, centers=origin + self.tensors[0] * unit)
 
     def constructor_values(self, basis: Basis, space: SearchSpace) -> dict[str, Any]:
         return {"centers": basis.centers.cpu().numpy()}

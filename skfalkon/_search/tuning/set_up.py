@@ -8,21 +8,29 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from ..._data import LocalRows, Rows
 from ..._estimators.fitting import Data, Plan
-from ..._kernels import to_dense
-from ..._model import Basis
+from ..._kernels import InputMap, Warp, to_dense
 from ..._operators import Compute
+from ..._runtime import CPU
 from .learnables import SearchSpace
 from .optimizers import resolve_optimizer
+from .warps import Warps
 
 _BATCH_ROWS, _ROWS_PER_CENTER = 2400, 6
 _LEARNED_CENTERS = _CENTERS_FOR_ALL_ROWS = 512
+# Up to this many rows, a step is cheapest with each of its fitting rows a centre.
+_ALL_CENTERS_UP_TO = 1100
 # The M×M matrices that the hungriest objective holds at once.
 _MATRICES = 24
 # Above this many kernel entries a step computes them again, so its memory stays bounded.
 _KEPT_ENTRIES = 2**25
 # Below these, for rows of weight 1, rounding would show in a step's gradient.
 _LEAST_ALPHA = {torch.float32: 1e-4, torch.float64: 1e-6}
+
+
+class Impossible(ValueError):
+    """What was asked for cannot be done on these rows, so no `error_score` should hide that."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,8 @@ def wanted_size(
         wanted = max(n_fit // _ROWS_PER_CENTER, min(n_fit, 50))
         if method.batch_size is None:
             wanted = _CENTERS_FOR_ALL_ROWS if n_centers == "auto" else n_fit
+        elif quadratic and method.objective == "holdout" and n_rows <= _ALL_CENTERS_UP_TO:
+            wanted = n_fit if automatic else wanted
         wanted = wanted if n_centers == "auto" else min(wanted, int(n_centers))
     return StepSize(
         n_fit * (resolve_optimizer(method.optimizer).batch_factor if automatic else 1), wanted
@@ -87,11 +97,13 @@ def final_size(
 
 
 def step_compute(
-    compute: Compute, size: StepSize, n_rows: int, dtype: str, max_iter: int
+    compute: Compute, size: StepSize, n_rows: int, dtype: str, max_iter: int, classes: bool
 ) -> Compute:
     """How a step's kernel entries are computed. `dtype` is the estimator's parameter."""
     n_entries = min(n_rows, 1.5 * size.n_fit) * min(n_rows, size.n_centers)
-    single = dtype == "float32" or (dtype == "auto" and n_rows > 1.5 * size.n_fit)
+    # Only a small, smooth regression wants an alpha so low that a step needs float64.
+    rough = n_rows > 1.5 * size.n_fit or classes
+    single = dtype == "float32" or (dtype == "auto" and rough)
     return replace(
         compute,
         dtype=torch.float32 if single else torch.float64,
@@ -101,26 +113,52 @@ def step_compute(
     )
 
 
-def search_space(data: Data, basis: Basis, compute: Compute) -> SearchSpace:
-    features, n_rows, device = data.features, data.rows.n_rows, compute.device
+def search_space(data: Data, plan: Plan, compute: Compute) -> SearchSpace:
+    basis = plan.basis
+    features, n_rows, device = plan.features, data.rows.n_rows, compute.device
     weight, stationary = features.weight / n_rows, basis.kernel.stationary
     bounds = _LEAST_ALPHA[compute.dtype] * weight, (1e4 if stationary else 1e12) * weight
-    origin, unit = (torch.tensor(a, device=device) for a in (features.mean, _units(data)))
+    origin, unit = (torch.tensor(a, device=device) for a in (features.mean, _units(data, plan)))
     idle = features.variance == 0
     constant = torch.tensor(idle & stationary & ~idle.all(), device=device)
-    start = basis.input_map.to(device)
-    return SearchSpace(basis.kernel, start, origin, unit, basis.intercept, bounds, n_rows, constant)
+    start, unwarped = basis.input_map.linear.to(device), None
+    if plan.warp:
+        unwarped = origin.new_tensor(data.features.mean), origin.new_tensor(data.features.spread)
+    return SearchSpace(
+        basis.kernel, start, origin, unit, basis.intercept, bounds, n_rows, constant, unwarped
+    )
 
 
-def _units(data: Data) -> np.ndarray:
+def starting_warps(rows: LocalRows, plan: Plan, learned: bool) -> Warps | None:
+    """The estimator's own warps, and if they are `learned` also new ones for the other columns."""
+    device = plan.compute.device
+    if not learned:
+        given = Warp.of(plan.warp or [])
+        return given and Warps.given(InputMap((given,)).to(device).stage(Warp))
+    if rows.is_sparse:
+        raise Impossible(
+            "learn='warp' needs dense rows, since a warp may move a column's zeros. Pass "
+            "X.toarray(), or leave 'warp' out."
+        )
+    sample, everything = _sample(rows), slice(None)
+    X = to_dense(sample.features(everything), CPU).numpy()
+    return Warps.to_learn(
+        X, sample.targets(everything), sample.weights(everything), plan.warp, device
+    )
+
+
+def _sample(rows: Rows) -> LocalRows:
+    return rows.sample(min(20_000, 2**22 // max(1, int(rows.width(False)))), 0)
+
+
+def _units(data: Data, plan: Plan) -> np.ndarray:
     """Each column's standard deviation; for one with two values, half their distance.
 
     Standardising a rare indicator would put its few rows far from all the others.
     """
-    units = data.features.spread
-    sample = data.rows.sample(
-        min(20_000, 2**22 // max(1, int(data.rows.width(False)))), 0
-    ).features(slice(None))
+    units, sample = plan.features.spread, _sample(data.rows).features(slice(None))
+    if warp := Warp.of(plan.warp or []):
+        sample = warp(sample)
     if sp.issparse(sample):
         largest = abs(sample).max(axis=0).toarray().ravel().astype(float)
         return np.maximum(units, largest / 2)

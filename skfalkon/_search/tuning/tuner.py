@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,16 +16,18 @@ from ..._data.structure import Structure
 from ..._estimators import BaseFalkon
 from ..._estimators.fitting import Data, Parameters, make_plan
 from ..._estimators.input import read
-from ..._kernels import to_dense
+from ..._kernels import ProfileKernel, to_dense
 from ..._runtime import CPU
+from ..._runtime.threads import own_threads
 from .batches import Minibatch, Minibatches
 from .descent import NUMERICAL_ERRORS, Path, Step, descend
 from .finish import Judge, finish
 from .hyperparameters import Hyperparameters
-from .objectives import OBJECTIVES, Holdout
+from .objectives import OBJECTIVES, DirectHoldout, Holdout
 from .optimizers import Optimizer, resolve_optimizer
-from .set_up import Method, final_size, search_space, step_compute, wanted_size
+from .set_up import Method, final_size, search_space, starting_warps, step_compute, wanted_size
 from .splits import held_out_share
+from .tracker import Tracker
 
 _POLISH_STEPS = 16
 _LEAD_IN_STEPS = 40
@@ -32,6 +35,8 @@ _LEAD_IN_STEPS = 40
 _HOPELESS_GAP = 0.05
 # Fewer rows than this cannot tell one alpha from another any better than the descent.
 _FEWEST_TO_FINISH = 60
+# In kernel entries. Below the first, a step is mostly Python, which threads must take turns at.
+_FEWEST_FOR_THREADS, _MOST_IN_A_SHORT_STEP = 150_000, 4_000_000
 
 
 def hopeless(path: Path, rivals: Iterable[Path]) -> bool:
@@ -41,7 +46,7 @@ def hopeless(path: Path, rivals: Iterable[Path]) -> bool:
 class Tuner:
     """Descends on minibatches, watches rows that no gradient sees, and finishes on those.
 
-    `structure` describes the rows of X, and `report` is told each step's objective.
+    `structure` describes the rows of X.
     """
 
     def __init__(
@@ -54,9 +59,9 @@ class Tuner:
         learn: frozenset[str],
         method: Method,
         seed: int,
-        report: Callable[[float], None],
+        tracker: Tracker | None = None,
     ) -> None:
-        self._learn, self._method, self._report = learn, method, report
+        self._learn, self._method, self.tracker = learn, method, tracker or Tracker()
         self._random, self._seed = np.random.default_rng(seed), seed
         self._optimizer = resolve_optimizer(method.optimizer)
         self._model = model = clone(estimator).set_params(verbose=0, warm_start=False)
@@ -90,12 +95,26 @@ class Tuner:
             replace(parameters, n_centers=size.n_centers if learns_centers else 1), data
         )
         self._size = final_size(size, method, plan, learns_centers, given)
-        compute = step_compute(plan.compute, self._size, n_rows, model.dtype, method.max_iter)
-        self.space = search_space(data, plan.basis, compute)
-        self._objective = OBJECTIVES[method.objective](compute, task.loss)
+        compute = step_compute(
+            plan.compute, self._size, n_rows, model.dtype, method.max_iter, classes is not None
+        )
+        self.space = search_space(data, plan, compute)
+        #: The moments of the columns that gamma applies to.
+        self.features = plan.features
+        self._warps = starting_warps(self._standardised.take(self._split[0]), plan, "warp" in learn)
+        n_entries = int(min(n_rows, 1.5 * self._size.n_fit) * min(n_rows, self._size.n_centers))
+        self._direct = DirectHoldout.serves(compute, task.loss, plan.basis, n_entries)
+        #: Whether a step is long enough to gain from running beside another on a thread.
+        self.threadable = self._direct and compute.device == CPU and n_entries > _FEWEST_FOR_THREADS
+        holdout = DirectHoldout if self._direct else Holdout
+        objective = holdout if method.objective == "holdout" else OBJECTIVES[method.objective]
+        self._objective = objective(compute, task.loss)
+        # A short step is many small calls, which the libraries' own threads only slow down.
+        short = n_entries <= _MOST_IN_A_SHORT_STEP and isinstance(plan.basis.kernel, ProfileKernel)
+        self._threads = own_threads if short else nullcontext
         if self._optimizer.fixed_batch:  # No minibatch noise hides the error of inexact solves.
             self._objective.tol = 1e-5
-        self._holdout = Holdout(compute, task.loss)
+        self._holdout = holdout(compute, task.loss)
 
         pool, groups = self._split[0], self._structure.groups
         # A minibatch fits on one row or group and validates on another, so it needs two.
@@ -118,7 +137,9 @@ class Tuner:
 
     def _initial(self, shape: str) -> Hyperparameters:
         alpha = math.exp(np.log(self._alphas.clip(self.space.alpha_bounds[0] / 100)).mean())
-        return Hyperparameters.start(self.space, shape, alpha, self._learn, self._size.centers)
+        return Hyperparameters.start(
+            self.space, shape, alpha, self._learn, self._size.centers, self._warps
+        )
 
     def untuned(self) -> Path:
         """The estimator's own values, as a path of one row."""
@@ -145,7 +166,7 @@ class Tuner:
 
         consider(start)
         if "gamma" in self._learn:
-            spreads = np.sqrt(self.data.features.variance) / self.space.unit.cpu().numpy()
+            spreads = np.sqrt(self.features.variance) / self.space.unit.cpu().numpy()
             width = np.sum((spreads / start.length_scales()) ** self.space.kernel.power)
             for wanted in (0.2, 1, 5) if 0 < width < math.inf else ():
                 consider(start.rescaled(wanted / width))
@@ -165,16 +186,31 @@ class Tuner:
         rate = self._method.learning_rate
         return self._optimizer(values, self._objective, None if isinstance(rate, str) else rate)
 
-    def _descend(self, start: Path, max_iter: int, deadline: float) -> Path:
+    def _descend(
+        self, start: Path, max_iter: int, deadline: float, rival: float = math.inf
+    ) -> Path:
+        if not start.values.learned:  # Only warps were asked for, and no column can have one.
+            return start
         draw, watch = self._draw_from(self._batches), self._watch
-        path = descend(start, self._make_optimizer, draw, watch, max_iter, deadline, self._report)
+        with self.tracker.phase(f"{start.values.shape}, descent", 0.12, max_iter), self._threads():
+            path = descend(
+                start,
+                self._make_optimizer,
+                draw,
+                watch,
+                max_iter,
+                deadline,
+                self.tracker.tick,
+                rival=rival,
+            )
         return replace(path, cut_short=time.monotonic() >= deadline)
 
     def descend(self, shapes: list[str], deadline: float, complete: bool = True) -> dict[str, Path]:
         """A path for each shape, in an equal share of the time.
 
         The full shape starts from a short diagonal descent, the lead-in. The diagonal shape then
-        gets a whole descent, as it would alone, unless it is `hopeless` or `complete` is False.
+        gets a whole descent, as it would alone, unless it has stalled, is `hopeless`, or
+        `complete` is False.
         """
         max_iter, stages = self._method.max_iter, list(shapes)
         paths: dict[str, Path] = {}
@@ -187,12 +223,14 @@ class Tuner:
                 lead_in = paths["diagonal"]
                 start = replace(lead_in, values=lead_in.values.with_mixing(self._random))
             else:
-                start = scanned = self._scan(shape)
+                with self._threads():
+                    start = scanned = self._scan(shape)
             now = time.monotonic()
             until = now + (deadline - now) / (len(stages) + again - position)
             n_steps = min(max_iter, _LEAD_IN_STEPS) if shape == "diagonal" and short else max_iter
-            paths[shape] = self._descend(start, n_steps, until)
-        if again and not hopeless(paths["diagonal"], paths.values()):
+            rival = min((path.loss for path in paths.values()), default=math.inf)
+            paths[shape] = self._descend(start, n_steps, until, rival)
+        if again and not (paths["diagonal"].stalled or hopeless(paths["diagonal"], paths.values())):
             in_time = time.monotonic() < deadline
             whole = self._descend(scanned, max_iter, deadline) if in_time else paths["diagonal"]
             paths["diagonal"] = replace(whole, cut_short=whole.cut_short or not in_time)
@@ -200,11 +238,14 @@ class Tuner:
 
     def polish(self, path: Path, deadline: float) -> Path:
         """Continue a path, which is in this tuner's space, with a few small steps on all rows."""
+        if not path.values.learned:
+            return path
         draw = self._draw_from(self._batches_from(np.arange(self._rows.n_rows)))
         n_steps = min(self._method.max_iter, _POLISH_STEPS)
-        return descend(
-            path, self._make_optimizer, draw, None, n_steps, deadline, self._report, 0.15
-        )
+        with self.tracker.phase(f"{path.values.shape}, descent", 0.2, n_steps), self._threads():
+            return descend(
+                path, self._make_optimizer, draw, None, n_steps, deadline, self.tracker.tick, 0.15
+            )
 
     def finish(self, values: Hyperparameters, judge: Judge, deadline: float) -> tuple[float, float]:
         """The factors on gamma and alpha that `judge` prefers at the real size."""
@@ -243,4 +284,5 @@ class Tuner:
         places = np.searchsorted(self._positions, rows).clip(max=len(self._positions) - 1)
         X = to_dense(self._rows.features(places), CPU).numpy()
         X[self._positions[places] != rows] = np.nan
-        return np.asarray((X - self.data.features.mean) / self.space.unit.cpu().numpy())
+        origin, unit = (part.cpu().numpy() for part in self.space.center_units)
+        return np.asarray((X - origin) / unit)

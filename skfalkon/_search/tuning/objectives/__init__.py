@@ -2,6 +2,7 @@
 
 from .base import Objective
 from .complexity import Complexity
+from .direct import DirectHoldout
 from .evidence import Evidence
 from .gcv import GeneralisedCrossValidation
 from .holdout import Holdout
