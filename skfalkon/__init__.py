@@ -3,6 +3,7 @@
 from ._estimators import FalkonClassifier, FalkonRegressor
 from ._preprocessing import make_preprocessor
 from ._search import DescentDisplay, GradientKernelSearchCV, MetricDisplay
+from ._tables import TableEncoder
 
 __version__ = "0.1.0"
 
@@ -12,5 +13,6 @@ __all__ = [
     "FalkonRegressor",
     "GradientKernelSearchCV",
     "MetricDisplay",
+    "TableEncoder",
     "make_preprocessor",
 ]

@@ -16,6 +16,7 @@ LAYERS = """
 _search
 _estimators
 _preprocessing
+_tables
 _dask
 _solvers
 _operators

@@ -76,3 +76,10 @@ class Structure:
                 n_folds = min(n_folds, int(counts.min()))
         fold = np.argsort(order)[members] % n_folds
         return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+
+    def blind_folds(self, n_folds: int, random: np.random.Generator) -> np.ndarray:
+        """Each row's fold, chosen without a look at its class. In time order, they follow it."""
+        if self.ordered:
+            return np.arange(self.n_rows) * n_folds // self.n_rows
+        members, _ = Structure(self.n_rows, groups=self.groups)._units()
+        return np.asarray(random.permutation(np.arange(members.max() + 1) % n_folds)[members])

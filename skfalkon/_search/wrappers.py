@@ -1,15 +1,18 @@
 """Reaches the Falkon estimator inside pipelines and target transformers."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
-from sklearn.base import BaseEstimator, clone
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
 from .._data.structure import Structure
 from .._estimators import BaseFalkon
+from .._tables import FitContext, TableEncoder
 
 
 def locate(estimator: Any) -> tuple[str, BaseFalkon]:
@@ -51,6 +54,34 @@ class _Recorder(BaseEstimator):
         return get_tags(self.estimator)
 
 
+def _inform_encoders(shell: Any, structure: Structure, weights: Any, classification: bool) -> None:
+    """Tell each `TableEncoder` in an unfitted estimator what the search knows of the rows."""
+    for path, part in shell.get_params().items():
+        if isinstance(part, TableEncoder):
+            by_row = np.asarray(weights, dtype=np.float64) if np.ndim(weights) else None
+            part._context = FitContext(structure, by_row, classification, path)
+
+
+def _encoders_in(value: Any) -> Iterator[TableEncoder]:
+    """Every encoder that an estimator holds: its parameters, and their fitted clones."""
+    if isinstance(value, TableEncoder):
+        yield value
+    elif isinstance(value, BaseEstimator) and not isinstance(value, _Recorder):
+        yield from _encoders_in(list(vars(value).values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _encoders_in(item)
+
+
+def _settle_encoders(shell: Any) -> dict[str, Any]:
+    """Make each encoder's fitted schema its parameter, and return those parameters."""
+    contexts = [(e, vars(e).pop("_context")) for e in _encoders_in(shell) if "_context" in vars(e)]
+    schemas = {context.path: e.schema_ for e, context in contexts if hasattr(e, "schema_")}
+    for encoder, context in contexts:
+        encoder.schema = schemas.get(context.path, encoder.schema)
+    return {f"{path}__schema": schema for path, schema in schemas.items()}
+
+
 class Preprocessed:
     """An estimator whose preprocessing is fitted, and whose Falkon model is still to come.
 
@@ -65,12 +96,14 @@ class Preprocessed:
         self.prefix, self.falkon = locate(estimator)
         recorder = _Recorder(self.falkon)
         shell = estimator.set_params(**{self.prefix[:-2]: recorder}) if self.prefix else recorder
+        weights = next((v for k, v in params.items() if k.endswith("sample_weight")), None)
+        _inform_encoders(shell, structure, weights, is_classifier(self.falkon))
         self._shell = inner = shell.fit(X, y, **params)
         while not isinstance(inner, _Recorder):
             inner = inner.steps[-1][1] if isinstance(inner, Pipeline) else inner.regressor_
         self.X, self.y, self.params = inner.arguments_
         #: Parameters that make the preprocessing give these columns on any rows.
-        self.settled_params: dict[str, Any] = {}
+        self.settled_params: dict[str, Any] = _settle_encoders(shell)
 
     @property
     def names(self) -> Any:

@@ -1,0 +1,151 @@
+"""Takes a frame or an array apart into columns of one form, whatever library made it."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_array
+
+# pandas takes longer to hand out its columns one by one than to read this many rows whole.
+_FEW_ROWS = 8
+
+
+class Column(NamedTuple):
+    """The cells of a column.
+
+    `values` holds NumPy's numbers or times, or else Python objects. Objects are slow to read,
+    so each is usually listed once, and `codes` says which of them each row has.
+    """
+
+    name: str
+    values: np.ndarray
+    codes: np.ndarray | None = None
+    #: Whether its type says that it holds categories.
+    declared: bool = False
+    #: The zone that NumPy's times came in: "none", "utc" or "other". They are given in UTC.
+    zone: str = "none"
+
+    def by_row(self, results: np.ndarray) -> np.ndarray:
+        """From a result for each of `values`, that of each row."""
+        return results if self.codes is None else results[self.codes]
+
+    def distinct(self) -> "Column":
+        """The same column, as objects that are listed once."""
+        if self.codes is not None or self.values.dtype.kind == "O":
+            return self
+        return _listed_once(self.name, self.values, self.declared)
+
+    def warn(self, problem: str) -> None:
+        warnings.warn(f"Column {self.name!r} {problem}", stacklevel=2)
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    n_rows: int
+    #: The columns' own labels, if it is a frame.
+    labels: list[Any] | None
+
+
+def read_table(X: Any, types_matter: bool = True) -> Table:
+    """Split X. Once the kinds are decided, only the cells matter, and not the columns' types."""
+    frame = X if isinstance(X, pd.DataFrame) else nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Call its collect() or compute() first.")
+    if not isinstance(frame, pd.DataFrame | nw.DataFrame):
+        array = _as_array(X)
+        columns = [_from_array(f"x{i}", values) for i, values in enumerate(array.T)]
+        return Table(columns, len(array), None)
+    if 0 in frame.shape:
+        raise ValueError(f"X has the shape {frame.shape}. Give at least one row and one column.")
+    labels = frame.columns.tolist() if isinstance(frame, pd.DataFrame) else frame.columns
+    names = _names(labels)
+    if len(frame) <= _FEW_ROWS and not types_matter:
+        columns = list(map(Column, names, _cells(frame).T))
+    elif isinstance(frame, pd.DataFrame):
+        columns = list(map(_from_pandas, names, (series for _, series in frame.items())))
+    else:
+        columns = list(map(_from_narwhals, names, frame.iter_columns()))
+    return Table(columns, len(frame), labels)
+
+
+def _names(labels: Sequence[Any]) -> list[str]:
+    if not all(isinstance(label, str) for label in labels):
+        return [f"x{i}" for i in range(len(labels))]
+    if len(set(labels)) < len(labels):
+        repeated = sorted({label for label in labels if labels.count(label) > 1})
+        raise ValueError(f"X has several columns named {repeated}. Rename or drop the extra ones.")
+    return list(map(str, labels))
+
+
+def _cells(frame: Any) -> np.ndarray:
+    if isinstance(frame, pd.DataFrame):
+        return np.asarray(frame.to_numpy(dtype=object))
+    return np.array([np.fromiter(row, dtype=object) for row in frame.rows()])
+
+
+def _as_array(X: Any) -> np.ndarray:
+    if isinstance(X, list | tuple):  # NumPy would make text of the numbers beside any text.
+        X = np.array(X, dtype=object)
+    array = np.asarray(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+    if np.ma.is_masked(X):
+        array = array.astype(object if array.dtype.kind not in "fmM" else array.dtype)
+        array[X.mask] = None
+    return array
+
+
+def _listed_once(name: str, values: Any, declared: bool = False) -> Column:
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(
+            f"Column {name!r} holds lists or other nested values. Give each part a column of "
+            "its own, or drop it."
+        ) from error
+    cells = pd.Index(distinct, tupleize_cols=False).tolist()
+    if (codes < 0).any():
+        cells.append(None)  # A missing cell has the code -1, which is the last place.
+    return Column(name, np.fromiter(cells, dtype=object), codes, declared)
+
+
+def _from_array(name: str, values: np.ndarray, declared: bool = False) -> Column:
+    if values.dtype.kind == "c":
+        raise ValueError(
+            f"Complex data not supported, in the column {name!r}. Give its real and imaginary "
+            "parts a column each."
+        )
+    if values.dtype.kind in "biufmM":
+        return Column(name, values, declared=declared)
+    if values.ndim > 1:  # A column of arrays or records, which is refused as one of lists is.
+        values = np.fromiter(values, dtype=object)
+    return _listed_once(name, values.astype(object, copy=False), declared)
+
+
+def _from_pandas(name: str, series: pd.Series) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype | pd.SparseDtype):
+        return _from_array(name, np.asarray(series))
+    if dtype.kind in "iuf":
+        missing = {"dtype": np.float64, "na_value": np.nan} if series.hasnans else {}
+        return Column(name, series.to_numpy(**missing))
+    if dtype.kind == "M":
+        times = pd.DatetimeIndex(series)
+        in_utc = times if times.tz is None else times.tz_convert(None)
+        return Column(name, in_utc.to_numpy(), zone=_zone(times.tz))
+    if dtype.kind == "m":
+        return Column(name, pd.TimedeltaIndex(series).to_numpy())
+    return _listed_once(name, series, str(dtype).startswith(("category", "dictionary")))
+
+
+def _from_narwhals(name: str, series: Any) -> Column:
+    declared = series.dtype in (nw.Categorical, nw.Enum)
+    column = _from_array(
+        name, (series.cast(nw.String) if declared else series).to_numpy(), declared
+    )
+    return column._replace(zone=_zone(getattr(series.dtype, "time_zone", None)))
+
+
+def _zone(zone: Any) -> str:
+    return "none" if zone is None else "utc" if str(zone) == "UTC" else "other"

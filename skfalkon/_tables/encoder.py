@@ -1,0 +1,290 @@
+"""`TableEncoder`, the scikit-learn face of this room."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._compat import StrOptions, validate_params
+from .._state import VersionedState, undone_on_failure
+from .codings import CategoryCoding, Fitted, as_plain, fit_column, from_plain
+from .columns import Column, Table, read_table
+from .context import FitContext
+from .layout import Layout
+from .targets import Outputs, Target
+
+
+class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
+    """Turn a raw table into dense numbers that suit a kernel.
+
+    `fit` decides once whether each column is a number, a category, a date or a duration, or is
+    constant and dropped. `transform` reads every later value as that kind, whatever its type.
+    What can be read in two ways, or not at all, gives a warning with the column's name.
+
+    Categories with more than 8 levels are also encoded by the mean of `y`. `fit_transform`
+    cross-fits that, so on the training rows it differs from `fit` and then `transform`, which
+    would show each row its own target. Read more in the :doc:`user guide </tables>`.
+
+    Parameters
+    ----------
+    categorical_features : "auto" or array-like of str, int or bool, default="auto"
+        The names, positions or mask of columns that are categories though they look like
+        something else, such as integer codes. The other columns are still decided by their
+        types and cells.
+    schema : dict, default=None
+        The `schema_` of an earlier fit. It fixes each column's kind and outputs, whatever rows
+        are fitted now. Scales and target encodings still come from those rows.
+    random_state : int, RandomState instance or None, default=None
+        Draws the folds of the target encodings. None gives the same folds at every fit.
+
+    Attributes
+    ----------
+    column_to_kind_ : dict
+        For the name of each input column, "number", "category", "date", "duration" or "constant".
+    output_to_input_ : dict
+        For the name of each output column, in order, that of its input column.
+    schema_ : dict
+        The kinds and outputs, as plain data that JSON can hold.
+    n_features_in_ : int
+        The number of input columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they are all strings. Otherwise they are called "x0", "x1" and so on.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from skfalkon import TableEncoder
+    >>> table = pd.DataFrame({"rent": ["$950", "?", "$1,200.50"], "town": ["Ely", "Ayr", "Ely"]})
+    >>> encoder = TableEncoder().fit(table)
+    >>> encoder.column_to_kind_
+    {'rent': 'number', 'town': 'category'}
+    >>> encoder.get_feature_names_out().tolist()
+    ['rent', 'rent_missing', 'town_Ayr', 'town_Ely']
+    >>> encoder.transform(pd.DataFrame({"rent": [950], "town": [" ely"]})).round(2)
+    array([[-1.,  0.,  0.,  1.]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "categorical_features": [StrOptions({"auto"}), "array-like"],
+        "schema": [dict, None],
+        "random_state": ["random_state"],
+    }
+    #: A search sets this for the length of one fit, as no pipeline would pass it on.
+    _context = FitContext()
+
+    def __init__(
+        self,
+        *,
+        categorical_features: Any = "auto",
+        schema: dict[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.categorical_features = categorical_features
+        self.schema = schema
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> "TableEncoder":
+        """Decide each column's kind, and learn its scale or its levels.
+
+        Parameters
+        ----------
+        X : {dataframe, array-like} of shape (n_samples, n_features)
+            A pandas or polars frame, an Arrow table, or an array.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            Targets. Without them there is no target encoding.
+
+        Returns
+        -------
+        self : object
+            The fitted encoder.
+        """
+        self._fit(X, y, self._context)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and encode the same rows so that none is shown its own target.
+
+        Parameters
+        ----------
+        X : {dataframe, array-like} of shape (n_samples, n_features)
+            A pandas or polars frame, an Arrow table, or an array.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            Targets. Without them there is no target encoding.
+
+        Returns
+        -------
+        encoded : ndarray of shape (n_samples, n_outputs)
+            Finite float64 values.
+        """
+        return self._fit_transform(X, y, self._context)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Encode new rows.
+
+        Parameters
+        ----------
+        X : {dataframe, array-like} of shape (n_samples, n_features)
+            The columns that `fit` had, in any types.
+
+        Returns
+        -------
+        encoded : ndarray of shape (n_samples, n_outputs)
+            Finite float64 values.
+        """
+        if not hasattr(self, "_layout"):
+            check_is_fitted(self)
+        table = read_table(X, types_matter=False)
+        names, columns = list(self.column_to_kind_), table.columns
+        # scikit-learn's check takes longer than all else on one row.
+        if table.labels != names or not hasattr(self, "feature_names_in_"):
+            self._check_header(table, reset=False)
+            columns = [c._replace(name=name) for c, name in zip(columns, names, strict=True)]
+        pairs = zip(self._layout.codings, columns, strict=True)
+        return self._layout.write(columns, [coding.read(c) for coding, c in pairs], table.n_rows)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Get the names of the output columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The names of the input columns, if `fit` was given none.
+
+        Returns
+        -------
+        names : ndarray of str
+            Each begins with the name of its input column.
+        """
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return np.array(list(self._name_outputs(list(names))), dtype=object)
+
+    def _fit_transform(self, X: Any, y: Any, context: FitContext) -> np.ndarray:
+        """`fit_transform` for a caller that knows more of the rows. It always gives an array."""
+        with undone_on_failure(self):
+            table, fitted = self._fit(X, y, context)
+            out = self._layout.write(table.columns, [each.rows for each in fitted], table.n_rows)
+        for start, (coding, _, crossed) in zip(self._layout.starts, fitted, strict=True):
+            if isinstance(coding, CategoryCoding) and crossed is not None:
+                start += coding.n_indicators
+                out[:, start : start + coding.n_targets] = crossed
+        return out
+
+    def _fit(self, X: Any, y: Any, context: FitContext) -> tuple[Table, list[Fitted]]:
+        validate_params(self)
+        table = read_table(X)
+        with undone_on_failure(self):
+            self._check_header(table, reset=True)
+            columns, entries = self._declared(table), self._entries(table.columns)
+            target = self._target(y, table.n_rows, context)
+            fitted = [
+                fit_column(c, entry, target) for c, entry in zip(columns, entries, strict=True)
+            ]
+            codings = {c.name: each.coding for c, each in zip(columns, fitted, strict=True)}
+            encoded = any(each.crossed is not None for each in fitted)
+            outputs = target().outputs if target and encoded else []
+            self.schema_ = {
+                "columns": {name: coding.entry() for name, coding in codings.items()},
+                "targets": [list(output) for output in outputs],
+            }
+            self._layout = Layout(list(codings.values()), _target_names(outputs))
+            self.column_to_kind_ = {name: coding.kind for name, coding in codings.items()}
+            self.output_to_input_ = self._name_outputs(list(codings))
+        return table, fitted
+
+    def _check_header(self, table: Table, reset: bool) -> None:
+        """Let scikit-learn record or check the names, which it can always read from pandas."""
+        header = np.empty((1, len(table.columns)))
+        if table.labels is not None:
+            header = pd.DataFrame(header, columns=table.labels)
+        validate_data(self, header, reset=reset, skip_check_array=True)
+
+    def _declared(self, table: Table) -> list[Column]:
+        """The columns, with those of `categorical_features` marked."""
+        if isinstance(self.categorical_features, str):
+            return table.columns
+        asked, names = np.asarray(self.categorical_features), [c.name for c in table.columns]
+        if asked.dtype.kind == "b" and asked.shape == (len(names),):
+            asked = np.flatnonzero(asked)
+        places = {key: place for place, name in enumerate(names) for key in (place, name)}
+        keys = asked.ravel().tolist()
+        if unknown := [key for key in keys if key not in places or isinstance(key, bool)]:
+            raise ValueError(
+                f"categorical_features has {unknown[:5]}, but takes the names of X's columns, "
+                f"their positions below {len(names)}, or a mask of that length."
+            )
+        chosen = {places[key] for key in keys}
+        return [c._replace(declared=c.declared or i in chosen) for i, c in enumerate(table.columns)]
+
+    def _entries(self, columns: list[Column]) -> list[Any]:
+        """Each column's entry in the schema, or None if there is no schema."""
+        if self.schema is None:
+            return [None] * len(columns)
+        if self.schema.keys() != {"columns", "targets"}:
+            raise ValueError("schema must be the schema_ of a fitted TableEncoder, or None.")
+        known, names = list(self.schema["columns"]), [column.name for column in columns]
+        unnamed = [f"x{i}" for i in range(len(names))]
+        if len(known) != len(names) or (known != names and unnamed not in (known, names)):
+            raise ValueError(
+                f"The schema is for the columns {known}, but X has {names}. Give those columns in "
+                "that order, or use schema=None."
+            )
+        return list(self.schema["columns"].values())
+
+    def _target(self, y: Any, n_rows: int, context: FitContext) -> Callable[[], Target] | None:
+        """What reads y, once, when the first column needs it."""
+        outputs = self.schema["targets"] if self.schema else None
+        if y is None:
+            if outputs:
+                raise ValueError("The schema has target encodings. Pass y, or use schema=None.")
+            return None
+        random = check_random_state(0 if self.random_state is None else self.random_state)
+        return cache(partial(Target, y, n_rows, outputs, context, random.randint(2**31 - 1)))
+
+    def _name_outputs(self, names: list[str]) -> dict[str, str]:
+        outputs: dict[str, str] = {}
+        target_names = _target_names(self.schema_["targets"])
+        for name, coding in zip(names, self._layout.codings, strict=True):
+            for suffix in coding.suffixes(target_names):
+                output = name + suffix
+                while output in outputs or (suffix and output in self.column_to_kind_):
+                    output += "_"
+                outputs[output] = name
+        return outputs
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_clone__(self) -> "TableEncoder":
+        clone: TableEncoder = super().__sklearn_clone__()
+        if "_context" in vars(self):  # A ColumnTransformer fits clones of its parts.
+            clone._context = self._context
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if layout := state.pop("_layout", None):
+            state["_codings"] = [as_plain(coding) for coding in layout.codings]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if codings := vars(self).pop("_codings", None):
+            names = _target_names(self.schema_["targets"])
+            self._layout = Layout([from_plain(coding) for coding in codings], names)
+
+
+def _target_names(outputs: Outputs) -> list[str]:
+    if len(outputs) == 1:
+        return ["_target"]
+    several = any(position for position, _ in outputs)
+    return [
+        f"_target{position if several else ''}" + ("" if label is None else f"_{label}")
+        for position, label in outputs
+    ]

@@ -1,0 +1,139 @@
+"""Names the levels of a category, and finds them again under another spelling or type."""
+
+import datetime
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .cells import as_text, examples, is_missing
+from .columns import Column
+
+#: The level of the cells that are missing or blank.
+MISSING = ""
+# What one reader of a file leaves as text, and another takes for a gap.
+_GAPS = frozenset(["", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?")
+_UNSEEN, _AMBIGUOUS = -1, -2
+# Unseen levels are reported if they would be so many by a chance of under exp(-this).
+_SURPRISE = 3.0
+
+
+def level_of(cell: Any) -> str:
+    """A cell's text. A missing value makes floats of its column's integers, so 1.0 is "1"."""
+    if isinstance(cell, str):
+        return str(cell) if cell.strip() else MISSING
+    if is_missing(cell):
+        return MISSING
+    if isinstance(cell, bytes):
+        return level_of(cell.decode(errors="replace"))
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    return str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime.date) else str(cell)
+
+
+def folded(text: str) -> str:
+    return as_text(text).casefold()
+
+
+def _as_parsed(text: str) -> str:
+    """What is left of a text after a trip through a CSV reader: "01" and "1.0" are both 1."""
+    text = folded(text)
+    if _NUMBER.fullmatch(text):
+        return str(Decimal(text).normalize())
+    return MISSING if text in _GAPS else {"true": "1", "false": "0"}.get(text, text)
+
+
+# Each forgives more than the one before.
+_SPELLINGS: tuple[Callable[[str], str], ...] = (as_text, folded, _as_parsed)
+
+
+def count_levels(column: Column) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The levels in alphabetical order, their numbers of rows, and each row's level."""
+    column = column.distinct()
+    texts = list(map(level_of, column.values))
+    places = {level: place for place, level in enumerate(sorted(set(texts)))}
+    rows = column.by_row(np.array([places[text] for text in texts], dtype=np.int32))
+    return list(places), np.bincount(rows, minlength=len(places)), rows
+
+
+@dataclass(frozen=True)
+class LevelIndex:
+    """Finds cells among `levels`. A new row is expected to be unseen with `unseen_share`."""
+
+    levels: Sequence[str]
+    unseen_share: float = 0.0
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {level: place for place, level in enumerate(self.levels)}
+
+    @cached_property
+    def _loose(self) -> list[dict[str, int]]:
+        tables: list[dict[str, int]] = [{} for _ in _SPELLINGS]
+        for table, spelling in zip(tables, _SPELLINGS, strict=True):
+            for place, key in enumerate(map(spelling, self.levels)):
+                table[key] = _AMBIGUOUS if key in table else place
+        return tables
+
+    def place_of(self, text: str) -> int:
+        """The level's place, which is negative if there is none, or more than one."""
+        if (place := self._exact.get(text)) is not None:
+            return place
+        for table, spelling in zip(self._loose, _SPELLINGS, strict=True):
+            if (place := table.get(key := spelling(text))) is not None:
+                return place if key != MISSING or place >= 0 else self._exact.get(key, _UNSEEN)
+        return _UNSEEN
+
+    def find(self, column: Column) -> np.ndarray:
+        """Each row's place among the levels, or -1. It warns of what may be a misreading."""
+        column = column.distinct()
+        texts = list(map(level_of, column.values))
+        places = list(map(self.place_of, texts))
+        # The number 1 may have been written "1" or "01".
+        doubtful = [
+            text
+            for cell, text, place in zip(column.values, texts, places, strict=True)
+            if place == _AMBIGUOUS
+            or (type(cell) in (int, float) and text and self._loose_place(text) == _AMBIGUOUS)
+        ]
+        if doubtful:
+            column.warn(
+                f"has {examples(doubtful)}, which may be any of several levels that differed at "
+                "fit only in case, spaces or zeros. Read the column as text, spelled as at fit."
+            )
+        if min(places) >= 0:
+            return column.by_row(np.array(places, dtype=np.int32))
+        found = np.array(places, dtype=np.int32)
+        present = np.array([text != MISSING for text in texts])
+        self._check_unseen(column, (found == _UNSEEN) & present, present)
+        return column.by_row(np.maximum(found, _UNSEEN))
+
+    def _loose_place(self, text: str) -> int:
+        return self._loose[-1].get(_as_parsed(text), _UNSEEN)
+
+    def _check_unseen(self, column: Column, unseen: np.ndarray, present: np.ndarray) -> None:
+        n_unseen, n_present = (int(column.by_row(mask).sum()) for mask in (unseen, present))
+        if too_many_unseen(n_unseen, n_present, self.unseen_share):
+            column.warn(
+                f"has levels that fit did not see in {n_unseen} of {n_present} values: "
+                f"{examples(column.values[unseen][:20].tolist())}. They tell the model nothing. "
+                "Spell them as at fit, or fit on rows that have them."
+            )
+
+
+def too_many_unseen(n_unseen: int, n_values: int, expected_share: float) -> bool:
+    """Whether most values are unseen, and not by the luck of a few rows among many levels."""
+    if 2 * n_unseen <= n_values:
+        return False
+    share, expected = n_unseen / n_values, min(max(expected_share, 1e-9), 0.5)
+    # Chernoff's bound on the tail of a binomial distribution.
+    surprise = n_unseen * math.log(share / expected)
+    if share < 1:
+        surprise += (n_values - n_unseen) * math.log((1 - share) / (1 - expected))
+    return surprise > _SURPRISE or n_values >= 20

@@ -1,0 +1,141 @@
+"""Target encodings: how far the target's mean in each level lies from its overall mean."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from .._data.structure import Structure
+from .columns import Column, read_table
+from .context import FitContext
+from .levels import LevelIndex, count_levels
+
+_FOLDS = 10
+_MOST_OUTPUTS = 24
+# Where the task is unknown, integers with more values than this are numbers. With fewer,
+# nothing is lost by taking them for classes, as the mean follows from their shares.
+_MOST_GUESSED_CLASSES = 10
+# The overall mean counts as between this few and this many rows of each level.
+_SMOOTHING = 1.0, 100.0
+#: For each output of an encoding, the column of y, and its class or None for its value.
+Outputs = list[list[Any]]
+
+
+def _columns_of(y: Any, n_rows: int) -> list[Column]:
+    y = np.asarray(y.toarray() if sp.issparse(y) else y)
+    if y.ndim not in (1, 2) or len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has the shape {y.shape}. Give one for each.")
+    if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
+        raise ValueError("Input y contains NaN, infinity or a missing value. Drop those rows.")
+    y = y.reshape(n_rows, -1)
+    return read_table(pd.DataFrame(y).infer_objects() if y.dtype.kind == "O" else y).columns
+
+
+def _choose_outputs(columns: list[Column], classification: bool | None) -> Outputs:
+    outputs: Outputs = []
+    for position, column in enumerate(columns):
+        kind, classes = column.values.dtype.kind, classification
+        if classes is None:
+            few = kind in "iu" and len(pd.unique(column.values)) <= _MOST_GUESSED_CLASSES
+            classes = few or kind in "Ob"
+        if not classes:
+            outputs.append([position, None])
+            continue
+        labels, counts, _ = count_levels(column)
+        commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_OUTPUTS])
+        outputs += [
+            [position, labels[i]] for i in (commonest[-1:] if len(labels) == 2 else commonest)
+        ]
+    return outputs[:_MOST_OUTPUTS]
+
+
+def _values_of(columns: list[Column], outputs: Outputs) -> list[np.ndarray]:
+    """Each output's value in each row, centred and scaled so that its sums keep their digits."""
+    if max(position for position, _ in outputs) >= len(columns):
+        raise ValueError("y has fewer columns than the schema was made for. Use schema=None.")
+    levels = {p: count_levels(columns[p]) for p in {p for p, label in outputs if label is not None}}
+    result = []
+    for position, label in outputs:
+        if label is None:
+            values = columns[position].by_row(columns[position].values.astype(np.float64))
+        else:
+            labels, _, rows = levels[position]
+            values = (rows == LevelIndex(labels).place_of(label)).astype(np.float64)
+        values -= np.median(values[:1000])
+        result.append(values / (np.abs(values).max() or 1))
+    return result
+
+
+def _effects(weights: np.ndarray, sums: np.ndarray, squares: float) -> np.ndarray:
+    """Each level's shrunken distance from the overall mean, in the target's standard deviations.
+
+    It takes the weight and the weighted sum of each level, and the sum of all squares. The more
+    of the variance the levels explain, the less they are shrunk (empirical Bayes).
+    """
+    total, seen = weights.sum(), weights > 1e-9
+    if (n_levels := np.count_nonzero(seen)) < 2:
+        return np.zeros(len(weights))
+    mean = sums.sum() / total
+    spread = squares - total * mean**2
+    if spread <= 1e-12 * squares:
+        return np.zeros(len(weights))
+    excess = np.where(seen, sums - mean * weights, 0)
+    between = (excess[seen] ** 2 / weights[seen]).sum()
+    noise = max(spread - between, 0) / max(total - n_levels, 1)
+    signal = (between - (n_levels - 1) * noise) / (total - weights @ weights / total)
+    smoothing = np.clip(noise / signal, *_SMOOTHING) if signal > 0 else _SMOOTHING[1]
+    return np.asarray(excess / (weights + smoothing) / np.sqrt(spread / total))
+
+
+class Target:
+    """The y of one fit, with its folds. Given `outputs`, it encodes just those."""
+
+    def __init__(
+        self, y: Any, n_rows: int, outputs: Outputs | None, context: FitContext, seed: int
+    ) -> None:
+        columns = _columns_of(y, n_rows)
+        self.outputs = outputs or _choose_outputs(columns, context.classification)
+        structure, weights = context.structure or Structure(n_rows), context.sample_weight
+        if structure.n_rows != n_rows or (weights is not None and len(weights) != n_rows):
+            if structure.groups is not None or weights is not None:
+                raise ValueError(
+                    "A step before TableEncoder changed the number of rows, so their groups or "
+                    "weights no longer match them. Put that step after the encoder."
+                )
+            structure = Structure(n_rows, ordered=structure.ordered)
+        self._ordered = structure.ordered
+        self._folds = structure.blind_folds(_FOLDS, np.random.default_rng(seed))
+        self._weights = None
+        if weights is not None and weights.any():
+            self._weights = weights / weights[weights > 0].mean()
+        values = _values_of(columns, self.outputs)
+        self._weighted = [v if self._weights is None else v * self._weights for v in values]
+        self._squares = [
+            np.bincount(self._folds, v * weighted, _FOLDS)
+            for v, weighted in zip(values, self._weighted, strict=True)
+        ]
+
+    def _others(self, by_fold: np.ndarray, fold: int) -> Any:
+        """The sum over the folds that may inform this one."""
+        earlier = by_fold[:fold].sum(axis=0)
+        return earlier if self._ordered else earlier + by_fold[fold + 1 :].sum(axis=0)
+
+    def encode(self, rows: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+        """Encode the levels of `rows`: a table for new rows, and the values for these ones.
+
+        No part of a row's value, be it the smoothing or the scale, comes from its own fold.
+        """
+        cells, shape = self._folds * n_levels + rows, (_FOLDS, n_levels)
+        weights = np.bincount(cells, self._weights, _FOLDS * n_levels).reshape(shape).astype(float)
+        table = np.empty((n_levels, len(self.outputs)))
+        crossed = np.empty((len(self.outputs), len(rows)))
+        for k, (weighted, squares) in enumerate(zip(self._weighted, self._squares, strict=True)):
+            sums = np.bincount(cells, weighted, weights.size).reshape(shape)
+            table[:, k] = _effects(weights.sum(axis=0), sums.sum(axis=0), squares.sum())
+            by_fold = [
+                _effects(*(self._others(each, fold) for each in (weights, sums, squares)))
+                for fold in range(_FOLDS)
+            ]
+            crossed[k] = np.concatenate(by_fold)[cells]
+        return table, crossed.T
