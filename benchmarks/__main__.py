@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from . import estimators, search, solver
+from . import encoding, estimators, search, solver
 
 EIGHT = "kin40k protein elevators pol bike california letter adult"
 # Each benchmark, and the data sets of its published figures.
@@ -23,6 +23,7 @@ BENCHMARKS = {
     "logistic": (estimators.logistic, "adult letter"),
     "calibration": (estimators.calibration, "letter adult"),
     "sparse": (estimators.sparse, "sms_spam"),
+    "encoding": (encoding.speed, ""),
 }
 
 

@@ -1,4 +1,4 @@
-"""Turns a raw table into dense input that suits a distance kernel."""
+"""`make_preprocessor`: scikit-learn's transformers, behind the readers of `_tables`."""
 
 import datetime
 from dataclasses import dataclass
@@ -14,54 +14,59 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._state import VersionedState
+from ._tables.cells import is_missing
+from ._tables.columns import Column, read_table
+from ._tables.kinds import check_levels, decide, read_as
+from ._tables.levels import MISSING, LevelIndex, count_levels, expected_unseen, level_of
+from ._tables.scaling import distinct_values
 
 _MOST_CATEGORIES = 48
+# It warns if the rare levels, which share one indicator, have more than this share of the rows.
+_MOST_SHARED = 0.05
+# Indicators serve this many numbers or dates well, if each has a few rows.
+_FEW_LEVELS = 12
 _KNOTS = 256
 
 
-def _is_missing(value: Any) -> bool:
-    # pandas' NA compares to NA, not to a boolean.
-    return value is None or ((value == value) is not True and (value == value) is not np.True_)
-
-
-def _columns(X: Any) -> list[Any]:
-    """The columns of a pandas or polars frame, or of anything like an array."""
-    if hasattr(X, "iloc"):
-        return [X.iloc[:, position] for position in range(X.shape[1])]
-    if hasattr(X, "get_columns"):
-        return list(X.get_columns())
-    return list((X if isinstance(X, np.ndarray) else np.array(X, dtype=object)).T)
-
-
-def _is_categorical(column: Any) -> bool:
-    if str(column.dtype).lower().startswith(("categor", "enum", "str")):
-        return True
-    values = np.asarray(column)
-    if values.dtype.kind != "O":
-        return values.dtype.kind in "US"
+def _is_categorical(column: Column) -> bool:
+    """Text is a category, unless it spells more numbers or dates than indicators could hold."""
+    if column.declared or column.values.dtype.kind != "O":
+        return column.declared
     numeric = Number, np.bool_, datetime.date, datetime.timedelta
-    return not all(isinstance(value, numeric) or _is_missing(value) for value in values)
+    if all(isinstance(cell, numeric) or is_missing(cell) for cell in column.values):
+        return False
+    return len(column.values) <= _MOST_CATEGORIES or _spelled_kind(column) == "category"
 
 
-def _as_floats(column: Any) -> np.ndarray:
-    """Numbers as they are, times in seconds, and NaN for what is missing."""
-    values = np.asarray(column)
-    if values.dtype.kind in "mM":
-        origin = np.datetime64(0, "s") if values.dtype.kind == "M" else np.timedelta64(0, "s")
-        return np.asarray((values - origin) / np.timedelta64(1, "s"))
-    if values.dtype.kind != "O":
-        return values.astype(np.float64)
+def _spelled_kind(column: Column) -> str:
+    """What text spells. Digits alone are codes, as that is how to ask for indicators here."""
+    digits = (cell is None or (isinstance(cell, str) and cell.isdigit()) for cell in column.values)
+    return "category" if all(digits) else decide(column).kind
 
-    def convert(value: Any) -> float:
-        if _is_missing(value):
-            return np.nan
-        if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-            return value.timestamp()
-        if isinstance(value, datetime.date):
-            return float(_as_floats(np.array([value], dtype="datetime64[us]"))[0])
-        return value.total_seconds() if isinstance(value, datetime.timedelta) else float(value)
 
-    return np.array([convert(value) for value in values], dtype=np.float64)
+def _check_category(column: Column, levels: list[str], counts: np.ndarray) -> None:
+    """Warn where indicators serve the column badly."""
+    if check_levels(column, levels, counts):
+        return
+    shared = np.sort(counts)[::-1][_MOST_CATEGORIES - 1 :].sum()
+    few = len(levels) <= 2 or len(levels) <= min(_FEW_LEVELS, counts.sum() / 5)
+    if len(levels) > _MOST_CATEGORIES and shared > _MOST_SHARED * counts.sum():
+        column.warn(
+            f"has {len(levels)} levels, and the rarer ones, with {shared} rows, share one "
+            "indicator. Use skfalkon.TableEncoder, which keeps them apart."
+        )
+    elif not few and (kind := _spelled_kind(column)) != "category":
+        column.warn(
+            f"holds {kind}s as text, but was read as a category. Convert it first, or use "
+            "skfalkon.TableEncoder."
+        )
+
+
+def _text(cell: Any) -> str:
+    if is_missing(cell):
+        return "(missing)"
+    # A missing value turns the other integer codes of its column into floats.
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
 @dataclass(frozen=True)
@@ -75,35 +80,57 @@ class ColumnKind:
         named = len(names) > 0 and all(isinstance(name, str) for name in names)
         return [
             names[position] if named else position
-            for position, column in enumerate(_columns(X))
+            for position, column in enumerate(read_table(X).columns)
             if _is_categorical(column) == self.categorical
         ]
 
 
 class _Columnwise(VersionedState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    def _check(self, X: Any, reset: bool) -> list[Any]:
+    #: What `fit` found in each column. Models that an earlier release saved lack it.
+    columns_: list[Any] | None = None
+
+    def _check(self, X: Any, reset: bool, group: str) -> list[Column]:
         validate_data(self, X, reset=reset, skip_check_array=True)
-        return _columns(X)
+        columns = read_table(X, types_matter=reset).columns
+        if hasattr(self, "feature_names_in_"):
+            names = self.feature_names_in_
+        else:  # Only the ColumnTransformer knows their places in the whole table.
+            names = [f"{column.name} of the {group}" for column in columns]
+        return [column._replace(name=name) for column, name in zip(columns, names, strict=True)]
 
 
 class AsText(_Columnwise):
-    """Makes every value a string, with one more for those that are missing."""
+    """Makes every value a string, spelled as at `fit`, with one more for those that are missing."""
 
     def fit(self, X: Any, y: Any = None) -> "AsText":
-        self._check(X, reset=True)
+        self.columns_ = []
+        for column in self._check(X, True, "categories"):
+            levels, counts, _ = count_levels(column)
+            _check_category(column, levels, counts)
+            texts = {level_of(cell): _text(cell) for cell in column.distinct().values}
+            self.columns_.append((texts, expected_unseen(counts)))
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        def text(value: Any) -> str:
-            if _is_missing(value):
-                return "(missing)"
-            # A missing value turns the other integer codes of its column into floats.
-            return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    @staticmethod
+    def _respelled(column: Column, texts: dict[str, str], unseen_share: float) -> np.ndarray:
+        """Each row's text, given that of each level at `fit`."""
+        own = np.array(list(map(_text, column.values)), dtype=object)
+        known = np.array(list(texts.values()), dtype=object)
+        if list(texts) == [MISSING]:  # The column was empty, so the model knows nothing of it.
+            return column.by_row(np.full_like(own, known[0]))
+        places = LevelIndex(list(texts), unseen_share).find(column)
+        # Blank texts are one level there, but each has its own indicator here.
+        blank = column.by_row(np.array([not text.strip() for text in own]))
+        keep = (places < 0) | (blank if MISSING in texts else False)
+        return np.where(keep, column.by_row(own), known[places])
 
-        columns = [
-            list(map(text, np.asarray(c, dtype=object))) for c in self._check(X, reset=False)
-        ]
-        return np.array(columns, dtype=object).T
+    def transform(self, X: Any) -> np.ndarray:
+        columns = [column.distinct() for column in self._check(X, False, "categories")]
+        if self.columns_ is None:
+            texts = [c.by_row(np.array(list(map(_text, c.values)), dtype=object)) for c in columns]
+        else:
+            texts = [self._respelled(c, *f) for c, f in zip(columns, self.columns_, strict=True)]
+        return np.column_stack(texts)
 
 
 class Tame(_Columnwise):
@@ -115,15 +142,25 @@ class Tame(_Columnwise):
     """
 
     def fit(self, X: Any, y: Any = None) -> "Tame":
-        self.maps_ = [self._fit_column(_as_floats(column)) for column in self._check(X, reset=True)]
+        self.maps_, self.columns_ = [], []
+        for column in self._check(X, True, "numbers"):
+            kind = self._kind(column)
+            values, style = read_as(column, kind, None)
+            self.maps_.append(self._fit_column(values))
+            self.columns_.append(("constant" if np.isnan(values).all() else kind, style))
         return self
+
+    @staticmethod
+    def _kind(column: Column) -> str:
+        kind = decide(column._replace(declared=False)).kind
+        return "number" if kind == "category" else kind
 
     @staticmethod
     def _fit_column(values: np.ndarray) -> np.ndarray:
         """The knots of a piecewise linear map, and their images."""
-        values = np.sort(values[np.isfinite(values)])
-        if not values.size or values[0] == values[-1]:
+        if len(distinct_values(values)[0]) < 2:
             return np.zeros((2, 1))
+        values = np.sort(values[np.isfinite(values)].astype(np.float64))
         levels = np.linspace(0, 1, _KNOTS)
         # Ranks among the distinct values keep apart the few that differ from a common one.
         distinct = np.unique(values)
@@ -142,21 +179,31 @@ class Tame(_Columnwise):
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        columns = []
-        for column, (knots, images) in zip(self._check(X, reset=False), self.maps_, strict=True):
-            values = _as_floats(column)
-            columns.append(np.where(np.isnan(values), np.nan, np.interp(values, knots, images)))
-        return np.column_stack(columns)
+        columns, results = self._check(X, False, "numbers"), []
+        found = self.columns_ or [(self._kind(column), None) for column in columns]
+        for column, (kind, style), (knots, images) in zip(columns, found, self.maps_, strict=True):
+            if kind == "constant":  # The column was empty, so the model knows nothing of it.
+                values = column.by_row(np.full(len(column.values), np.nan))
+            else:
+                values = read_as(column, kind, style)[0].astype(np.float64)
+            results.append(np.where(np.isnan(values), np.nan, np.interp(values, knots, images)))
+        return np.column_stack(results)
 
 
 def make_preprocessor() -> ColumnTransformer:
     """Make a transformer that turns a raw table into dense input for a kernel.
 
+    :class:`TableEncoder` reads more kinds of column, is faster, and is the usual choice.
+    This one is made of scikit-learn's own parts, and needs no `y`.
+
     Numbers, booleans and times are standardised, after heavy tails are pulled in towards
-    their ranks and missing values are filled with the median. A column that had missing
-    values in `fit` gets an indicator. Text and categorical columns are one-hot encoded,
-    with at most 48 columns each: rare categories share one, a missing value is a
-    category, and an unseen one counts as rare, or as none.
+    their ranks and missing values are filled with the median. Later values are clipped
+    to the training range. A column that had missing values in `fit` gets an indicator.
+
+    Text and categorical columns are one-hot encoded, with at most 48 columns each: rare
+    categories share one, a missing value is a category, and an unseen one counts as rare,
+    or as none. Text that spells more than 48 numbers or dates is read as those, unless it
+    is digits alone. A column that is served badly gives a warning with its name.
 
     Returns
     -------

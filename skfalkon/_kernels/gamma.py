@@ -8,6 +8,17 @@ import numpy as np
 _TOLERANCE = 1e-5
 
 
+def _hint(gamma: np.ndarray) -> str:
+    """The likely cause, if gamma would suit another number of columns."""
+    if gamma.ndim > 2 or len(set(gamma.shape)) > 1:
+        return ""
+    return (
+        " It was probably learned on other encoded columns: an encoder that is fitted on other "
+        "rows may find other categories or gaps. Use skfalkon.TableEncoder, whose schema "
+        "parameter fixes the columns and is set by the search, or refit the whole search."
+    )
+
+
 def check_gamma(gamma: Any, n_features: int, matrix_allowed: bool) -> np.ndarray:
     """Validate a number, vector or matrix, and return it as a new float64 array."""
     expected = (
@@ -19,7 +30,7 @@ def check_gamma(gamma: Any, n_features: int, matrix_allowed: bool) -> np.ndarray
     except (TypeError, ValueError) as error:
         raise ValueError(f"gamma must be {expected}. Got {gamma!r}.") from error
     if array.shape not in ((), (n_features,), (n_features, n_features)):
-        raise ValueError(f"gamma must be {expected}. Got shape {array.shape}.")
+        raise ValueError(f"gamma must be {expected}. Got shape {array.shape}.{_hint(array)}")
     if not np.isfinite(array).all():
         raise ValueError("gamma contains NaN or infinity. Give finite values.")
     if array.ndim < 2 and (array < 0).any():

@@ -75,11 +75,12 @@ def _encoders_in(value: Any) -> Iterator[TableEncoder]:
 
 def _settle_encoders(shell: Any) -> dict[str, Any]:
     """Make each encoder's fitted schema its parameter, and return those parameters."""
-    contexts = [(e, vars(e).pop("_context")) for e in _encoders_in(shell) if "_context" in vars(e)]
-    schemas = {context.path: e.schema_ for e, context in contexts if hasattr(e, "schema_")}
-    for encoder, context in contexts:
-        encoder.schema = schemas.get(context.path, encoder.schema)
-    return {f"{path}__schema": schema for path, schema in schemas.items()}
+    encoders = {encoder for encoder in _encoders_in(shell) if encoder._context.path}
+    schemas = {e._context.path: e.schema_ for e in encoders if hasattr(e, "schema_")}
+    for encoder in encoders:
+        encoder.schema = schemas.get(encoder._context.path, encoder.schema)
+        del encoder._context
+    return {f"{path}__schema": schemas[path] for path in sorted(schemas)}
 
 
 class Preprocessed:

@@ -13,7 +13,7 @@ import numpy as np
 from .cells import Style
 from .columns import Column
 from .kinds import are_compact_dates, check_levels, check_numbers, decide, read_as, reported
-from .levels import LevelIndex, count_levels
+from .levels import LevelIndex, count_levels, expected_unseen
 from .scaling import Scaling, distinct_values, fit_scaling
 from .targets import Target
 
@@ -110,7 +110,8 @@ def as_plain(coding: Coding) -> dict[str, Any]:
 
 def from_plain(state: dict[str, Any]) -> Coding:
     if "scaling" in state:
-        return NumberCoding(**state | {"scaling": Scaling(*state["scaling"])})
+        state = state | {"scaling": Scaling(*state["scaling"])}
+        return NumberCoding(**state)
     return CategoryCoding(**state) if state["kind"] == "category" else Dropped()
 
 
@@ -187,8 +188,7 @@ def _fit_category(
         logs -= np.average(logs[:-1], weights=counts)
         # Counts that are all about equal differ by chance, which must not be blown up.
         table = np.c_[table, logs / max(1, np.sqrt(np.average(logs[:-1] ** 2, weights=counts)))]
-    # As many new rows have an unseen level as training rows have a level to themselves.
-    unseen_share = float(np.sum(counts == 1) / len(rows)) if len(levels) > _FEW_LEVELS else 0.0
+    unseen_share = expected_unseen(counts)
     names = tuple(levels[place] for place in order)
     return Fitted(CategoryCoding(names, len(first), n_targets, table, unseen_share), rows, crossed)
 

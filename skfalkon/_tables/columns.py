@@ -99,11 +99,14 @@ def _as_array(X: Any) -> np.ndarray:
 def _listed_once(name: str, values: Any, declared: bool = False) -> Column:
     try:
         codes, distinct = pd.factorize(values)
-    except (TypeError, NotImplementedError) as error:
-        raise TypeError(
-            f"Column {name!r} holds lists or other nested values. Give each part a column of "
-            "its own, or drop it."
-        ) from error
+    except (TypeError, NotImplementedError):  # Such cells cannot be hashed.
+        texts = [cell if pd.api.types.is_scalar(cell) else str(cell) for cell in values]
+        column = _listed_once(name, np.array(texts, dtype=object), declared=True)
+        column.warn(
+            "holds lists or other nested values, each of which was read as one level of a "
+            "category. Give each part a column of its own, or drop it."
+        )
+        return column
     cells = pd.Index(distinct, tupleize_cols=False).tolist()
     if (codes < 0).any():
         cells.append(None)  # A missing cell has the code -1, which is the last place.
@@ -118,7 +121,7 @@ def _from_array(name: str, values: np.ndarray, declared: bool = False) -> Column
         )
     if values.dtype.kind in "biufmM":
         return Column(name, values, declared=declared)
-    if values.ndim > 1:  # A column of arrays or records, which is refused as one of lists is.
+    if values.ndim > 1:  # A column of arrays or records, which is read as one of lists is.
         values = np.fromiter(values, dtype=object)
     return _listed_once(name, values.astype(object, copy=False), declared)
 

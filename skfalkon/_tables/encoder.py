@@ -187,7 +187,7 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
             codings = {c.name: each.coding for c, each in zip(columns, fitted, strict=True)}
             encoded = any(each.crossed is not None for each in fitted)
             outputs = target().outputs if target and encoded else []
-            self.schema_ = {
+            self.schema_: dict[str, Any] = {
                 "columns": {name: coding.entry() for name, coding in codings.items()},
                 "targets": [list(output) for output in outputs],
             }
@@ -274,8 +274,8 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if codings := vars(self).pop("_codings", None):
+        super().__setstate__({key: value for key, value in state.items() if key != "_codings"})
+        if codings := state.get("_codings"):
             names = _target_names(self.schema_["targets"])
             self._layout = Layout([from_plain(coding) for coding in codings], names)
 

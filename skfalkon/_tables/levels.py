@@ -22,6 +22,10 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?")
 _UNSEEN, _AMBIGUOUS = -1, -2
 # Unseen levels are reported if they would be so many by a chance of under exp(-this).
 _SURPRISE = 3.0
+# A cell that could be either of two levels counts as unseen. This share of those may go unsaid.
+_FEW_DOUBTS = 0.02
+# So few levels are expected to be all that there are.
+_FEW_LEVELS = 8
 
 
 def level_of(cell: Any) -> str:
@@ -95,17 +99,15 @@ class LevelIndex:
         column = column.distinct()
         texts = list(map(level_of, column.values))
         places = list(map(self.place_of, texts))
-        # The number 1 may have been written "1" or "01".
         doubtful = [
-            text
+            place == _AMBIGUOUS or (type(cell) in (int, float) and self._is_ambiguous(text))
             for cell, text, place in zip(column.values, texts, places, strict=True)
-            if place == _AMBIGUOUS
-            or (type(cell) in (int, float) and text and self._loose_place(text) == _AMBIGUOUS)
         ]
-        if doubtful:
+        if any(doubtful) and column.by_row(np.array(doubtful)).mean() > _FEW_DOUBTS:
             column.warn(
-                f"has {examples(doubtful)}, which may be any of several levels that differed at "
-                "fit only in case, spaces or zeros. Read the column as text, spelled as at fit."
+                f"has {examples(column.values[doubtful].tolist())}, which may be any of several "
+                "levels that differed at fit only in case, spaces or zeros. Read the column as "
+                "text, spelled as at fit."
             )
         if min(places) >= 0:
             return column.by_row(np.array(places, dtype=np.int32))
@@ -114,8 +116,9 @@ class LevelIndex:
         self._check_unseen(column, (found == _UNSEEN) & present, present)
         return column.by_row(np.maximum(found, _UNSEEN))
 
-    def _loose_place(self, text: str) -> int:
-        return self._loose[-1].get(_as_parsed(text), _UNSEEN)
+    def _is_ambiguous(self, number: str) -> bool:
+        """Whether several levels spell this number, as "1" and "01" do."""
+        return number != MISSING and self._loose[-1].get(_as_parsed(number)) == _AMBIGUOUS
 
     def _check_unseen(self, column: Column, unseen: np.ndarray, present: np.ndarray) -> None:
         n_unseen, n_present = (int(column.by_row(mask).sum()) for mask in (unseen, present))
@@ -125,6 +128,11 @@ class LevelIndex:
                 f"{examples(column.values[unseen][:20].tolist())}. They tell the model nothing. "
                 "Spell them as at fit, or fit on rows that have them."
             )
+
+
+def expected_unseen(counts: np.ndarray) -> float:
+    """The share of new rows with an unseen level: that of the rows whose level no other has."""
+    return float(np.sum(counts == 1) / counts.sum()) if len(counts) > _FEW_LEVELS else 0.0
 
 
 def too_many_unseen(n_unseen: int, n_values: int, expected_share: float) -> bool:

@@ -1,0 +1,66 @@
+"""How fast tables are encoded, beside the `make_preprocessor` of the first release."""
+
+import importlib
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from .common import in_new_process, measured, row
+
+FIRST_RELEASE = "5a15807"
+LEVELS = 2, 3, 5, 8, 12, 20, 50, 200, 1000, 5000
+
+
+def generated(n_rows: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """Ten columns of numbers, every other one skewed and with gaps, and ten of text."""
+    random, columns = np.random.default_rng(0), {}
+    for i in range(10):
+        values = random.standard_normal(n_rows)
+        skewed = np.where(random.random(n_rows) < 0.05, np.nan, np.exp(values))
+        columns[f"number {i}"] = skewed if i % 2 else values
+    for n_levels in LEVELS:
+        levels = np.array([f"level {i}" for i in range(n_levels)], dtype=object)
+        columns[f"text {n_levels}"] = levels[random.integers(n_levels, size=n_rows)]
+    return pd.DataFrame(columns), columns["number 0"] + random.standard_normal(n_rows)
+
+
+def cpu_seconds(function, *args) -> float:
+    began = time.process_time()
+    function(*args)
+    return time.process_time() - began
+
+
+def one_run(name: str, n_rows: int, source: str):
+    """The outputs, seconds and megabytes of `fit_transform`, and a row's milliseconds."""
+    sys.path.insert(0, source)
+    encoder = getattr(importlib.import_module("skfalkon"), name)()
+    warnings.simplefilter("ignore", UserWarning)  # make_preprocessor names the widest columns.
+    X, y = generated(n_rows)
+    megabytes = measured(encoder.fit_transform, X, y)[2]
+    seconds = min(cpu_seconds(encoder.fit_transform, X, y) for _ in range(3))
+    rows = [X.iloc[[i]] for i in range(200)]
+    latency = np.median([cpu_seconds(encoder.transform, each) for each in rows])
+    return len(encoder.get_feature_names_out()), seconds, megabytes, 1000 * float(latency)
+
+
+def speed(folder, datasets):
+    """CPU time and memory to encode a generated frame of 20 columns. It needs a git clone."""
+    root = str(Path(__file__).parents[1])
+    with tempfile.TemporaryDirectory() as released:
+        command = ["git", "-C", root, "archive", FIRST_RELEASE, "skfalkon"]
+        archive = subprocess.run(command, check=True, capture_output=True).stdout
+        subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
+        row("", "rows", "outputs", "seconds", "MB", "one row, ms")
+        for label, name, source in (
+            ("TableEncoder", "TableEncoder", root),
+            ("make_preprocessor", "make_preprocessor", root),
+            (f"make_preprocessor at {FIRST_RELEASE}", "make_preprocessor", released),
+        ):
+            for n_rows in (100_000, 1_000_000):
+                row(label, n_rows, *in_new_process(one_run, name, n_rows, source))
