@@ -135,7 +135,9 @@ def test_compiled_profiles_reach_every_centre_whatever_their_number(kernel, dtyp
 
 
 @pytest.mark.parametrize(("memory", "n_kept"), [(10**6, 0), (10**7, 20_000)])
-def test_a_cpu_keeps_no_small_part_of_the_rows(memory, n_kept):
+def test_a_cpu_keeps_no_small_part_of_the_rows(memory, n_kept, monkeypatch):
+    # What storing gains depends on the number of threads.
+    monkeypatch.setattr("skfalkon._operators.backends.numba.backend.thread_count", lambda: 2)
     X = np.random.default_rng(0).standard_normal((20_000, 16))
     compute = Compute(backend="numba", dtype=torch.float64, budget=Budget(memory), reuse=True)
     operator = make_operator(LocalRows(X), make_basis(X[:300], 0.1, "rbf"), compute)

@@ -4,7 +4,7 @@ A backend multiplies by K = k(rows, centres) for one block of mapped rows. The o
 derive from this one and override the products that they fuse.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -53,6 +53,8 @@ class Stored:
 
 
 Block: TypeAlias = Points | Stored
+#: From weights G of the kernel matrix's shape, the gradients of Σ G ∘ K.
+PullWeights: TypeAlias = Callable[[Tensor], Pullback]
 
 
 class TorchBackend:
@@ -192,8 +194,18 @@ class TorchBackend:
 
     def pullback(self, rows: Points, left: Tensor, right: Tensor) -> Pullback:
         """Gradients of Σ (left·rightᵀ) ∘ K for the rows, centres and kernel's tensors."""
-        centers = _leaf(self._widened(self.centers))
         left, right = left.to(self._exact), right.to(self._exact)
+        return self._pull_tiles(rows, lambda tile: left[tile] @ right.T)
+
+    def matrix_with_pullback(self, rows: Points) -> tuple[Tensor, PullWeights]:
+        """K, and a function from weights G of its shape to the gradients of Σ G ∘ K.
+
+        The function may be called many times, as long as K, the rows and the centres are unchanged.
+        """
+        return self.matrix(rows), lambda weights: self._pull_tiles(rows, weights.__getitem__)
+
+    def _pull_tiles(self, rows: Points, weights_of: Callable[[slice], Tensor]) -> Pullback:
+        centers = _leaf(self._widened(self.centers))
         precision = values_of(centers).dtype
         n_parts = 1
         if isinstance(self.kernel, ProfileKernel) and self.kernel.pairing == "manhattan":
@@ -203,7 +215,7 @@ class TorchBackend:
         of_rows: list[Tensor] = []
         sums = None
         for tile in self._tiles(rows, n_parts):
-            weights = (left[tile] @ right.T).to(precision)
+            weights = weights_of(tile).to(precision)
             part = _leaf(self._widened(rows[tile]))
             term = self._exact_kernel.pullback(part, centers, weights, self._wary)
             of_rows.append(term.rows.to(values_of(rows).dtype))

@@ -1,50 +1,43 @@
 """The CPU backend: compiled loops over cached tiles, on threads that each own their rows."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import astuple
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
-from ...._kernels import (
-    FormulaKernel,
-    Kernel,
-    Points,
-    Pullback,
-    SparsePoints,
-)
-from ...._kernels.formulas import Exponential, Formula, Power, Radial, Tanh
+from ...._kernels import FormulaKernel, Kernel, Points, Pullback, SparsePoints
+from ...._kernels.formulas import Exponential, Formula
 from ...._kernels.pairings import largest_safe_norm
 from ...._losses import Hessian
 from ...._runtime.blas import serial_blas
+from ...._runtime.forks import awaited_locks
 from ...._runtime.threads import Result, row_slices, thread_count, thread_map
-from ..torch_tiles import Block, Stored, TorchBackend, has_compiled_formula
-from . import loops
-from .products import GROUP, NARROW, flat_product, pack, packed_product
+from ..torch_tiles import Block, PullWeights, Stored, TorchBackend, has_compiled_formula
+from .products import GROUP, add_product, aligned, pack
+from .profiles import apply_profile
+from .pullbacks import PULLBACKS, Tiles
+from .reductions import FEW, add_scaled, fill_and_reduce, reduce_matrix
+from .tiles import Centers, fill_tile
 
-_PAIRINGS = {"sqeuclidean": loops.SQEUCLIDEAN, "manhattan": loops.MANHATTAN, "dot": loops.DOT}
-_KINDS = {
-    Exponential: loops.EXPONENTIAL,
-    Radial: loops.RADIAL,
-    Power: loops.POWER,
-    Tanh: loops.TANH,
-}
-_TILE_BYTES = 2**19
+if TYPE_CHECKING:
+    from .sparse import SparseCenters
+
+_TILE_BYTES = 2**18
 # Fewer entries than this are not worth waking a thread for.
 _TASK_ENTRIES = 2**21
+# An entry takes about twice as long with this many features as with none.
+_FEATURES_OF_AN_ENTRY = 16
+
+# Takes a range of rows and a buffer, and gives that tile, which may or may not be in the buffer.
+Source = Callable[[slice, ndarray], ndarray]
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.numpy())
-
-
-def _packed(formula: Formula) -> tuple[int, float, float, float, float, float]:
-    """The formula's kind and fields, in one type so that the loops are compiled once."""
-    fields = (*map(float, astuple(formula)), 0.0, 0.0, 0.0, 0.0)
-    return (_KINDS[type(formula)], *fields[:5])  # type: ignore[return-value]
+def _array(tensor: Tensor) -> ndarray:
+    return np.ascontiguousarray(tensor.detach().numpy())
 
 
 class NumbaBackend(TorchBackend):
@@ -56,8 +49,10 @@ class NumbaBackend(TorchBackend):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._n_threads = thread_count()
-        self._real = np.float32 if self.dtype == torch.float32 else np.float64
+        self._real = np.dtype(np.float32 if self.dtype == torch.float32 else np.float64)
         self._nothing = np.empty((0, 0), self._real)
+        self._coef0 = float(self.kernel.tensors[0]) if self.kernel.tensors else 0.0
+        self._width = self.centers.shape[1] if isinstance(self.centers, Tensor) else 0
 
     @classmethod
     def supports(cls, kernel: Kernel) -> bool:
@@ -68,46 +63,36 @@ class NumbaBackend(TorchBackend):
         return (16 + entry_cost) / (4 + 4 * self._n_threads)
 
     @cached_property
-    def _side(self) -> tuple[Any, ...]:
-        """The centres and the kernel's constants, as the tile loops take them."""
-        pairing = _PAIRINGS[self.kernel.pairing]
-        coef0 = self.kernel.tensors[0] if self.kernel.tensors else 0
-        constants = np.zeros(len(self.centers), self._real), pairing, float(coef0)
-        if isinstance(self.centers, SparsePoints):
-            columns, positions = self.centers.by_column
-            starts = np.searchsorted(columns.numpy(), self._columns)
-            values = self.centers.values
-            norms = self.centers.row_sums(values.abs() ** self.kernel.power)
-            arrays = map(_array, (self.centers.rows[positions], values[positions], norms))
-            return starts, *arrays, *constants
-        centers = _array(self.centers)
-        factor = -2 if pairing == loops.SQEUCLIDEAN else 1
-        by_feature = np.ascontiguousarray(factor * centers.T)
-        safe_norm = largest_safe_norm(self.dtype, self.kernel.rough)
-        norms = np.einsum("ij,ij->i", centers, centers)
-        return centers, by_feature, pack(by_feature), norms, *constants, safe_norm
+    def _dense_centers(self) -> Centers:
+        assert isinstance(self.centers, Tensor)
+        # A Manhattan distance is not squared, so its error shows as a rough kernel's does.
+        rough = self.kernel.rough or self.kernel.pairing == "manhattan"
+        safe_size = largest_safe_norm(self.dtype, rough)
+        return Centers.of(_array(self.centers), self.kernel.pairing, self._coef0, safe_size)
 
     @cached_property
-    def _columns(self) -> np.ndarray:
-        """The columns that sparse centres use, and one past the last possible."""
+    def _sparse_centers(self) -> "SparseCenters":
         assert isinstance(self.centers, SparsePoints)
-        return np.append(np.unique(self.centers.columns.numpy()), self.centers.n_columns)
+        # Only sparse rows wait for Numba's import, which a forked child could not finish.
+        with awaited_locks[0]:
+            from .sparse import SparseCenters
+
+        return SparseCenters(self.centers, self.kernel.pairing, self._coef0)
 
     def _height(self, n_columns: int = 0) -> int:
         """Rows in a tile: it should stay in the L2 cache, yet feed its matrix products."""
-        width = self.centers.shape[1] if isinstance(self.centers, Tensor) else 0
-        # BLAS packs a factor anew for every tile, and partial sums are added for every tile.
-        least = 512 if max(width, n_columns) > NARROW else 120 if n_columns > loops.FEW else 48
+        # The partial sums of a matrix product are added up once for every tile.
+        least = 120 if n_columns > FEW else 48
         row_bytes = len(self.centers) * self.dtype.itemsize
-        height = GROUP * (max(_TILE_BYTES // row_bytes, least) // GROUP)
+        height = max(_TILE_BYTES // row_bytes, least) // (2 * GROUP) * (2 * GROUP)
         return max(1, min(height, self.workspace // (3 * self._n_threads * row_bytes)))
 
     def _map(self, task: Callable[[slice], Result], n_rows: int, laps: int = 1) -> list[Result]:
         """Run a task on ranges of rows: several for each thread, to even out the load."""
-        n_entries = n_rows * laps * len(self.centers)
+        n_entries = n_rows * laps * len(self.centers) * (1 + self._width // _FEATURES_OF_AN_ENTRY)
         rounds = min(4, max(1, n_entries // (4 * _TASK_ENTRIES * self._n_threads)))
         n_tasks = max(1, min(rounds * self._n_threads, n_entries // _TASK_ENTRIES))
-        return self._in_threads(task, row_slices(n_rows, -(-n_rows // n_tasks)))
+        return thread_map(task, row_slices(n_rows, -(-n_rows // n_tasks)), self._n_threads)
 
     def _in_threads(self, task: Callable[[slice], Result], shares: list[slice]) -> list[Result]:
         """Run the tasks with BLAS at one thread, since ours already take every core."""
@@ -116,54 +101,53 @@ class NumbaBackend(TorchBackend):
             task = serial_blas()(task) if len(shares) > 1 else task
             return thread_map(task, shares, self._n_threads)
 
-    def _source(self, rows: Block, slope: bool = False) -> Callable[..., np.ndarray]:
-        """A function from a range of rows, and a buffer, to that tile of K."""
+    def _source(self, rows: Block, formula: Formula | None = None) -> Source:
+        """The tiles of K, or of another formula of the same pairing."""
         if isinstance(rows, Stored):
-            matrix = rows.matrix.numpy()
+            matrix = _array(rows.matrix)
             return lambda tile, buffer: matrix[tile]
-        formula = self.kernel.formula
-        side, packed = self._side, _packed(formula.slope() if slope else formula)
+        formula = formula or self.kernel.formula
         if isinstance(rows, SparsePoints):
-            values, indptr, columns = map(_array, (rows.values, rows.indptr, rows.columns))
-            slots = np.searchsorted(self._columns, columns)
-            slots[self._columns[slots] != columns] = -1
+            pair, profile = self._sparse_centers.pair_with(rows), apply_profile(self._real, formula)
         else:
-            points = _array(rows)
+            points, centers = _array(rows), self._dense_centers
+            fill_dense = fill_tile(self._real, self.kernel.pairing, formula)
 
-        def fill(tile: slice, buffer: np.ndarray) -> np.ndarray:
+        def fill(tile: slice, buffer: ndarray) -> ndarray:
             out = buffer[: tile.stop - tile.start]
             if isinstance(rows, SparsePoints):
-                loops.sparse_tile(values, slots, indptr[tile.start :], side, packed, out)
+                pair(tile.start, out)
+                profile(out)
             else:
-                loops.dense_tile(points[tile], side, packed, out)
+                fill_dense(points[tile], *centers, out)
             return out
 
         return fill
 
-    def _scratch(self, share: slice, n_columns: int = 0) -> tuple[list[slice], np.ndarray]:
-        """The tiles of a thread's rows, and a buffer for them."""
-        height = min(self._height(n_columns), share.stop - share.start)
+    def _tiles_of(self, share: slice, n_columns: int = 0) -> list[slice]:
+        height = self._height(n_columns)
         starts = range(share.start, share.stop, height)
-        tiles = [slice(start, min(start + height, share.stop)) for start in starts]
-        return tiles, np.empty((height, len(self.centers)), self._real)
+        return [slice(start, min(start + height, share.stop)) for start in starts]
+
+    def _buffer(self, n_rows: int) -> ndarray:
+        # NumPy asks for huge pages, which halves the cost of touching fresh memory.
+        return aligned((n_rows, len(self.centers)), self._real)
+
+    def _scratch(self, share: slice, n_columns: int = 0) -> tuple[list[slice], ndarray]:
+        """The tiles of a thread's rows, and a buffer for them."""
+        tiles = self._tiles_of(share, n_columns)
+        return tiles, self._buffer(tiles[0].stop - tiles[0].start)
 
     def matrix(self, rows: Block) -> Tensor:
         if isinstance(rows, Stored):
             return rows.matrix
-        # NumPy asks for huge pages, which halves the cost of touching fresh memory.
-        matrix = np.empty((len(rows), len(self.centers)), self._real)
-        fill = self._source(rows)
-
-        def task(share: slice) -> None:
-            for tile in self._scratch(share)[0]:
-                fill(tile, matrix[tile])
-
-        self._map(task, len(rows))
+        matrix, fill = self._buffer(len(rows)), self._source(rows)
+        self._map(lambda share: fill(share, matrix[share]), len(rows))
         return torch.from_numpy(matrix)
 
     def add_rows(self, rows: Block, scale: Tensor, out: Tensor) -> None:
-        fill, factors, target = self._source(rows), _array(scale), out.numpy()
-        laps = row_slices(len(rows), len(out))
+        fill, factors, target = self._source(rows), _array(scale.to(out.dtype)), out.numpy()
+        laps, add = row_slices(len(rows), len(out)), add_scaled(self._real, target.dtype)
 
         def task(share: slice) -> None:
             tiles, buffer = self._scratch(share)
@@ -171,7 +155,7 @@ class NumbaBackend(TorchBackend):
                 for lap in laps:
                     part = slice(lap.start + tile.start, min(lap.start + tile.stop, lap.stop))
                     if part.start < part.stop:
-                        loops.add_scaled(fill(part, buffer), factors[part], target[tile])
+                        add(fill(part, buffer), factors[part], target[tile])
 
         self._map(task, laps[0].stop, len(laps))
 
@@ -180,14 +164,15 @@ class NumbaBackend(TorchBackend):
         if 16 * width**2 * self._n_threads > min(self.workspace, 2**25 * self._n_threads):
             return super().add_gram(rows, scale, targets, out)
         # A small Gram matrix for each thread beats BLAS's threads on one.
-        fill, factors, values = self._source(rows), _array(scale), _array(targets)
+        fill, factors, values = self._source(rows), _array(scale.double()), _array(targets)
+        add = add_scaled(self._real, factors.dtype)
 
-        def task(share: slice) -> tuple[np.ndarray, np.ndarray]:
+        def task(share: slice) -> tuple[ndarray, ndarray]:
             features = np.zeros((share.stop - share.start, width))
             tiles, buffer = self._scratch(share)
             for tile in tiles:
                 into = features[tile.start - share.start :]
-                loops.add_scaled(fill(tile, buffer), factors[tile], into)
+                add(fill(tile, buffer), factors[tile], into)
             return features.T @ features, features.T @ values[share]
 
         # A row costs as much here as width / 32 rows do in a pass.
@@ -201,38 +186,45 @@ class NumbaBackend(TorchBackend):
     def _products(
         self,
         rows: Block,
-        scores: np.ndarray,
+        scores: ndarray,
         coef: Tensor | None = None,
         weights: Tensor | None = None,
         softmax: Tensor | None = None,
         transposed: bool = True,
     ) -> Tensor:
-        """Run `loops._reduce` over all tiles: updates `scores`, and returns Kᵀ·scores."""
+        """Run `reduce_matrix` over all tiles: updates `scores`, and returns Kᵀ·scores."""
         n_columns = scores.shape[1]
-        few = n_columns <= loops.FEW
+        few = n_columns <= FEW
         factor, by_row, shares = (
             self._nothing if tensor is None else _array(tensor)
             for tensor in (coef.T if coef is not None and few else coef, weights, softmax)
         )
-        panels = pack(self._nothing if few else factor)
+        factor = factor if few else pack(factor)
         height = self._height(n_columns)
         shape = (n_columns, len(self.centers)) if transposed else (0, 0)
-        fill, formula = self._source(rows), _packed(self.kernel.formula)
-        points, side = (_array(rows), self._side) if isinstance(rows, Tensor) else (None, ())
+        reduce = reduce_matrix(self._real, few, few and isinstance(rows, Stored))
+        if isinstance(rows, Tensor):
+            points, centers = _array(rows), self._dense_centers
+            fill_dense = fill_tile(self._real, self.kernel.pairing, self.kernel.formula)
+            fused = fill_and_reduce(self._real, fill_dense, reduce)
+            height = min(height, centers.strip_height) if few else height
+        else:
+            fill = self._source(rows)
 
-        def job(part: slice) -> tuple[np.ndarray, ...]:
-            return factor, panels, scores[part], by_row[part], shares[part]
+        def job(part: slice) -> tuple[ndarray, ...]:
+            return factor, scores[part], by_row[part], shares[part]
 
-        def task(share: slice) -> np.ndarray:
+        def task(share: slice) -> ndarray:
             total = np.zeros(shape)
-            if points is not None:
-                loops.dense_products(points[share], side, formula, height, job(share), total)
+            if isinstance(rows, Tensor):
+                buffer = self._buffer(min(height, share.stop - share.start))
+                fused(points[share], buffer, *centers, *job(share), total)
             elif isinstance(rows, Stored):
-                loops.stored_products(fill(share, None), height, job(share), total)
+                reduce(fill(share, self._nothing), height, *job(share), total)
             else:
                 tiles, buffer = self._scratch(share, n_columns)
                 for tile in tiles:
-                    loops.stored_products(fill(tile, buffer), height, job(tile), total)
+                    reduce(fill(tile, buffer), height, *job(tile), total)
             return total
 
         return torch.from_numpy(np.sum(self._map(task, len(rows)), axis=0).T)
@@ -252,66 +244,51 @@ class NumbaBackend(TorchBackend):
         total = self._products(rows, residuals, coef, *hessian)
         return total, torch.from_numpy(residuals)
 
-    def _weighted_slopes(
-        self, rows: Tensor, left: Tensor, right: Tensor
-    ) -> Callable[[slice], Iterator[tuple[slice, np.ndarray]]]:
-        """A function from a thread's rows to its tiles of (left·rightᵀ) ∘ dk/ds."""
-        fill, factors, others = self._source(rows, slope=True), _array(left), _array(right.T)
-        panels = pack(others)
-
-        def walk(share: slice) -> Iterator[tuple[slice, np.ndarray]]:
-            tiles, buffer = self._scratch(share, len(others))
-            scratch = np.empty_like(buffer)
-            for tile in tiles:
-                weighted = fill(tile, buffer)
-                outer = scratch[: len(weighted)]
-                packed_product(factors[tile], others, panels, outer)
-                weighted *= outer
-                yield tile, weighted
-
-        return walk
+    def _pull(
+        self, rows: Tensor, tiles_of: Callable[[slice], Tiles], factor: float = 1
+    ) -> Pullback:
+        """The gradients of factor·Σ W ∘ pairing, given the tiles of W for a thread's rows."""
+        assert isinstance(self.centers, Tensor)
+        sums = PULLBACKS[self.kernel.pairing](_array(rows), _array(self.centers))
+        by_center = self._map(lambda share: sums.add(tiles_of(share)), len(rows), laps=2)
+        found = sums.finish(np.sum(by_center, axis=0))
+        of_rows, of_centers, *of_offset = (factor * torch.from_numpy(each) for each in found)
+        return Pullback(of_rows, of_centers, tuple(of_offset[: len(self.kernel.tensors)]))
 
     def pullback(self, rows: Points, left: Tensor, right: Tensor) -> Pullback:
         if not isinstance(rows, Tensor):
             return super().pullback(rows, left, right)
-        walk = self._weighted_slopes(rows, left, right)
-        finish = self._pull_signs if self.kernel.pairing == "manhattan" else self._pull_products
-        of_rows, of_centers, *of_offset = map(torch.from_numpy, finish(_array(rows), walk))
-        return Pullback(of_rows, of_centers, tuple(of_offset))
+        formula, factor = self.kernel.formula.slope(), 1.0
+        if isinstance(formula, Exponential):  # Its slope needs no routine of its own.
+            formula, factor = Exponential(), formula.factor
+        fill, factors, panels = self._source(rows, formula), _array(left), pack(_array(right).T)
 
-    def _pull_signs(self, points: np.ndarray, walk: Callable[..., Any]) -> list[np.ndarray]:
-        by_feature, of_points = self._side[1], np.empty_like(points)
+        def tiles_of(share: slice) -> Iterator[tuple[slice, ndarray, ndarray]]:
+            tiles, buffer = self._scratch(share, FEW + 1)
+            outer = self._buffer(len(buffer))
+            for tile in tiles:
+                slopes = fill(tile, buffer)
+                outer.fill(0)
+                add_product(self._real)(factors[tile], panels, outer[: len(slopes)])
+                yield tile, slopes, outer[: len(slopes)]
 
-        def task(share: slice) -> np.ndarray:
-            of_centers = np.zeros_like(by_feature)
-            for tile, weighted in walk(share):
-                loops.manhattan_pullback(
-                    weighted, points[tile], by_feature, of_points[tile], of_centers
-                )
-            return of_centers
+        return self._pull(rows, tiles_of, factor)
 
-        totals = self._map(task, len(points), laps=max(1, points.shape[1] // 8))
-        return [of_points, np.stack(totals).astype(np.float64).sum(axis=0).T]
+    def matrix_with_pullback(self, rows: Points) -> tuple[Tensor, PullWeights]:
+        if not isinstance(rows, Tensor):
+            return super().matrix_with_pullback(rows)
+        formula, points, centers = self.kernel.formula, _array(rows), self._dense_centers
+        # The slopes are kept from the same pairings. An exponential's are just −K.
+        formulas = (formula,) if isinstance(formula, Exponential) else (formula, formula.slope())
+        fill = fill_tile(self._real, self.kernel.pairing, *formulas)
+        outs = [self._buffer(len(rows)) for _ in formulas]
+        self._map(lambda part: fill(points[part], *centers, *(x[part] for x in outs)), len(rows))
 
-    def _pull_products(self, rows: np.ndarray, walk: Callable[..., Any]) -> list[np.ndarray]:
-        # A last column of ones makes the products give the row and column sums too.
-        points, poles = (
-            np.ascontiguousarray(np.c_[x, np.ones(len(x), self._real)])
-            for x in (rows, self._side[0])
-        )
-        by_row, panels = np.empty_like(points), pack(poles)
+        def tiles_of(weights: ndarray, share: slice) -> Tiles:
+            return [(t, outs[-1][t], weights[t]) for t in self._tiles_of(share, FEW + 1)]
 
-        def task(share: slice) -> np.ndarray:
-            by_center, term = np.zeros(poles.shape[::-1]), np.empty(poles.shape[::-1], self._real)
-            for tile, weighted in walk(share):
-                packed_product(weighted, poles, panels, by_row[tile])
-                flat_product(np.ascontiguousarray(points[tile].T), weighted, term)
-                by_center += term
-            return by_center.T
+        def pull(weights: Tensor) -> Pullback:
+            tiles = partial(tiles_of, weights.detach().numpy())
+            return self._pull(rows, tiles, -1 if len(formulas) == 1 else 1)
 
-        by_center = np.sum(self._map(task, len(rows)), axis=0)
-        if self.kernel.pairing == "dot":
-            of_offset = [np.asarray(by_center[:, -1].sum()) for _ in self.kernel.tensors]
-            return [by_row[:, :-1], by_center[:, :-1], *of_offset]
-        pairs = (points, by_row), (poles, by_center)
-        return [2 * (sums[:, -1:] * x[:, :-1] - sums[:, :-1]) for x, sums in pairs]
+        return torch.from_numpy(outs[0]), pull
