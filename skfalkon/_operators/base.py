@@ -79,10 +79,9 @@ class Operator(ABC):
 
     @abstractmethod
     def curvature_by_center(self, at: Curvature) -> Tensor:
-        """For each centre, the total curvature of the rows that are nearest to it.
+        """For each centre and column, the total curvature of the rows nearest to that centre.
 
-        The nearest centre is that with the largest kernel value. A curvature is averaged over
-        the columns.
+        The nearest centre is the one with the largest kernel value.
         """
 
     @abstractmethod

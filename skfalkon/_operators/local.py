@@ -249,11 +249,13 @@ class LocalOperator(Operator):
     @_whole_pass
     def curvature_by_center(self, at: Curvature) -> Tensor:
         # On the host, since a GPU would add them up in another order each time.
-        total = np.zeros(self.basis.n_centers)
+        total = torch.zeros(
+            (self.basis.n_centers, at.coef.shape[1]), dtype=torch.float64, device="cpu"
+        )
         for block, hessian in self._hessians(at):
-            of_rows = hessian.diagonal().mean(1).cpu().numpy()
-            total += np.bincount(self._nearest_centers(block), of_rows, len(total))
-        return torch.from_numpy(total).to(self._device)
+            nearest = torch.from_numpy(self._nearest_centers(block))
+            total.index_add_(0, nearest, hessian.diagonal().cpu().expand(-1, total.shape[1]))
+        return total.to(self._device)
 
     @_whole_pass
     def loss_gradient(self, loss: Loss, coef: Tensor) -> tuple[Tensor, Tensor]:

@@ -59,6 +59,8 @@ class Costs:
     tol: float
     rates: Rates
     budget: Budget = field(default_factory=Budget)
+    #: How many M×M matrices of float64 the budget has set aside.
+    n_matrices: int = 1
 
     def _from_host(self, itemsize: int) -> float:
         """Reading an M×M matrix once, if it is out of core."""
@@ -82,13 +84,18 @@ class Costs:
         products = self._arithmetic(4 * self.n_targets * (n_entries + 2 * self.n_centers**2))
         return entries + products + 16 * self.rates.byte * self.n_centers**2
 
-    def factorisation(self, size: int) -> float:
+    def factorisation(self, size: float) -> float:
         """A Cholesky factorisation in the precision of the entries."""
         return self._arithmetic(size**3 / 3)
 
-    def largest_factorisation(self, cost: float) -> int:
-        """The size at which that takes the given time."""
-        return max(1, int((cost / self.factorisation(1)) ** (1 / 3)))
+    def core(self, size: float) -> float:
+        """Taking some rows and columns out of the centres' matrix, and factorising them."""
+        return self.factorisation(size) + size * self.n_centers * self.itemsize * self.rates.byte
+
+    @property
+    def core_entries(self) -> int:
+        """The entries that there is room for beside the centres' matrix."""
+        return (8 * self.n_matrices // self.itemsize - 1) * self.n_centers**2
 
     def gram(self, n_rows: int) -> float:
         """Forming a Gram matrix of this many rows, and factorising it."""
@@ -129,12 +136,15 @@ class Costs:
 
     @property
     def newton_prefers_sketch(self) -> bool:
-        """The centres precondition almost as well, but need two matrices on the device."""
-        no_room = self.budget.spilled or (
-            self.itemsize == 8 and self.budget.system < 16 * self.n_centers**2
-        )
+        """The centres precondition about as well, but need more than one matrix on the device.
+
+        Several columns are better off with them, since a sketch has one curvature for all.
+        """
+        if self.budget.spilled or not self.core_entries or self.tol < _TIGHT_TOL:
+            return True
+        small = self.n_rows * self.n_centers <= SMALL_PROBLEM / 10
         cheap = self.gram(self.sketch_rows) <= _CHEAP_SKETCH * self.iteration
-        return no_room or cheap or self.tol < _TIGHT_TOL
+        return small or (cheap and self.n_targets == 1)
 
     @property
     def prefers_direct(self) -> bool:

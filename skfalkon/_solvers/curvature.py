@@ -5,6 +5,7 @@ cost about as much as that would.
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,14 +19,12 @@ from .direct import NormalSystem
 
 # A centre whose curvature is below this multiple of alpha adds little to the penalty's.
 _SLIGHT = 0.5
-# The first factorisation may cost as much as this many iterations.
-_FIRST_ALLOWANCE = 1.0
 # Even the sketch needs this many iterations for a hard step, so fewer are no reason to switch.
-_MANY_ITERATIONS = 40
+_MANY_ITERATIONS = 60
 
 
 class HessianInverse(ABC):
-    """Preconditions the Newton steps. One curvature, the mean, serves all columns."""
+    """Preconditions the Newton steps."""
 
     def __init__(self, operator: Operator, costs: Costs) -> None:
         self._operator, self._costs = operator, costs
@@ -54,7 +53,10 @@ class HessianInverse(ABC):
 
 
 class SketchedInverse(HessianInverse):
-    """From a sketch of the rows, in float64. It suits any kernel and alpha."""
+    """From a sketch of the rows, in float64. It suits any kernel and alpha.
+
+    One curvature, the mean, serves all columns.
+    """
 
     def __init__(self, operator: Operator, costs: Costs, seed: int, whiten: bool) -> None:
         super().__init__(operator, costs)
@@ -78,17 +80,24 @@ class SketchedInverse(HessianInverse):
         return self._system.solve(residual)
 
 
-def thin_out(masses: np.ndarray, slight: float, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of up to `most` masses that stand for them all, and what each then carries.
+def thin_out(masses: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of some masses that stand for them all, and what each then carries.
 
-    Masses above a threshold, which is at least `slight`, stay as they are. Smaller ones are
-    pooled, in their order, into lots of that size.
+    Masses above the threshold stay as they are. Smaller ones are pooled, in their order, into
+    lots of that size.
     """
-    threshold = min(slight, masses.sum())
-    while (shares := np.minimum(masses / threshold, 1)).sum() > most:
-        threshold *= max(1.05, shares.sum() / most)
+    threshold = min(threshold, masses.sum())
+    shares = np.minimum(masses / threshold, 1)
     kept = np.flatnonzero(np.diff(np.floor(shares.cumsum() + 0.5), prepend=0))
     return kept, np.maximum(masses[kept], threshold)
+
+
+class _Core(NamedTuple):
+    """K + constant + alpha·D⁻¹ on the centres `kept`, factorised for one column."""
+
+    kept: Tensor
+    constant: float
+    factor: Cholesky
 
 
 class CenteredInverse(HessianInverse):
@@ -96,8 +105,8 @@ class CenteredInverse(HessianInverse):
 
     With D the curvature that each centre gathers, H ≈ K·D·K + alpha·K. By Woodbury's identity,
     alpha times its inverse is K⁻¹ − (K + alpha·D⁻¹)⁻¹. The first term is factorised once.
-    The second takes only the centres with much curvature, and more of them as the steps get
-    harder. Both have the precision of the kernel entries.
+    The second, the core, is each column's own. It takes only the centres where that column has
+    much curvature, and more of them as the steps get harder. Both have the precision of the kernel entries.
 
     The intercept counts as a constant added to the kernel, large enough to leave it almost free.
     """
@@ -111,10 +120,10 @@ class CenteredInverse(HessianInverse):
         # Weaker directions than this would show nothing but the rounding in the gradient.
         least = product_noise(operator) ** 2 * total_weight / (16 * alpha)
         self._kernel.factorise(least_jitter=min(least, 1e-3))
-        self._core: Cholesky | None = None
-        self._allowance = _FIRST_ALLOWANCE * costs.iteration
+        self._cores: list[_Core] = []
+        self._allowance = costs.iteration
         self._alpha = self._core_alpha = alpha
-        self._size, self._is_whole = 0, False
+        self._build_cost, self._is_whole = 0.0, False
         #: Whether the last solve was too slow even with the best that this can be.
         self.is_outdone = False
 
@@ -130,33 +139,48 @@ class CenteredInverse(HessianInverse):
     def prepare(self, at: Curvature, alpha: float) -> None:
         self._alpha = alpha
         reached = self._core_alpha / ALPHA_REACH <= alpha <= self._core_alpha * ALPHA_REACH
-        paid_for = self._spent >= 2 * self._costs.factorisation(self._size)
-        if self._core is None or not reached or paid_for:
-            self._build(at, max(self._size, self._costs.largest_factorisation(self._allowance / 2)))
+        if not (self._cores and reached and self._spent < 2 * self._build_cost):
+            self._build(at, max(self._build_cost, self._allowance / 2))
 
-    def _build(self, at: Curvature, most: int) -> None:
-        self._core, self._spent, self._core_alpha = None, 0.0, self._alpha
-        kernel, alpha = self._kernel, self._alpha
-        masses = self._operator.curvature_by_center(at).cpu().numpy() + 1e-12 * alpha
-        kept, carried = thin_out(masses, _SLIGHT * alpha, most)
-        self._size = len(kept)
-        self._is_whole = np.minimum(masses / (_SLIGHT * alpha), 1).sum() <= most
-        self._kept = torch.from_numpy(kept).to(kernel.diagonal.device)
+    def _build(self, at: Curvature, allowance: float) -> None:
+        """Make the largest cores that fit in memory and take no longer than `allowance`."""
+        self._cores, self._spent, self._core_alpha = [], 0.0, self._alpha
+        masses = self._operator.curvature_by_center(at).cpu().numpy().T + 1e-12 * self._alpha
+        if not np.isfinite(masses).all():
+            raise FloatingPointError("The loss's curvature is not finite. Raise alpha.")
+        self._masses = masses
+        threshold, self._is_whole = _SLIGHT * self._alpha, True
+        while True:
+            sizes = np.minimum(masses / threshold, 1).sum(1)
+            self._build_cost = sum(map(self._costs.core, sizes))
+            if self._build_cost > allowance:
+                self._is_whole = False
+            elif np.sum(sizes**2) <= self._costs.core_entries:
+                break
+            threshold *= 1.2
+        self._cores = [self._core(each, threshold) for each in masses]
+
+    def _core(self, masses: np.ndarray, threshold: float) -> _Core:
+        kernel, alpha, operator = self._kernel, self._alpha, self._operator
+        positions, carried = thin_out(masses, threshold)
+        kept = torch.from_numpy(positions).to(kernel.diagonal.device)
         scale = float(kernel.diagonal.mean())
-        self._constant = (scale + alpha / masses.sum()) * self._operator.basis.intercept
+        constant = float(scale + alpha / masses.sum()) * operator.basis.intercept
         # The two inverses must differ by more than their rounding.
-        least = product_noise(self._operator) * self._n_centers**0.5 * scale / 4
+        least = product_noise(operator) * self._n_centers**0.5 * scale / 4
         shift = kernel.diagonal.new_tensor(np.maximum(alpha / carried, least))
-        core = kernel.restricted(self._kept, self._constant, self._operator.compute)
-        self._core = core.factorise(shift + kernel.jitter[self._kept])
+        factor = kernel.restricted(kept, constant, operator.compute)
+        return _Core(kept, constant, factor.factorise(shift + kernel.jitter[kept]))
 
     def solve(self, residual: Tensor) -> Tensor:
-        assert self._core is not None
         of_centers, of_intercept = residual[: self._n_centers], residual[self._n_centers :]
-        fitted = self._core.solve(of_centers[self._kept] + self._constant * of_intercept.sum(0))
-        dual = self._kernel.solve(of_centers)
-        dual[self._kept] -= fitted
-        return torch.cat([dual, self._constant * (of_intercept - fitted.sum(0))]) / self._alpha
+        dual, intercept = self._kernel.solve(of_centers), torch.empty_like(of_intercept)
+        for k, (kept, constant, factor) in enumerate(self._cores):
+            own = of_intercept[:, k]
+            fitted = factor.solve((of_centers[kept, k] + constant * own.sum())[:, None])[:, 0]
+            dual[kept, k] -= fitted
+            intercept[:, k] = constant * (own - fitted.sum())
+        return torch.cat([dual, intercept]) / self._alpha
 
     def _jitter_times(self, vectors: Tensor) -> Tensor:
         product = torch.zeros_like(vectors)
@@ -175,6 +199,13 @@ class CenteredInverse(HessianInverse):
         return super().accurate_penalty_product(vectors, allowed)
 
     def hidden(self, coef: Tensor) -> float:
-        """How much of the objective at `coef` lies in directions that jitter dominates."""
+        """How much of the objective at `coef` may lie in directions that jitter dominates.
+
+        The coefficients show what the steps have found there. Directions a tenth as strong as
+        the jitter they do not find at all, and fitting the labels' noise in one gains up to 1/2.
+        """
         pull = self._alpha * self._jitter_times(coef)
-        return float((pull * self.solve(pull)).sum()) / 2
+        found = float((pull * self.solve(pull)).sum())
+        jitter, shares = self._kernel.jitter.cpu().numpy(), self._kernel.jitter_shares().cpu().numpy()
+        missed = shares * np.minimum(self._masses * jitter / (10 * self._alpha), 1)
+        return (found + float(missed.sum())) / 2

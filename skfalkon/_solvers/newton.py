@@ -63,7 +63,7 @@ class NewtonSolver(Solver):
     ) -> ConjugateGradients:
         """Solve with the Hessian at `coef`, until the gap is `forcing` times the gain."""
         operator, at = self._operator, Curvature(self._loss, coef)
-        inverse = self._choose_inverse(alpha)
+        inverse = self._inverse or self._choose_inverse(alpha)
         inverse.prepare(at, alpha)
 
         def product(vectors: Tensor) -> Tensor:
@@ -100,10 +100,6 @@ class NewtonSolver(Solver):
                 return lengths[int(values.where(enough, torch.inf).argmin())]
         return 0.0
 
-    def _is_blind(self, coef: Tensor, allowed: float) -> bool:
-        """Whether the solution reaches into directions that the centres' inverse cannot see."""
-        return isinstance(self._inverse, CenteredInverse) and self._inverse.hidden(coef) > allowed
-
     def solve(
         self,
         alpha: Tensor,
@@ -138,21 +134,20 @@ class NewtonSolver(Solver):
             terms = coef * penalised / 2, cg.x * penalised, cg.x * moved / 2
             penalties = current * torch.stack([term.sum() for term in terms])
             length = self._step_length(coef, cg.x, penalties, objective + floor, gain)
-            loose = max(tol, LOOSE_TOL) * objective + floor
             if length:
                 coef, penalised = coef + length * cg.x, penalised + length * moved
                 loss, gradient = operator.loss_gradient(self._loss, coef)
                 # A full step leaves far less than it gained.
                 converged = current == goal and gain / (4 if length == 1 else 1) + left <= allowed
             else:
-                converged = current == goal and gain <= loose
-            stuck = not length and current == goal
-            if (stuck and not converged and isinstance(self._inverse, CenteredInverse)) or (
-                converged and self._is_blind(coef, loose)
-            ):
-                self._inverse, converged = self._sketched_inverse(), False
-            elif stuck:
-                break
+                converged = current == goal and gain <= max(tol, LOOSE_TOL) * objective + floor
+            if converged or (current == goal and not length):
+                # The centres' inverse has the last word only on a solution that it can see.
+                if not isinstance(inverse, CenteredInverse):
+                    if not length:
+                        break
+                elif not converged or inverse.hidden(coef) > allowed:
+                    self._inverse, converged = self._sketched_inverse(), False
             if monitor is not None and monitor(coef):
                 converged = True
             # Jump to the goal once it is near, or tiny: dividing would never reach alpha = 0.

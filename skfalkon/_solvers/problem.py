@@ -88,7 +88,7 @@ class Problem:
     def _set_up_within_memory(self) -> None:
         self._shrinking(lambda: None, set_up=True)
 
-    def _costs(self, compute: Compute) -> Costs:
+    def _costs(self, compute: Compute, n_matrices: int) -> Costs:
         rows, basis, itemsize = self._rows, self._basis, compute.dtype.itemsize
         dense = not basis.input_map.keep_sparse
         width = basis.input_map.width(rows.shape[1]) if dense else None
@@ -104,6 +104,7 @@ class Problem:
             tol=min(max(self._settings.tol, 1e-15), 0.5),
             rates=rates_of(compute.device, fused),
             budget=compute.budget,
+            n_matrices=n_matrices,
         )
 
     def _set_up(self) -> None:
@@ -113,13 +114,19 @@ class Problem:
             self.__dict__.pop(old, None)
         # Whitening gains nothing in float32, where the entries' own rounding is larger.
         may_whiten = strategy.whiten or (self._can_whiten and strategy.dtype == torch.float64)
-        sizes = basis.n_centers, 1 + may_whiten, strategy.dtype.itemsize
         budget, roomy = self._compute.budget, replace(self._compute.budget, iterative=True)
+        # Newton's method factorises a part of K for each column, and can use more room for that.
+        many_cores = not settings.loss.quadratic and rows.n_targets > 1
+        n_matrices = 1 + (may_whiten or (many_cores and basis.n_centers <= roomy.most_centers(8)))
+        sizes = basis.n_centers, n_matrices, strategy.dtype.itemsize
         # With many targets there may be room only for a direct solver's few vectors.
         crowded = roomy.most_centers() < basis.n_centers <= budget.most_centers()
         budget = budget if crowded or strategy.dual or settings.method == "cholesky" else roomy
         compute = replace(self._compute, dtype=strategy.dtype, budget=budget.with_system(*sizes))
-        costs = self._costs(compute)
+        if many_cores and compute.device.type == "cpu":
+            # So many passes, and torch's slow narrow products, repay compiling much sooner.
+            compute = replace(compute, n_entries=5 * compute.n_entries)
+        costs = self._costs(compute, n_matrices)
         cheapest = settings.method == "auto" and (strategy.dual or crowded or costs.prefers_direct)
         direct = settings.loss.quadratic and (settings.method == "cholesky" or cheapest)
         self.operator = operator = make_operator(rows, basis, replace(compute, reuse=not direct))
