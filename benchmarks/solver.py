@@ -4,6 +4,8 @@ import time
 
 import numpy as np
 import torch
+from sklearn.base import clone
+from sklearn.metrics import log_loss
 
 from skfalkon import FalkonClassifier, FalkonRegressor
 from skfalkon._kernels import make_kernel
@@ -14,6 +16,7 @@ from . import peers
 from .common import fastest, in_new_process, installed, load, measured, row, timed
 
 N_CENTERS = 4000
+LOG_LOSS_ROWS = 26_000
 # Any other set gets the RBF kernel with gamma = 1 / n_features and alpha = 0.1.
 SETTINGS = {"kin40k": ("rbf", 0.173, 0.0032), "flights": ("matern", 0.1, 0.1)}
 OURS = {
@@ -66,6 +69,27 @@ def fit(folder, datasets):
             error, seconds, megabytes, centers = result
             ours = ours or seconds
             row(f"  {name}", error, seconds, round(megabytes), seconds / ours)
+
+
+def _log_loss_fit(folder, dataset, n_centers):
+    data = load(folder, dataset)
+    X, y = data.X[:LOG_LOSS_ROWS], data.y[:LOG_LOSS_ROWS]
+    model = FalkonClassifier(0.1, kernel="laplacian", loss="log_loss", device="cpu", random_state=0)
+    clone(model).set_params(n_centers=1000, backend="numba").fit(X[:3000], y[:3000])  # Compiles.
+    _, seconds, megabytes = measured(model.set_params(n_centers=n_centers).fit, X, y)
+    error = log_loss(data.y_test, model.predict_proba(data.X_test), labels=model.classes_)
+    return float(error), model.n_iter_, round(megabytes), seconds
+
+
+def log_loss_scaling(folder, datasets):
+    """The log loss with 4000 and 12,000 centres on up to 26,000 rows."""
+    for dataset in datasets:
+        row(dataset, "log loss", "steps", "peak MB", "seconds", "time / first")
+        first = None
+        for n_centers in (N_CENTERS, 3 * N_CENTERS):
+            *cells, seconds = in_new_process(_log_loss_fit, folder, dataset, n_centers)
+            first = first or seconds
+            row(f"  {n_centers} centres", *cells, seconds, seconds / first)
 
 
 def kernel_pass(folder, datasets):

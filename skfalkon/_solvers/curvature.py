@@ -119,7 +119,7 @@ class CenteredInverse(HessianInverse):
         )
         # Weaker directions than this would show nothing but the rounding in the gradient.
         least = product_noise(operator) ** 2 * total_weight / (16 * alpha)
-        self._kernel.factorise(least_jitter=min(least, 1e-3))
+        self._kernel.factorise(least_jitter=min(max(least, 1e-10), 1e-3))
         self._cores: list[_Core] = []
         self._allowance = costs.iteration
         self._alpha = self._core_alpha = alpha
@@ -206,6 +206,9 @@ class CenteredInverse(HessianInverse):
         """
         pull = self._alpha * self._jitter_times(coef)
         found = float((pull * self.solve(pull)).sum())
-        jitter, shares = self._kernel.jitter.cpu().numpy(), self._kernel.jitter_shares().cpu().numpy()
+        jitter, shares = (
+            self._kernel.jitter.cpu().numpy(),
+            self._kernel.jitter_shares().cpu().numpy(),
+        )
         missed = shares * np.minimum(self._masses * jitter / (10 * self._alpha), 1)
         return (found + float(missed.sum())) / 2

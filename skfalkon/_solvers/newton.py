@@ -133,7 +133,11 @@ class NewtonSolver(Solver):
             moved = inverse.accurate_penalty_product(cg.x, allowed / 20)
             terms = coef * penalised / 2, cg.x * penalised, cg.x * moved / 2
             penalties = current * torch.stack([term.sum() for term in terms])
-            length = self._step_length(coef, cg.x, penalties, objective + floor, gain)
+            # Only rounding makes a penalty negative, and steps that chase it would never end.
+            sound = penalties[2] >= -allowed
+            length = (
+                self._step_length(coef, cg.x, penalties, objective + floor, gain) if sound else 0.0
+            )
             if length:
                 coef, penalised = coef + length * cg.x, penalised + length * moved
                 loss, gradient = operator.loss_gradient(self._loss, coef)
