@@ -106,23 +106,23 @@ class CenteredInverse(HessianInverse):
     With D the curvature that each centre gathers, H ≈ K·D·K + alpha·K. By Woodbury's identity,
     alpha times its inverse is K⁻¹ − (K + alpha·D⁻¹)⁻¹. The first term is factorised once.
     The second, the core, is each column's own. It takes only the centres where that column has
-    much curvature, and more of them as the steps get harder. Both have the precision of the kernel entries.
+    much curvature, and more of them as the steps get harder. Both have the precision of the
+    kernel entries.
 
     The intercept counts as a constant added to the kernel, large enough to leave it almost free.
     """
 
-    def __init__(self, operator: Operator, costs: Costs, total_weight: float, alpha: float) -> None:
+    def __init__(self, operator: Operator, costs: Costs, total_weight: float) -> None:
         super().__init__(operator, costs)
         self._n_centers = operator.basis.n_centers
         self._kernel = Cholesky.of_penalty(
             operator.penalty, operator.compute.dtype, self._n_centers
         )
-        # Weaker directions than this would show nothing but the rounding in the gradient.
-        least = product_noise(operator) ** 2 * total_weight / (16 * alpha)
-        self._kernel.factorise(least_jitter=min(max(least, 1e-10), 1e-3))
+        self._total_weight, self._jitter = total_weight, 0.0
         self._cores: list[_Core] = []
         self._allowance = costs.iteration
-        self._alpha = self._core_alpha = alpha
+        self._alpha = self._core_alpha = 1.0
+        # What the cores cost, and whether only memory kept them from being larger.
         self._build_cost, self._is_whole = 0.0, False
         #: Whether the last solve was too slow even with the best that this can be.
         self.is_outdone = False
@@ -135,6 +135,16 @@ class CenteredInverse(HessianInverse):
             costs.gram(costs.sketch_rows), _MANY_ITERATIONS * costs.iteration
         )
         self.is_outdone = fresh and self._is_whole and too_slow
+
+    def aim_at(self, alpha: float) -> None:
+        """Factorise K, unless its factor already suits a fit that ends at this alpha."""
+        # Weaker directions than this would show nothing but the rounding in the gradient.
+        least = product_noise(self._operator) ** 2 * self._total_weight / (16 * alpha)
+        least = min(max(least, 1e-10), 1e-3)
+        if least > ALPHA_REACH * self._jitter:
+            self._kernel.factorise(least_jitter=least)
+            self._jitter = float((self._kernel.jitter / self._kernel.diagonal).max())
+            self._cores = []
 
     def prepare(self, at: Curvature, alpha: float) -> None:
         self._alpha = alpha
@@ -180,7 +190,8 @@ class CenteredInverse(HessianInverse):
             fitted = factor.solve((of_centers[kept, k] + constant * own.sum())[:, None])[:, 0]
             dual[kept, k] -= fitted
             intercept[:, k] = constant * (own - fitted.sum())
-        return torch.cat([dual, intercept]) / self._alpha
+        # With cores made for another alpha, it is safer to overrate the distance to the minimum.
+        return torch.cat([dual, intercept]) / min(self._alpha, self._core_alpha)
 
     def _jitter_times(self, vectors: Tensor) -> Tensor:
         product = torch.zeros_like(vectors)

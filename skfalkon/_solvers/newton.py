@@ -4,6 +4,8 @@ Far from the solution Newton's method needs damping, but the solution for one al
 close to that for a somewhat smaller one (Marteau-Ferey, Bach and Rudi 2019).
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -18,6 +20,18 @@ _ALPHA_FALL = 10.0
 _MAX_INNER = 100
 # The step lengths that are tried in one pass over the rows, and in a second if they all fail.
 _LENGTHS = (0.25, 0.5, 0.75, 1.0, 1.3, 1.7), tuple(0.5**k for k in range(3, 14))
+
+
+class _Point(NamedTuple):
+    """Coefficients, the loss and its gradient there, and P·coef."""
+
+    coef: Tensor
+    loss: Tensor
+    gradient: Tensor
+    penalised: Tensor
+
+    def objective(self, alpha: float) -> Tensor:
+        return self.loss + alpha / 2 * (self.coef * self.penalised).sum()
 
 
 class NewtonSolver(Solver):
@@ -39,6 +53,8 @@ class NewtonSolver(Solver):
         self._total_weight, self._max_iter, self._seed = total_weight, max_iter, seed
         self._whiten = whiten
         self._inverse: HessianInverse | None = None
+        eps = torch.finfo(operator.compute.dtype).eps
+        self._tol, self._floor = max(costs.tol, 10 * eps), eps * total_weight
 
     def _sketched_inverse(self) -> SketchedInverse:
         return SketchedInverse(self._operator, self._costs, self._seed, self._whiten)
@@ -53,9 +69,9 @@ class NewtonSolver(Solver):
             if self._costs.newton_prefers_sketch or self._whiten or not (has_nearest and alpha):
                 self._inverse = self._sketched_inverse()
             else:
-                self._inverse = CenteredInverse(
-                    self._operator, self._costs, self._total_weight, alpha
-                )
+                self._inverse = CenteredInverse(self._operator, self._costs, self._total_weight)
+        if isinstance(self._inverse, CenteredInverse):
+            self._inverse.aim_at(alpha)
         return self._inverse
 
     def solve_hessian(
@@ -91,6 +107,9 @@ class NewtonSolver(Solver):
 
         `penalties` has the coefficients of the penalty as a quadratic in the length.
         """
+        # Only rounding makes a penalty negative, and steps that chase it would never end.
+        if penalties[2] < -self._tol * bound:
+            return 0.0
         for lengths in _LENGTHS:
             steps = coef.new_tensor(lengths)
             values = self._operator.losses_along(self._loss, coef, direction, lengths)
@@ -100,6 +119,35 @@ class NewtonSolver(Solver):
                 return lengths[int(values.where(enough, torch.inf).argmin())]
         return 0.0
 
+    def _step(self, point: _Point, alpha: float, goal: float) -> tuple[_Point | None, bool]:
+        """The next point if a better one is found, and whether the fit has converged."""
+        coef, objective = point.coef, float(point.objective(alpha))
+        allowed = self._tol * objective + self._floor
+        forcing = 0.1 if alpha == goal else 0.3  # On the way, a rough step will do.
+        inverse, rhs = self._choose_inverse(goal), -(point.gradient + alpha * point.penalised)
+        cg = self.solve_hessian(coef, alpha, rhs, forcing, allowed / 2)
+        # The quadratic model's decrease, and what the inner solve left of it.
+        gain, left = float(cg.decrease.sum()) / 2, float(cg.gap().sum()) / 2
+        moved = inverse.accurate_penalty_product(cg.x, allowed / 20)
+        terms = coef * point.penalised / 2, cg.x * point.penalised, cg.x * moved / 2
+        penalties = alpha * torch.stack([term.sum() for term in terms])
+        length = self._step_length(coef, cg.x, penalties, objective + self._floor, gain)
+        if not length:
+            loose = max(self._tol, LOOSE_TOL) * objective + self._floor
+            return None, alpha == goal and gain <= loose
+        coef = coef + length * cg.x
+        loss, gradient = self._operator.loss_gradient(self._loss, coef)
+        # A full step leaves far less than it gained.
+        converged = alpha == goal and gain / (4 if length == 1 else 1) + left <= allowed
+        return _Point(coef, loss, gradient, point.penalised + length * moved), converged
+
+    def _needs_sketch(self, point: _Point, alpha: float, converged: bool) -> bool:
+        """The centres' inverse has the last word only on a solution that it sees all of."""
+        if not isinstance(self._inverse, CenteredInverse):
+            return False
+        allowed = self._tol * float(point.objective(alpha)) + self._floor
+        return not converged or self._inverse.hidden(point.coef) > allowed
+
     def solve(
         self,
         alpha: Tensor,
@@ -107,56 +155,28 @@ class NewtonSolver(Solver):
         held_out: HeldOut | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
-        goal = float(alpha[0])
+        operator, goal = self._operator, float(alpha[0])
         current = goal if start is not None else max(goal, self._total_weight / 1000)
-        coef = alpha.new_zeros((self._operator.basis.size, len(alpha))) if start is None else start
-        eps = torch.finfo(self._operator.compute.dtype).eps
-        tol, floor = max(self._costs.tol, 10 * eps), eps * self._total_weight
-        operator = self._operator
-        loss, gradient = operator.loss_gradient(self._loss, coef)
-        # A start that is worse than zero would only slow the damped steps down.
-        if start is not None and loss > self._total_weight * len(alpha):
-            return self.solve(alpha, None, held_out, monitor)
+        coef = alpha.new_zeros((operator.basis.size, len(alpha))) if start is None else start
         penalised = torch.zeros_like(coef) if start is None else operator.penalty.matmul(coef)
+        point = _Point(coef, *operator.loss_gradient(self._loss, coef), penalised)
+        # A start that is worse than zero would only slow the damped steps down.
+        if start is not None and point.loss > self._total_weight * len(alpha):
+            return self.solve(alpha, None, held_out, monitor)
         converged, n_iter = False, 0
 
         while n_iter < self._max_iter and not converged:
             n_iter += 1
-            objective = float(loss + current / 2 * (coef * penalised).sum())
-            allowed = tol * objective + floor
-            forcing = 0.1 if current == goal else 0.3  # On the way, a rough step will do.
-            rhs = -(gradient + current * penalised)
-            inverse = self._choose_inverse(goal)
-            cg = self.solve_hessian(coef, current, rhs, forcing, allowed / 2)
-            # The quadratic model's decrease, and what the inner solve left of it.
-            gain, left = float(cg.decrease.sum()) / 2, float(cg.gap().sum()) / 2
-            moved = inverse.accurate_penalty_product(cg.x, allowed / 20)
-            terms = coef * penalised / 2, cg.x * penalised, cg.x * moved / 2
-            penalties = current * torch.stack([term.sum() for term in terms])
-            # Only rounding makes a penalty negative, and steps that chase it would never end.
-            sound = penalties[2] >= -allowed
-            length = (
-                self._step_length(coef, cg.x, penalties, objective + floor, gain) if sound else 0.0
-            )
-            if length:
-                coef, penalised = coef + length * cg.x, penalised + length * moved
-                loss, gradient = operator.loss_gradient(self._loss, coef)
-                # A full step leaves far less than it gained.
-                converged = current == goal and gain / (4 if length == 1 else 1) + left <= allowed
-            else:
-                converged = current == goal and gain <= max(tol, LOOSE_TOL) * objective + floor
-            if converged or (current == goal and not length):
-                # The centres' inverse has the last word only on a solution that it can see.
-                if not isinstance(inverse, CenteredInverse):
-                    if not length:
-                        break
-                elif not converged or inverse.hidden(coef) > allowed:
-                    self._inverse, converged = self._sketched_inverse(), False
-            if monitor is not None and monitor(coef):
+            better, converged = self._step(point, current, goal)
+            point, stuck = better or point, better is None and current == goal
+            if (converged or stuck) and self._needs_sketch(point, goal, converged):
+                self._inverse, converged = self._sketched_inverse(), False
+            elif stuck:
+                break
+            if monitor is not None and monitor(point.coef):
                 converged = True
             # Jump to the goal once it is near, or tiny: dividing would never reach alpha = 0.
             fallen = current / _ALPHA_FALL
-            current = fallen if fallen > max(1.5 * goal, floor) else goal
+            current = fallen if fallen > max(1.5 * goal, self._floor) else goal
 
-        total = loss + goal / 2 * (coef * penalised).sum()
-        return Solution(coef, total.expand(len(alpha)), n_iter, converged)
+        return Solution(point.coef, point.objective(goal).expand(len(alpha)), n_iter, converged)
