@@ -96,12 +96,6 @@ class ProfileKernel(Kernel):
     def block(self, A: Points, B: Points, careful: bool = True) -> Tensor:
         return self.profile_(self._pairing(A, B, careful))
 
-    @torch.no_grad()
-    def block_and_slopes(self, A: Points, B: Points) -> tuple[Tensor, Tensor]:
-        """The block, and each entry's slope in its pairing."""
-        s = self._pairing(A, B, careful=True)
-        return self.profile_(s.clone()), self.slope_(s)
-
     def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> Pullback:
         with torch.enable_grad():
             s = pair(self.pairing, A, B)

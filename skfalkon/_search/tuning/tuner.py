@@ -115,6 +115,7 @@ class Tuner:
         if self._optimizer.fixed_batch:  # No minibatch noise hides the error of inexact solves.
             self._objective.tol = 1e-5
         self._holdout = holdout(compute, task.loss)
+        self._holdout.classes = self._objective.classes = classes is not None
 
         pool, groups = self._split[0], self._structure.groups
         # A minibatch fits on one row or group and validates on another, so it needs two.

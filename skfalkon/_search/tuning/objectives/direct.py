@@ -17,7 +17,7 @@ from ...._losses import Loss
 from ...._model import Basis
 from ...._operators import Compute
 from ...._operators.gradients import KnownGradients
-from ...._operators.held_block import hold_block
+from ...._operators.backends import Work, choose_backend
 from ...._runtime.gram import gram_of
 from ..batches import Minibatch
 from ..hyperparameters import Hyperparameters
@@ -68,7 +68,7 @@ class _OnAllRows(_Ridge):
         self, block: Tensor, targets: Tensor, weights: Tensor, alpha: Tensor, intercept: bool
     ) -> None:
         self._weights, self._intercept = weights, intercept
-        matrix = block.double()
+        matrix = block.to(torch.float64, copy=True)
         matrix.diagonal().add_(alpha / weights[:, 0] + _NUGGET[block.dtype])
         self._factorise(matrix)
         solved = self._solve(torch.cat([targets, torch.ones_like(weights)], dim=1))
@@ -95,7 +95,7 @@ class _OnCenters(_Ridge):
     ) -> None:
         n_rows, n_centers = len(targets), block.shape[1]
         self._roots, self._alpha = weights.sqrt(), alpha
-        self._penalty = block[n_rows:].double()
+        self._penalty = block[n_rows:].to(torch.float64, copy=True)
         self._penalty.diagonal().add_(_NUGGET[block.dtype])
         self._targets = targets * self._roots
         self._features = features = targets.new_empty((n_rows, n_centers + 1))
@@ -148,9 +148,12 @@ class DirectHoldout(Holdout):
         differentiate, moves_rows = torch.is_grad_enabled(), mapped.requires_grad
 
         with torch.no_grad():
-            block, pullback = hold_block(
-                basis.kernel, mapped.detach(), basis.n_centers, compute, moves_rows
-            )
+            points = mapped.detach()
+            centers = points[-basis.n_centers :]
+            work = Work.of(centers, compute.dtype)
+            make = choose_backend(compute.backend, basis.kernel, device, compute.n_entries, work)
+            backend = make(basis.kernel, centers, compute.dtype, compute.budget.tiles)
+            block, pullback = backend.matrix_with_pullback(points)
             ridge = (_OnAllRows if on_all_rows else _OnCenters)(
                 block[held.n_rows :], *_targets_and_weights(fit, device), alpha, basis.intercept
             )
@@ -164,12 +167,30 @@ class DirectHoldout(Holdout):
             left, right, of_alpha = ridge.slopes(of_coef, of_scores)
             inputs, gradients = [alpha], [of_alpha]
             if moves_rows:
-                inputs, gradients = [alpha, mapped], [of_alpha, pullback(left, right)]
+                found = pullback(left.to(points) @ right.to(points).T)
+                of_points = found.rows.double()
+                of_points[-basis.n_centers :] += found.centers
+                inputs, gradients = [alpha, mapped], [of_alpha, of_points]
         result: Tensor = KnownGradients.apply(value, gradients, *inputs)
         return result
 
     def _validate(self, scores: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The logarithm of the mean loss, and its gradient for the scores."""
+        import os
+        link = os.environ.get("LINK")
+        if link and getattr(self, "classes", 0):
+            with torch.enable_grad():
+                s = scores.detach().requires_grad_()
+                z, t = (torch.cat([-s, s], 1), torch.cat([-targets, targets], 1)) if s.shape[1] == 1 else (s, targets)
+                w = weights / weights.sum() * (t + 1) / 2
+                def f(z, k):
+                    if link == "soft":
+                        return -(w * (torch.nn.functional.softplus(k * k * (z + 1) / 2) + 1e-4).log().log_softmax(-1)).sum((-1, -2))
+                    return -(w * (k * z / 2 + (w.sum(0) + 1e-4).log() * (link == "prior") * 0.3).log_softmax(-1)).sum((-1, -2))
+                ks = torch.logspace(0.1, 1.3, 10, dtype=z.dtype)
+                k = ks[f(z.detach(), ks[:, None, None]).argmin()]
+                value = (f(z, k) + 1e-3).log()
+                return value.detach(), torch.autograd.grad(value, s)[0]
         loss = self.loss
         weights = weights * (loss.quoted_factor / (weights.sum() * scores.shape[1]))
         value = floored_log(loss(scores, targets, weights))

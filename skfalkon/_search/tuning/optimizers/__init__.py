@@ -7,6 +7,7 @@ from .autosgd import AutoSGD
 from .base import Optimizer
 from .lbfgs import LBFGS
 from .natural import NaturalGradient
+from .natural_cg import NaturalCG
 from .torch_class import TorchOptimizer, check_class
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {
@@ -14,6 +15,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "lbfgs": LBFGS,
     "autosgd": AutoSGD,
     "natural": NaturalGradient,
+    "natural_cg": NaturalCG,
 }
 
 
@@ -38,9 +40,9 @@ def check_combination(objective: str, optimizer: str | type, loss: Loss, definit
             f"objective={objective!r} needs a positive definite kernel, which 'sigmoid' and "
             "'poly' with a negative coef0 are not. Use objective='holdout', 'loo' or 'gcv'."
         )
-    if optimizer == "natural":
+    if issubclass(resolve_optimizer(optimizer), NaturalGradient):
         raise ValueError(
-            "optimizer='natural' takes its curvature from validation predictions, which "
+            f"optimizer={optimizer!r} takes its curvature from validation predictions, which "
             f"objective={objective!r} does not make. Use objective='holdout', or "
             "optimizer='adam' or 'lbfgs'."
         )

@@ -90,8 +90,13 @@ class GaussNewton:
 
     def form(self, vector: list[Tensor]) -> float:
         """vectorᵀ·F·vector, for half the work of a product."""
-        change = self.push(vector)
-        return float((change * self._hessian.times(change)).sum())
+        return float(self.among([vector]))
+
+    def among(self, vectors: list[list[Tensor]]) -> Tensor:
+        """The matrix of uᵀ·F·v for each two of the vectors."""
+        changes = list(map(self.push, vectors))
+        curved = torch.stack([self._hessian.times(change).ravel() for change in changes])
+        return torch.stack([change.ravel() for change in changes]) @ curved.T
 
     def sample(self, generator: torch.Generator) -> list[Tensor]:
         """A random gradient whose covariance is F."""
