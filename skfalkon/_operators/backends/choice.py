@@ -17,8 +17,11 @@ from .fused import FusedBackend, is_broken, report_failure
 from .torch_tiles import LARGEST_DEGREE, TorchBackend
 
 BACKEND_NAMES = ("auto", "numba", "triton", "keops", "torch")
-# Below this many kernel entries, torch is done before a compiler has even been loaded.
+# Below this many kernel entries, torch is done before a compiler is. The choice never looks at
+# what is already compiled, so that equal fits agree bit for bit.
 _WORTH_COMPILING = {"cpu": 2e7, "cuda": 2e8}
+# On a CPU torch's Manhattan distance is slow: so many columns take as long as another entry.
+_MANHATTAN_COLUMNS_OF_AN_ENTRY = 8
 _OLDEST_TRITON = (3, 6)
 # With less than this left for arrays under `ulimit`, loading Numba can abort the process.
 _ROOM_FOR_NUMBA = 240 * 10**6
@@ -59,10 +62,15 @@ def _preferences(
     """The backends to try before the torch tiles, best first."""
     if name != "auto":
         return [] if name == "torch" else [name]
+    manhattan = isinstance(kernel, ProfileKernel) and kernel.pairing == "manhattan"
+    if device.type == "cpu" and manhattan and work is not None and work.width is not None:
+        n_entries *= 1 + work.width / _MANHATTAN_COLUMNS_OF_AN_ENTRY
     if n_entries <= _WORTH_COMPILING[device.type]:
         return []
     if device.type == "cpu":
-        room = None if "numba" in sys.modules else process_headroom()
+        # Dense rows need only LLVM.
+        needed = "numba" if work is None or work.width is None else "llvmlite.binding"
+        room = None if needed in sys.modules else process_headroom()
         if room is not None and room < _ROOM_FOR_NUMBA:
             return []
         return ["numba"] if _load_numba().supports(kernel) else []
@@ -71,10 +79,9 @@ def _preferences(
     # A fused normal product computes K twice. That stops paying where the time goes into
     # matrix products, which the Manhattan distance has none of.
     widest = 512 if work.dtype == torch.float32 else 64
-    matrix_free = isinstance(kernel, ProfileKernel) and kernel.pairing == "manhattan"
     suits = {
         "triton": torch.cuda.get_device_capability(device) >= (8, 0)
-        and (work.width <= widest or matrix_free)
+        and (work.width <= widest or manhattan)
         and work.n_vectors <= 128,
         "keops": work.width <= 50 and work.n_vectors <= 8,
     }

@@ -1,14 +1,13 @@
 """The settings with which Numba compiles."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 
 from ...._runtime.forks import awaited_locks
-from .cache import OptionalCache
+from .cache import Caches
 
 # A child forked while another thread compiles would find the compiler locked for good.
 awaited_locks.append(global_compiler_lock)
@@ -21,8 +20,7 @@ def compiled() -> Callable[[Callable[..., Any]], Any]:
 
     def decorate(function: Callable[..., Any]) -> Any:
         dispatcher = numba.njit(**options)(function)
-        with suppress(RuntimeError):  # Neither the package nor the user's cache is writable.
-            dispatcher._cache = OptionalCache(function)
+        dispatcher._cache = Caches(function)
         return dispatcher
 
     return decorate
