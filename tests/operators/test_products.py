@@ -114,6 +114,13 @@ def test_every_shape_of_gamma(kernel, shape, n_features, backend):
     case.check(case.operator(backend=backend))
 
 
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+@pytest.mark.parametrize("layout", ["plain", "kept"])
+def test_more_targets_than_the_compiled_products_take(layout, sparse):
+    case = Case(sparse=sparse, n_targets=170)
+    case.check(case.operator(backend="numba", **LAYOUTS[layout]))
+
+
 def test_threads_share_the_rows(monkeypatch):
     from skfalkon._operators.backends.numba import backend
 

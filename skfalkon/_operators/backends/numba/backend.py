@@ -17,16 +17,18 @@ from ...._runtime.blas import serial_blas
 from ...._runtime.forks import awaited_locks
 from ...._runtime.threads import Result, row_slices, thread_count, thread_map
 from ..torch_tiles import Block, PullWeights, Stored, TorchBackend, has_compiled_formula
-from .products import GROUP, add_product, aligned, pack
+from .products import GROUP, NARROW, add_product, aligned, pack
 from .profiles import apply_profile
 from .pullbacks import PULLBACKS, Tiles
 from .reductions import FEW, add_scaled, fill_and_reduce, reduce_matrix
-from .tiles import Centers, fill_tile
+from .tiles import STRIP, Centers, fill_tile
 
 if TYPE_CHECKING:
     from .sparse import SparseCenters
 
 _TILE_BYTES = 2**18
+# Centres up to this size are best read again for every few rows, which keeps the tile tiny.
+_QUICKLY_READ_BYTES = 2**20
 # Fewer entries than this are not worth waking a thread for.
 _TASK_ENTRIES = 2**21
 # An entry takes about twice as long with this many features as with none.
@@ -82,7 +84,7 @@ class NumbaBackend(TorchBackend):
     def _height(self, n_columns: int = 0) -> int:
         """Rows in a tile: it should stay in the L2 cache, yet feed its matrix products."""
         # The partial sums of a matrix product are added up once for every tile.
-        least = 120 if n_columns > FEW else 48
+        least = 512 if n_columns > NARROW else 192 if n_columns > FEW else STRIP
         row_bytes = len(self.centers) * self.dtype.itemsize
         height = max(_TILE_BYTES // row_bytes, least) // (2 * GROUP) * (2 * GROUP)
         return max(1, min(height, self.workspace // (3 * self._n_threads * row_bytes)))
@@ -92,7 +94,7 @@ class NumbaBackend(TorchBackend):
         n_entries = n_rows * laps * len(self.centers) * (1 + self._width // _FEATURES_OF_AN_ENTRY)
         rounds = min(4, max(1, n_entries // (4 * _TASK_ENTRIES * self._n_threads)))
         n_tasks = max(1, min(rounds * self._n_threads, n_entries // _TASK_ENTRIES))
-        return thread_map(task, row_slices(n_rows, -(-n_rows // n_tasks)), self._n_threads)
+        return self._in_threads(task, row_slices(n_rows, -(-n_rows // n_tasks)))
 
     def _in_threads(self, task: Callable[[slice], Result], shares: list[slice]) -> list[Result]:
         """Run the tasks with BLAS at one thread, since ours already take every core."""
@@ -194,25 +196,38 @@ class NumbaBackend(TorchBackend):
     ) -> Tensor:
         """Run `reduce_matrix` over all tiles: updates `scores`, and returns Kᵀ·scores."""
         n_columns = scores.shape[1]
-        few = n_columns <= FEW
+        few, wide = n_columns <= FEW, n_columns > NARROW
         factor, by_row, shares = (
             self._nothing if tensor is None else _array(tensor)
             for tensor in (coef.T if coef is not None and few else coef, weights, softmax)
         )
-        factor = factor if few else pack(factor)
+        factor = factor if few or wide else pack(factor)
         height = self._height(n_columns)
         shape = (n_columns, len(self.centers)) if transposed else (0, 0)
         reduce = reduce_matrix(self._real, few, few and isinstance(rows, Stored))
-        if isinstance(rows, Tensor):
+        if isinstance(rows, Tensor) and not wide:
             points, centers = _array(rows), self._dense_centers
             fill_dense = fill_tile(self._real, self.kernel.pairing, self.kernel.formula)
             fused = fill_and_reduce(self._real, fill_dense, reduce)
-            height = min(height, centers.strip_height) if few else height
+            if few and centers.panels.nbytes <= _QUICKLY_READ_BYTES:
+                height = min(height, 2 * GROUP)
         else:
             fill = self._source(rows)
 
         def job(part: slice) -> tuple[ndarray, ...]:
             return factor, scores[part], by_row[part], shares[part]
+
+        def with_blas(share: slice) -> ndarray:
+            total, (tiles, buffer) = np.zeros(shape), self._scratch(share, n_columns)
+            for tile in tiles:
+                entries = fill(tile, buffer)
+                if coef is not None:
+                    scores[tile] += entries @ factor
+                # With no coef and no total, this only weighs the scores.
+                reduce(entries, height, self._nothing, *job(tile)[1:], total[:0])
+                if transposed:
+                    total += scores[tile].T @ entries
+            return total
 
         def task(share: slice) -> ndarray:
             total = np.zeros(shape)
@@ -227,7 +242,7 @@ class NumbaBackend(TorchBackend):
                     reduce(fill(tile, buffer), height, *job(tile), total)
             return total
 
-        return torch.from_numpy(np.sum(self._map(task, len(rows)), axis=0).T)
+        return torch.from_numpy(np.sum(self._map(with_blas if wide else task, len(rows)), axis=0).T)
 
     def matmul(self, rows: Block, coef: Tensor) -> Tensor:
         scores = np.zeros((len(rows), coef.shape[1]), self._real)
@@ -251,8 +266,8 @@ class NumbaBackend(TorchBackend):
         assert isinstance(self.centers, Tensor)
         sums = PULLBACKS[self.kernel.pairing](_array(rows), _array(self.centers))
         by_center = self._map(lambda share: sums.add(tiles_of(share)), len(rows), laps=2)
-        found = sums.finish(np.sum(by_center, axis=0))
-        of_rows, of_centers, *of_offset = (factor * torch.from_numpy(each) for each in found)
+        found = sums.finish(np.sum(by_center, axis=0), factor)
+        of_rows, of_centers, *of_offset = map(torch.from_numpy, found)
         return Pullback(of_rows, of_centers, tuple(of_offset[: len(self.kernel.tensors)]))
 
     def pullback(self, rows: Points, left: Tensor, right: Tensor) -> Pullback:
@@ -264,7 +279,7 @@ class NumbaBackend(TorchBackend):
         fill, factors, panels = self._source(rows, formula), _array(left), pack(_array(right).T)
 
         def tiles_of(share: slice) -> Iterator[tuple[slice, ndarray, ndarray]]:
-            tiles, buffer = self._scratch(share, FEW + 1)
+            tiles, buffer = self._scratch(share, max(FEW + 1, self._width))
             outer = self._buffer(len(buffer))
             for tile in tiles:
                 slopes = fill(tile, buffer)
@@ -285,7 +300,8 @@ class NumbaBackend(TorchBackend):
         self._map(lambda part: fill(points[part], *centers, *(x[part] for x in outs)), len(rows))
 
         def tiles_of(weights: ndarray, share: slice) -> Tiles:
-            return [(t, outs[-1][t], weights[t]) for t in self._tiles_of(share, FEW + 1)]
+            tiles = self._tiles_of(share, max(FEW + 1, self._width))
+            return [(tile, outs[-1][tile], weights[tile]) for tile in tiles]
 
         def pull(weights: Tensor) -> Pullback:
             tiles = partial(tiles_of, weights.detach().numpy())

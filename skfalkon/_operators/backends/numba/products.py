@@ -5,7 +5,9 @@ arithmetic when one side is narrow. Here a factor is packed once, or not at all,
 registers wide, and each panel meets a group of rows.
 """
 
+import math
 from collections.abc import Callable
+from itertools import chain
 
 import numpy as np
 from numpy import ndarray
@@ -17,8 +19,10 @@ from .values import Array, Pointer, Value
 FLOAT64 = np.dtype(np.float64)
 #: Rows in a group. With a panel of two registers, twelve sums hide the latency of a multiply-add.
 GROUP = 6
+#: With a side longer than this, BLAS's packing pays.
+NARROW = 160
 _LINE_BYTES = 64
-# Sums are taken in runs of this length, which round less and keep a panel's part cached.
+# Sums are taken in runs of this length, which round less.
 _RUN = 192
 
 #: Takes a sum, a row's number in every lane, and a vector of a panel; gives the new sum.
@@ -32,7 +36,7 @@ def panel_vectors() -> int:
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> ndarray:
     """An empty array that starts on a cache line, so that fewer vectors straddle two."""
-    n_bytes = int(np.prod(shape)) * dtype.itemsize
+    n_bytes = math.prod(shape) * dtype.itemsize
     room = np.empty(n_bytes + _LINE_BYTES, np.uint8)
     start = -room.ctypes.data % _LINE_BYTES
     return room[start : start + n_bytes].view(dtype).reshape(shape)
@@ -54,6 +58,11 @@ def multiply_add(total: Value, a: Value, b: Value) -> Value:
     return a.times_plus(b, total)
 
 
+def _by_row(sums: list[Value]) -> list[list[Value]]:
+    count = panel_vectors()
+    return [sums[i : i + count] for i in range(0, len(sums), count)]
+
+
 def panel_sums(
     code: Code,
     depth: Value,
@@ -71,7 +80,7 @@ def panel_sums(
             number = address[0].spread(code.lanes)
             for j, vector in enumerate(panel):
                 sums[i * count + j] = step(sums[i * count + j], number, vector)
-    return [sums[i * count : (i + 1) * count] for i in range(height)]
+    return _by_row(sums)
 
 
 def packed_sums(
@@ -101,14 +110,16 @@ def _add_sums(
 def add_product(code: Code) -> None:
     """``(A, pack(B), out)``: out += A·B."""
     A, panels, out = code.begin(*[code.dtype] * 3)
-    width = panel_vectors() * code.lanes
-    with code.loop(A.n_columns, _RUN) as start, code.loop(panels.n_rows) as p:
-        depth, panel = (A.n_columns - start).at_most(_RUN), panels.row(p) + start * width
-        with code.loop(A.n_rows, GROUP) as first:
-            rows = [A.row(i) + start for i in A.group(first, GROUP)]
-            sums = packed_sums(code, rows, panel, depth)
-            for columns in code.panel(p * width, panel_vectors(), out.n_columns):
-                _add_sums(code, sums, out, first, columns)
+    count = panel_vectors()
+    width = count * code.lanes
+    with code.loop(panels.n_rows) as p, code.loop(A.n_rows, GROUP) as first:
+        rows, totals = [A.row(i) for i in A.group(first, GROUP)], code.zeros(GROUP * count)
+        with code.loop(A.n_columns, _RUN, totals) as start:
+            depth, panel = (A.n_columns - start).at_most(_RUN), panels.row(p) + start * width
+            sums = packed_sums(code, [row + start for row in rows], panel, depth)
+            totals[:] = [x + y for x, y in zip(totals, chain(*sums), strict=True)]
+        for columns in code.panel(p * width, count, out.n_columns):
+            _add_sums(code, _by_row(totals), out, first, columns)
 
 
 @routine
@@ -117,7 +128,11 @@ def add_transposed_product(code: Code) -> None:
     A, B, out = code.begin(code.dtype, code.dtype, FLOAT64)
 
     def add_group(left: Array, right: Array, first: Value, panel: list[Columns]) -> None:
-        starts = [left.data + i for i in out.group(first, GROUP)]
+        group = out.group(first, GROUP)
+        for i in group:  # A tall `out` is not cached, and arrives while the sums are taken.
+            for columns in panel:
+                (out.row(i) + columns.first).prefetch()
+        starts = [left.data + i for i in group]
         sums = panel_sums(
             code,
             left.n_rows,

@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from .code import Code
 from .compiler import processor, routine
-from .products import add_product, add_transposed_product, aligned, pack
+from .products import NARROW, add_product, add_transposed_product, aligned, pack
 from .values import LANE, Array, Pointer, Value, call_intrinsic
 
 # The rows and the features whose sums are in registers together.
@@ -92,8 +92,8 @@ class PairingPullback(ABC):
         """Keep these rows' sums, and return their float64 sums for the centres."""
 
     @abstractmethod
-    def finish(self, by_center: ndarray) -> list[ndarray]:
-        """The gradients for the rows, the centres, and the offset of a dot product."""
+    def finish(self, by_center: ndarray, factor: float) -> list[ndarray]:
+        """The gradients for the rows, the centres, and the offset of a dot product, times factor."""
 
 
 class ManhattanPullback(PairingPullback):
@@ -119,14 +119,16 @@ class ManhattanPullback(PairingPullback):
             weights[n_rows : len(points)] = 0
             sums = np.zeros_like(points)
             add_signed_sums(weights[: len(points)], points, self._by_feature, sums, part)
-            self._of_points[tile] = sums[:n_rows, : self._points.shape[1]] / 2
+            self._of_points[tile] = sums[:n_rows, : self._points.shape[1]]
             if (n_summed := n_summed + n_rows) >= _RUN:
                 total += part
                 n_summed, part[:] = 0, 0
         return total + part
 
-    def finish(self, by_center: ndarray) -> list[ndarray]:
-        return [self._of_points, by_center[: self._points.shape[1], : self._n_centers].T / -2]
+    def finish(self, by_center: ndarray, factor: float) -> list[ndarray]:
+        self._of_points *= factor / 2
+        of_centers = by_center[: self._points.shape[1], : self._n_centers].T
+        return [self._of_points, of_centers * (-factor / 2)]
 
 
 class DotPullback(PairingPullback):
@@ -144,19 +146,28 @@ class DotPullback(PairingPullback):
             buffer = aligned(slopes.shape, dtype) if buffer is None else buffer
             weights = np.multiply(slopes, factors, out=buffer[: len(slopes)])
             add_product(dtype)(weights, self._panels, self._by_row[tile])
-            add_transposed_product(dtype)(self._points[tile], weights, total)
+            if len(total) > NARROW:
+                total += self._points[tile].T @ weights
+            else:
+                add_transposed_product(dtype)(self._points[tile], weights, total)
         return total
 
-    def finish(self, by_center: ndarray) -> list[ndarray]:
-        return [self._by_row[:, :-1], by_center[:-1].T, np.asarray(by_center[-1].sum())]
+    def finish(self, by_center: ndarray, factor: float) -> list[ndarray]:
+        gradients = self._by_row[:, :-1], by_center[:-1].T, by_center[-1].sum()
+        return [np.asarray(factor * gradient) for gradient in gradients]
 
 
 class SquaredDistancePullback(DotPullback):
     """The same products, since Σⱼ W·2(a − bⱼ) = 2a·Σⱼ W − 2·Σⱼ W·bⱼ."""
 
-    def finish(self, by_center: ndarray) -> list[ndarray]:
-        pairs = (self._points, self._by_row), (self._centers, by_center.T)
-        return [2 * (sums[:, -1:] * x[:, :-1] - sums[:, :-1]) for x, sums in pairs]
+    def finish(self, by_center: ndarray, factor: float) -> list[ndarray]:
+        gradients = []
+        for x, sums in (self._points, self._by_row), (self._centers, by_center.T):
+            gradient = sums[:, -1:] * x[:, :-1]
+            gradient -= sums[:, :-1]
+            gradient *= 2 * factor
+            gradients.append(gradient)
+        return gradients
 
 
 PULLBACKS: dict[str, Callable[[ndarray, ndarray], PairingPullback]] = {

@@ -9,7 +9,6 @@ That loses the digits of near pairs, which are then computed again from their di
 """
 
 import math
-from collections.abc import Callable
 from functools import partial, reduce
 from itertools import chain
 from operator import or_
@@ -23,12 +22,12 @@ from ...._kernels.pairings import NEAR, Pairing
 from .code import Code
 from .compiler import routine
 from .products import GROUP, Step, multiply_add, pack, packed_sums, panel_vectors
-from .profiles import profiles
+from .profiles import profile
 from .values import Array, Pointer, Value
 
-# A strip of rows meets each panel of the centres while that is in the nearest cache.
-_LOWEST_STRIP, _TALLEST_STRIP = 12, 48
-_CACHED_CENTERS_BYTES = 2**20
+#: So many rows meet a part of the centres while that part stays in the L2 cache.
+STRIP = 96
+_CACHED_BYTES = 2**17
 
 
 class _Expansion(NamedTuple):
@@ -62,7 +61,8 @@ class Centers(NamedTuple):
     terms: ndarray
     # Rows up to this size (the square of the norm, or the 1-norm) lose no digits that matter.
     safe_size: float
-    strip_height: int
+    # How many panels are a part.
+    n_cached: int
 
     @classmethod
     def of(cls, centers: ndarray, pairing: Pairing, coef0: float, safe_size: float) -> "Centers":
@@ -72,8 +72,9 @@ class Centers(NamedTuple):
             terms = -np.einsum("ij->i", centers)
         else:
             terms = np.full(len(centers), coef0, centers.dtype)
-        height = _LOWEST_STRIP if centers.nbytes <= _CACHED_CENTERS_BYTES else _TALLEST_STRIP
-        return cls(pack(centers.T), pack(terms[None]), safe_size, height)
+        panels = pack(centers.T)
+        n_cached = max(1, _CACHED_BYTES // panels[0].nbytes)
+        return cls(panels, pack(terms[None]), safe_size, n_cached)
 
 
 def center_parameters(code: Code) -> tuple[object, ...]:
@@ -81,13 +82,26 @@ def center_parameters(code: Code) -> tuple[object, ...]:
     return code.dtype, code.dtype, float, int
 
 
+class _Group(NamedTuple):
+    """A few rows, with what `_measure_rows` found."""
+
+    rows: list[Pointer]
+    depth: Value
+    terms: Pointer
+    limits: Pointer
+    unsafe: Value
+
+
 def _measure_rows(
     code: Code, pairing: Pairing, strip: Array, safe_size: Value, terms: Pointer, limits: Pointer
 ) -> Value:
     """Set each row's term, and the distance below which it is near. Tell if any row has one."""
     unsafe = [code.index(0) > 0]
-    with code.loop(strip.n_rows, carried=unsafe) as i:
-        row, sums = strip.row(i), code.zeros(2)
+    if pairing == "dot":
+        return unsafe[0]
+    # The last group may reach past the strip, where it repeats the last row.
+    with code.loop(strip.n_rows + (GROUP - 1), carried=unsafe) as i:
+        row, sums = strip.row(i.at_most(strip.n_rows - 1)), code.zeros(2)
         for (columns,) in code.sweep(strip.n_columns, carried=sums):
             a = columns.load(row)
             if pairing == "manhattan":
@@ -100,66 +114,66 @@ def _measure_rows(
     return unsafe[0]
 
 
-def _refine(
-    code: Code,
-    distances: list[Value],
-    limits: list[Value],
-    exact_sums: Callable[[], list[list[Value]]],
-) -> None:
-    """Replace the near distances, and those that overflowed, by sums of differences."""
+def _pairings(
+    code: Code, pairing: Pairing, group: _Group, panel: Pointer, center_terms: Pointer
+) -> list[Value]:
+    """A group's pairings with a panel of centres, row after row."""
+    terms = [(center_terms + j * code.lanes).load(code.lanes) for j in range(panel_vectors())]
+    sums_of = partial(packed_sums, code, group.rows, panel, group.depth)
+    if pairing == "dot":
+        return [total + term for row in sums_of() for total, term in zip(row, terms, strict=True)]
+    expansion = _EXPANSIONS[pairing]
+    distances = [
+        total.times_plus(expansion.factor, term + group.terms[i])
+        for i, row in enumerate(sums_of(expansion.step))
+        for total, term in zip(row, terms, strict=True)
+    ]
 
     def are_near() -> list[Value]:
-        return [~(s >= limit) for s, limit in zip(distances, limits, strict=True)]
+        """Those that overflowed count too."""
+        return [~(s >= group.limits[i // len(terms)]) for i, s in enumerate(distances)]
 
-    with code.when(reduce(or_, are_near()).any(), distances):
-        exact = chain.from_iterable(exact_sums())
-        distances[:] = map(Value.where, exact, are_near(), list(distances))
+    with code.when(group.unsafe, distances), code.when(reduce(or_, are_near()).any(), distances):
+        exact = chain(*sums_of(expansion.exact_step))
+        distances[:] = [
+            s.where(*choice) for s, *choice in zip(exact, are_near(), distances, strict=True)
+        ]
+    return distances
 
 
 @routine
 def fill_tile(code: Code, pairing: Pairing, *formulas: Formula) -> None:
     """``(points, *centers, *outs)``: fill each out with a formula between points and centres."""
     parameters = code.dtype, *center_parameters(code), *[code.dtype] * len(formulas)
-    points, panels, center_terms, safe_size, height, *outs = code.begin(*parameters)
-    row_terms, limits = code.scratch(_TALLEST_STRIP), code.scratch(_TALLEST_STRIP)
-    expansion, count = _EXPANSIONS.get(pairing), panel_vectors()
+    points, panels, center_terms, safe_size, n_cached, *outs = code.begin(*parameters)
+    height = GROUP if pairing == "dot" else _EXPANSIONS[pairing].group
+    width, n_centers = panel_vectors() * code.lanes, outs[0].n_columns
+    row_terms, limits = code.scratch(STRIP + GROUP), code.scratch(STRIP + GROUP)
+    # What would reach past the last row or column is written here, and its valid part copied.
+    spares = [code.scratch(height * width) for _ in outs]
 
-    def pairings(strip: Array, group: list[Value], p: Value, unsafe: Value | None) -> list[Value]:
-        rows = [strip.row(i) for i in group]
-        sums_of = partial(packed_sums, code, rows, panels.row(p), strip.n_columns)
-        sums = sums_of(expansion.step if expansion else multiply_add)
-        terms = [(center_terms.row(p) + j * code.lanes).load(code.lanes) for j in range(count)]
-        if expansion is None or unsafe is None:
-            return [total + term for row in sums for total, term in zip(row, terms, strict=True)]
-        distances = [
-            total.times_plus(expansion.factor, term + row_terms[i])
-            for i, row in zip(group, sums, strict=True)
-            for total, term in zip(row, terms, strict=True)
-        ]
-        with code.when(unsafe, distances):
-            by_vector = [limits[i] for i in group for _ in terms]
-            _refine(code, distances, by_vector, partial(sums_of, expansion.exact_step))
-        return [s.like(0).where(s < 0, s) for s in distances]
+    def fill_panel(group: _Group, n_rows: Value, corners: list[Pointer], p: Value) -> None:
+        found = _pairings(code, pairing, group, panels.row(p), center_terms.row(p))
+        corners = [corner + p * width for corner in corners]
+        n_columns = (n_centers - p * width).at_most(width)
+        ragged = n_rows * n_columns < height * width
+        targets = [x.where(ragged, y) for x, y in zip(spares, corners, strict=True)]
+        stride = code.index(width).where(ragged, n_centers)
+        for position, s in enumerate(found):
+            i, j = divmod(position, panel_vectors())
+            for target, formula in zip(targets, formulas, strict=True):
+                (target + stride * i + j * code.lanes).store(profile(formula, s))
+        with code.when(ragged), code.loop(n_rows) as row, code.loop(n_columns) as column:
+            for spare, corner in zip(spares, corners, strict=True):
+                corner[row * n_centers + column] = spare[row * width + column]
 
-    # The last panel goes here first, since it may be wider than what is left of a row.
-    width, n_grouped = count * code.lanes, expansion.group if expansion else GROUP
-    spares = [code.scratch(n_grouped * width) for _ in outs]
-    with code.loop(points.n_rows, height) as start:
-        strip, tiles = points.rows(start, height), [out.rows(start, height) for out in outs]
-        unsafe = expansion and _measure_rows(code, pairing, strip, safe_size, row_terms, limits)
-        with code.loop(panels.n_rows) as p, code.loop(strip.n_rows, n_grouped) as first:
-            found = pairings(strip, strip.group(first, n_grouped), p, unsafe)
-            n_rows = (strip.n_rows - first).at_most(n_grouped)
-            n_columns = (outs[0].n_columns - p * width).at_most(width)
-            ragged = n_rows * n_columns < n_grouped * width
-            corners = [tile.row(first) + p * width for tile in tiles]
-            targets = [x.where(ragged, y) for x, y in zip(spares, corners, strict=True)]
-            stride = code.index(width).where(ragged, outs[0].n_columns)
-            entries = zip(*(profiles(code, formula, found) for formula in formulas), strict=True)
-            for position, vectors in enumerate(entries):
-                i, j = divmod(position, count)
-                for target, vector in zip(targets, vectors, strict=True):
-                    (target + stride * i + j * code.lanes).store(vector)
-            with code.when(ragged), code.loop(n_rows) as i, code.loop(n_columns) as j:
-                for spare, corner in zip(spares, corners, strict=True):
-                    corner[i * outs[0].n_columns + j] = spare[i * width + j]
+    with code.loop(points.n_rows, STRIP) as start:
+        strip = points.rows(start, STRIP)
+        unsafe = _measure_rows(code, pairing, strip, safe_size, row_terms, limits)
+        with code.loop(panels.n_rows, n_cached) as begin, code.loop(strip.n_rows, height) as first:
+            rows = [strip.row(i) for i in strip.group(first, height)]
+            group = _Group(rows, strip.n_columns, row_terms + first, limits + first, unsafe)
+            n_rows = (strip.n_rows - first).at_most(height)
+            corners = [out.row(start + first) for out in outs]
+            with code.loop((begin + n_cached).at_most(panels.n_rows), start=begin) as p:
+                fill_panel(group, n_rows, corners, p)

@@ -82,10 +82,6 @@ class Value:
         order = ir.VectorType(LANE, len(lanes))(lanes)
         return Value(self.builder, self.builder.shuffle_vector(self.raw, self.raw, order))
 
-    def split(self, lanes: int) -> list["Value"]:
-        """The vectors that `join` was given."""
-        return [self.pick([*range(i, i + lanes)]) for i in range(0, self.lanes or 0, lanes)]
-
     def _type_of(self, element: Any) -> Any:
         return ir.VectorType(element, self.lanes) if self.lanes else element
 
@@ -131,16 +127,6 @@ class Value:
         while half := (total.lanes or 0) // 2:
             total = total.pick([*range(half)]) + total.pick([*range(half, 2 * half)])
         return Value(self.builder, self.builder.extract_element(total.raw, LANE(0)))
-
-
-def join(vectors: list[Value]) -> Value:
-    """One long vector from a power of two of them. It takes the same registers."""
-    if len(vectors) == 1:
-        return vectors[0]
-    left, right = join(vectors[: len(vectors) // 2]), join(vectors[len(vectors) // 2 :])
-    lanes = [*range(2 * (left.lanes or 0))]
-    order = ir.VectorType(LANE, len(lanes))(lanes)
-    return Value(left.builder, left.builder.shuffle_vector(left.raw, right.raw, order))
 
 
 def _suffix(kind: Any) -> str:
