@@ -91,7 +91,7 @@ class _Columnwise(VersionedState, OneToOneFeatureMixin, TransformerMixin, BaseEs
 
     def _check(self, X: Any, reset: bool, group: str) -> list[Column]:
         validate_data(self, X, reset=reset, skip_check_array=True)
-        columns = read_table(X, types_matter=reset).columns
+        columns = read_table(X).columns
         if hasattr(self, "feature_names_in_"):
             names = self.feature_names_in_
         else:  # Only the ColumnTransformer knows their places in the whole table.

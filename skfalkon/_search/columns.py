@@ -4,11 +4,16 @@ An encoder that has seen more rows has a few more columns, and what was learned 
 others still holds.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 _LEAST_SHARED = 0.9
+# These outputs of a TableEncoder are estimated from a level's few rows, so they are noisy.
+_ESTIMATED = re.compile(r"_target\d*(_|$)|_count$")
+# Two unrelated columns in standard units differ by about 1.1 on average.
+_MOST_NOISE = 0.7
 
 
 class Columns(NamedTuple):
@@ -33,11 +38,14 @@ def match_columns(before: Columns, now: Columns) -> np.ndarray | None:
         return None
     old, new = before.values[:, sources[sources >= 0]], now.values[:, sources >= 0]
     both = ~np.isnan(old + new).any(axis=1)
+    if not both.any():
+        return None
     change = np.abs(old - new)[both]
     # Two rare indicators are close on average, so no single value may jump either.
-    close = (
-        both.any()
-        and (change.mean(axis=0) < 0.1).all()
-        and (change < 0.5 + 0.3 * np.abs(new[both])).all()
-    )
-    return sources if close else None
+    close = (change.mean(axis=0) < 0.1) & (change < 0.5 + 0.3 * np.abs(new[both])).all(axis=0)
+    if before.names is not None and now.names is not None:
+        estimated = [
+            bool(_ESTIMATED.search(str(name))) for name in np.asarray(now.names)[sources >= 0]
+        ]
+        close |= estimated & (change.mean(axis=0) < _MOST_NOISE)
+    return sources if close.all() else None

@@ -2,6 +2,8 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +33,14 @@ class Reading(NamedTuple):
 
 
 def is_missing(cell: Any) -> bool:
-    return cell is None or cell is pd.NA or bool(cell != cell)
+    if cell is None or cell is pd.NA:
+        return True
+    return not isinstance(cell, np.ndarray) and bool(cell != cell)
+
+
+def is_number(cell: Any) -> bool:
+    # NumPy counts its durations among the integers.
+    return isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64)
 
 
 def as_text(cell: str | bytes) -> str:

@@ -45,7 +45,10 @@ class NumberCoding:
         return [""] * self.has_value + ["_missing"] * self.has_indicator + waves
 
     def read(self, column: Column) -> np.ndarray:
-        return read_as(column, self.kind, self.style)[0]
+        rows = read_as(column, self.kind, self.style)[0]
+        if not self.has_indicator and len(rows) > 1:
+            column.check_new_gaps(np.isnan(rows))
+        return rows
 
 
 @dataclass(frozen=True, eq=False)

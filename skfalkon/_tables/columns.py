@@ -41,6 +41,14 @@ class Column(NamedTuple):
     def warn(self, problem: str) -> None:
         warnings.warn(f"Column {self.name!r} {problem}", stacklevel=2)
 
+    def check_new_gaps(self, gaps: np.ndarray) -> None:
+        """Warn if most rows have a gap, in a column where the model has never met one."""
+        if len(gaps) > _FEW_ROWS and 2 * np.count_nonzero(gaps) > len(gaps):
+            self.warn(
+                f"is missing in {np.count_nonzero(gaps)} of {len(gaps)} rows, but never was at "
+                "fit, so the model can only guess. Fill it in, or fit without it."
+            )
+
 
 class Table(NamedTuple):
     columns: list[Column]
@@ -119,10 +127,10 @@ def _from_array(name: str, values: np.ndarray, declared: bool = False) -> Column
             f"Complex data not supported, in the column {name!r}. Give its real and imaginary "
             "parts a column each."
         )
+    if values.ndim > 1:  # A column of arrays or records, which is read as one of lists is.
+        values = np.fromiter(values.tolist(), dtype=object)
     if values.dtype.kind in "biufmM":
         return Column(name, values, declared=declared)
-    if values.ndim > 1:  # A column of arrays or records, which is read as one of lists is.
-        values = np.fromiter(values, dtype=object)
     return _listed_once(name, values.astype(object, copy=False), declared)
 
 

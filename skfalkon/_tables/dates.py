@@ -6,21 +6,20 @@ cell by cell, so this module says which texts it is shown, and in what order to 
 
 import datetime
 import re
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from .cells import Reading, Style, settle, sort_cells, unread
+from .cells import Reading, Style, is_number, settle, sort_cells, unread
 from .columns import Column
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"\d\d?(st|nd|rd|th)?", r"[129]\d{3}"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _SHAPES = (
-    rf"{_YEAR}([-/.] ?\d\d?[-/.] ?\d\d?|[-/]\d\d|[- ]?q[1-4]$|[01]\d[0-3]\d)",
+    rf"{_YEAR}([-/.] ?\d\d?[-/.] ?\d\d?|[-/]\d\d|[01]\d[0-3]\d)",
     rf"{_YEAR}[- /]{_MONTH}",
     rf"{_DAY}( of)?[- ./]*{_MONTH}[-, /]*\d\d(\d\d)?",
     rf"{_MONTH}[- /]{_DAY}[-, /]+(\d\d:\d\d:\d\d (\w+ )?)?\d\d(\d\d)?",
@@ -32,6 +31,7 @@ _PLAIN_DATE = re.compile(rf"{_WEEKDAY}({'|'.join(_SHAPES)}){_END}", re.IGNORECAS
 _THREE_NUMBERS = re.compile(
     rf"{_WEEKDAY}(\d\d?)([-/]|\. ?)(\d\d?)\2(\d{{4}}|\d\d){_END}", re.IGNORECASE
 )
+_QUARTER = re.compile(rf"{_YEAR}[- ]?Q[1-4]|Q[1-4][- ]{_YEAR}", re.IGNORECASE)
 _ZONE = re.compile(r":\d\d(?:\.\d+)? ?(z|utc|gmt|[-+]\d\d(?::?\d\d)?)$", re.IGNORECASE)
 _EPOCH = datetime.datetime(1970, 1, 1)
 # From this many texts on, it pays to find their format first.
@@ -148,10 +148,14 @@ def read_dates(column: Column, known: Style | None = None) -> Reading:
     texts, others = sort_cells(cells)
     seconds = np.full(len(cells), np.nan)
     for place, cell in others.items():
-        if isinstance(cell, Real) and 1e7 <= float(cell) < 1e8 and cell == int(float(cell)):
+        if is_number(cell) and 1e7 <= float(cell) < 1e8 and cell == int(float(cell)):
             texts[place] = str(int(float(cell)))  # As read_csv leaves 20210304.
         else:
             seconds[place] = _object_seconds(cell)
+    for place, text in texts.items():
+        if _QUARTER.fullmatch(text):
+            year_first = "".join(sorted(re.split("[- ]", text.upper())))
+            seconds[place] = _object_seconds(pd.Period(year_first))
     orders = {place: "plain" for place, text in texts.items() if _PLAIN_DATE.match(text)}
     matches = {i: m for i in texts if i not in orders and (m := _THREE_NUMBERS.match(texts[i]))}
     doubts: list[str] = []

@@ -15,6 +15,7 @@ from .._state import VersionedState, undone_on_failure
 from .codings import CategoryCoding, Fitted, as_plain, fit_column, from_plain
 from .columns import Column, Table, read_table
 from .context import FitContext
+from .kinds import check_separator
 from .layout import Layout
 from .targets import Outputs, Target
 
@@ -179,6 +180,7 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
         table = read_table(X)
         with undone_on_failure(self):
             self._check_header(table, reset=True)
+            check_separator(table.columns)
             columns, entries = self._declared(table), self._entries(table.columns)
             target = self._target(y, table.n_rows, context)
             fitted = [

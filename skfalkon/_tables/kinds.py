@@ -53,6 +53,11 @@ def _probe(column: Column) -> Column:
     return Column(column.name, column.values[:: max(1, len(column.values) // _PROBE)])
 
 
+def _are_bare_numbers(column: Column) -> bool:
+    reading = read_numbers(column)
+    return "unit" not in reading.style and _n_read(reading) > len(reading.unreadable)
+
+
 def _are_codes(column: Column, reading: Reading) -> bool:
     """Whether cells that can be read as numbers are rather labels, as "01" and "2A" are."""
     if reading.style.get("unit", "%") != "%":
@@ -76,7 +81,7 @@ def decide(column: Column) -> Decision:
         reading = reader(column, None)
         if not is_readable(_n_read(reading), len(reading.unreadable)):
             continue
-        if kind == "date" and _n_read(read_numbers(_probe(column))):
+        if kind == "date" and _are_bare_numbers(_probe(column)):
             continue  # Whether numbers such as 20210304 are dates is for `are_compact_dates`.
         if kind == "number" and _are_codes(column, reading):
             break
@@ -112,6 +117,14 @@ def read_as(column: Column, kind: str, style: Style | None) -> tuple[np.ndarray,
     return reported(column, kind, reading), reading.style
 
 
+def check_separator(columns: Sequence[Column]) -> None:
+    """Warn of a file that was not split into its columns."""
+    if len(columns) == 1 and (found := re.search(r"([;\t|,]).+\1", columns[0].name)):
+        columns[0].warn(
+            f"is the only one, and seems to be several. Read the file with sep={found[1]!r}."
+        )
+
+
 def check_numbers(column: Column, distinct: np.ndarray, n_rows: int) -> None:
     """Warn of numbers that only count the rows. Their values alone cannot tell."""
     unique = len(distinct) == n_rows >= _IDENTIFIER_ROWS
@@ -143,8 +156,8 @@ def _spelling_problem(levels: Sequence[str]) -> str | None:
     ):
         return None
     return (
-        f"has levels that differ only in case or spaces: {examples([t for _, t in sorted(twins)])}"
-        ". They were kept apart. If they are the same, use .str.strip().str.lower() first."
+        f"has levels that differ only in case, spaces or a stop: {examples([t for _, t in sorted(twins)])}"
+        ". They were kept apart. If they are the same, spell them alike first."
     )
 
 

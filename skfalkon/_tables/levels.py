@@ -42,7 +42,8 @@ def level_of(cell: Any) -> str:
 
 
 def folded(text: str) -> str:
-    return as_text(text).casefold()
+    """The text without regard to case, spaces, or a stop at its end."""
+    return as_text(text).casefold().rstrip(".,;")
 
 
 def _as_parsed(text: str) -> str:
@@ -114,6 +115,7 @@ class LevelIndex:
         found = np.array(places, dtype=np.int32)
         present = np.array([text != MISSING for text in texts])
         self._check_unseen(column, (found == _UNSEEN) & present, present)
+        column.check_new_gaps(column.by_row((found == _UNSEEN) & ~present))
         return column.by_row(np.maximum(found, _UNSEEN))
 
     def _is_ambiguous(self, number: str) -> bool:

@@ -3,13 +3,11 @@
 import math
 import re
 from collections import Counter
-from decimal import Decimal
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
-from .cells import Reading, Style, settle, sort_cells, unread
+from .cells import Reading, Style, is_number, settle, sort_cells, unread
 from .columns import Column
 
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN|Rs\.?"
@@ -97,7 +95,7 @@ def read_numbers(column: Column, known: Style | None = None) -> Reading:
     texts, others = sort_cells(cells)
     numbers, bare = np.full(len(cells), np.nan), bool(others)
     for place, cell in others.items():
-        if isinstance(cell, Real | Decimal | np.bool_):
+        if is_number(cell):
             numbers[place] = float(cell)
     spelled = {place: parsed for place, text in texts.items() if (parsed := _parse(text))}
     if known is None:

@@ -8,6 +8,8 @@ import numpy as np
 _FENCE = 1.5
 # Floats that differ by no more than this many units of their last place are one value.
 _ROUNDING = {8: 64, 4: 2, 2: 0}
+# A long column is worked through this many values at a time, which stay in the cache.
+_BLOCK = 2**15
 
 
 class Scaling(NamedTuple):
@@ -41,14 +43,19 @@ def distinct_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ordered = values.astype(np.float64)
     ordered.sort()
     ordered = ordered[slice(*np.searchsorted(ordered, [np.finfo(float).min, np.inf]))]
-    steps = np.diff(ordered, prepend=-np.inf)
-    starts = np.flatnonzero(steps)
-    if values.dtype.kind == "f" and len(starts) > 1:
+    is_new = np.ones(len(ordered) + 1, dtype=bool)
+    if values.dtype.kind != "f":
+        is_new[1:-1] = ordered[1:] != ordered[:-1]
+    else:
         tolerance = _ROUNDING.get(values.itemsize, 64) * float(np.finfo(values.dtype).eps)
-        firsts, steps = ordered[starts], steps[starts]
-        # A step of a whole unit is meant, however large the numbers are.
-        starts = starts[(steps > tolerance * np.abs(firsts)) | (steps == 1)]
-    return ordered[starts], np.diff(starts, append=len(ordered))
+        for first in range(1, len(ordered), _BLOCK):
+            part = ordered[first - 1 : first + _BLOCK]
+            steps = np.diff(part)
+            # A step of a whole unit is meant, however large the numbers are.
+            meant = (steps > tolerance * np.abs(part[1:])) | (steps == 1)
+            is_new[first : first + len(steps)] = meant
+    bounds = np.flatnonzero(is_new)
+    return ordered[is_new[:-1]], np.diff(bounds)
 
 
 def fit_scaling(distinct: np.ndarray, counts: np.ndarray) -> Scaling:
@@ -62,7 +69,12 @@ def fit_scaling(distinct: np.ndarray, counts: np.ndarray) -> Scaling:
     width = upper - lower or np.diff(distinct).min()
     median = distinct[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]
     pull = Scaling(median, lower - _FENCE * width, upper + _FENCE * width, width, median, width)
-    pulled, shares = pull(distinct), counts / counts.sum()
-    mean = pulled @ shares
-    deviation = np.sqrt((pulled - mean) ** 2 @ shares)
+    sums = np.zeros(2)
+    for first in range(0, len(distinct), _BLOCK):
+        pulled = pull(distinct[first : first + _BLOCK])
+        weighted = pulled * counts[first : first + _BLOCK]
+        sums += weighted.sum(), (weighted * pulled).sum()
+    # About the median, the mean is no larger than the deviation, so no digits cancel.
+    mean, square = sums / counts.sum()
+    deviation = np.sqrt(square - mean**2)
     return Scaling(*map(float, (*pull[:4], median + width * mean, width * deviation)))
