@@ -56,7 +56,7 @@ X_train.head(8)
 # -----------
 # It finds the numbers and the dates in the text. Only we know that the streets' numbers are codes.
 encoder = TableEncoder(categorical_features=["street"])
-encoder.fit(X_train, y_train).column_to_kind_
+print(encoder.fit(X_train, y_train).column_to_kind_)
 
 # %%
 # The pipeline

@@ -1,6 +1,7 @@
 """`TableEncoder`, the scikit-learn face of this room."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cache, partial
 from typing import Any, ClassVar
 
@@ -17,7 +18,7 @@ from .columns import Column, Table, read_table
 from .context import FitContext
 from .kinds import check_separator
 from .layout import Layout
-from .targets import Outputs, Target
+from .targets import Target, output_suffixes
 
 
 class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
@@ -191,9 +192,9 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
             outputs = target().outputs if target and encoded else []
             self.schema_: dict[str, Any] = {
                 "columns": {name: coding.entry() for name, coding in codings.items()},
-                "targets": [list(output) for output in outputs],
+                "targets": deepcopy(outputs),
             }
-            self._layout = Layout(list(codings.values()), _target_names(outputs))
+            self._layout = Layout(list(codings.values()), output_suffixes(outputs))
             self.column_to_kind_ = {name: coding.kind for name, coding in codings.items()}
             self.output_to_input_ = self._name_outputs(list(codings))
         return table, fitted
@@ -249,7 +250,7 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
 
     def _name_outputs(self, names: list[str]) -> dict[str, str]:
         outputs: dict[str, str] = {}
-        target_names = _target_names(self.schema_["targets"])
+        target_names = output_suffixes(self.schema_["targets"])
         for name, coding in zip(names, self._layout.codings, strict=True):
             for suffix in coding.suffixes(target_names):
                 output = name + suffix
@@ -278,15 +279,5 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({key: value for key, value in state.items() if key != "_codings"})
         if codings := state.get("_codings"):
-            names = _target_names(self.schema_["targets"])
+            names = output_suffixes(self.schema_["targets"])
             self._layout = Layout([from_plain(coding) for coding in codings], names)
-
-
-def _target_names(outputs: Outputs) -> list[str]:
-    if len(outputs) == 1:
-        return ["_target"]
-    several = any(position for position, _ in outputs)
-    return [
-        f"_target{position if several else ''}" + ("" if label is None else f"_{label}")
-        for position, label in outputs
-    ]

@@ -24,7 +24,9 @@ _READERS: dict[str, Callable[[Column, Style | None], Reading]] = {
 _PROBE = 64
 # Fewer distinct values than this are well served as categories, so doubtful ones stay that.
 _MANY_VALUES = 10
-_LEAST_READABLE = 0.8
+# With the first share of its distinct cells readable, a column is of that kind. With the second
+# it is a category, and gets a warning.
+_LEAST_READABLE, _LEAST_MIXED = 0.8, 0.4
 # Text is an identifier if this share of at least so many values is distinct.
 _IDENTIFIER_SHARE, _IDENTIFIER_ROWS = 0.95, 20
 _SENTENCE_WORDS = 7
@@ -155,16 +157,18 @@ def _spelling_problem(levels: Sequence[str]) -> str | None:
         twins := [(key, level) for key, level in zip(keys, levels, strict=True) if counts[key] > 1]
     ):
         return None
+    shown = examples([level for _, level in sorted(twins)])
     return (
-        f"has levels that differ only in case, spaces or a stop: {examples([t for _, t in sorted(twins)])}"
-        ". They were kept apart. If they are the same, spell them alike first."
+        f"has levels that differ only in case, spaces or a stop: {shown}. They were kept apart. "
+        "If they are the same, spell them alike first."
     )
 
 
 def _content_problem(column: Column, levels: Sequence[str], n_values: int) -> str | None:
     if len(levels) < _IDENTIFIER_ROWS:
         return None
-    sample = np.array(levels[:: max(1, len(levels) // _PROBE)], dtype=object)
+    probe = _probe(Column(column.name, np.array(levels, dtype=object)))
+    sample = probe.values
     words = np.mean([len(level.split()) for level in sample])
     if words >= _SENTENCE_WORDS and 2 * len(levels) > n_values:
         return (
@@ -172,8 +176,9 @@ def _content_problem(column: Column, levels: Sequence[str], n_values: int) -> st
             "text encoder such as TfidfVectorizer, in a ColumnTransformer."
         )
     for kind, reader in () if column.declared else _READERS.items():
-        trial = reader(Column(column.name, sample), None)
-        if len(trial.unreadable) and _n_read(trial) >= 0.4 * len(sample):
+        trial = reader(probe, None)
+        mixed = len(trial.unreadable) and _n_read(trial) >= _LEAST_MIXED * len(sample)
+        if mixed and not (kind == "number" and _are_codes(probe, trial)):
             return (
                 f"mixes {kind}s with other text, such as {examples(trial.unreadable)}, so it was "
                 f"read as a category. If it holds {kind}s, write them all in one way and one "

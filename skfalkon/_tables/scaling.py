@@ -8,6 +8,7 @@ import numpy as np
 _FENCE = 1.5
 # Floats that differ by no more than this many units of their last place are one value.
 _ROUNDING = {8: 64, 4: 2, 2: 0}
+_LARGEST = np.finfo(np.float64).max
 # A long column is worked through this many values at a time, which stay in the cache.
 _BLOCK = 2**15
 
@@ -32,7 +33,9 @@ class Scaling(NamedTuple):
         excess = values - inner
         inner -= self.center
         if (beyond := excess != 0).any():
-            excess /= self.width
+            with np.errstate(over="ignore"):  # Some files write the largest float for a gap.
+                excess /= self.width
+            np.clip(excess, -_LARGEST, _LARGEST, out=excess)
             inner += self.width * np.arcsinh(excess, out=excess, where=beyond)
         inner /= self.scale
         return inner
@@ -42,7 +45,7 @@ def distinct_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The finite values in order, and their counts. What differs only by rounding is one value."""
     ordered = values.astype(np.float64)
     ordered.sort()
-    ordered = ordered[slice(*np.searchsorted(ordered, [np.finfo(float).min, np.inf]))]
+    ordered = ordered[slice(*np.searchsorted(ordered, [-_LARGEST, np.inf]))]
     is_new = np.ones(len(ordered) + 1, dtype=bool)
     if values.dtype.kind != "f":
         is_new[1:-1] = ordered[1:] != ordered[:-1]
@@ -64,7 +67,7 @@ def fit_scaling(distinct: np.ndarray, counts: np.ndarray) -> Scaling:
         return Scaling()
     # The quartiles are those of the distinct values. Where most rows are zero, the others are
     # then not taken for outliers.
-    quarter = (len(distinct) + 2) // 4 if len(distinct) > 2 else 0
+    quarter = max(1, (len(distinct) - 1) // 4) if len(distinct) > 2 else 0
     lower, upper = distinct[quarter], distinct[-1 - quarter]
     width = upper - lower or np.diff(distinct).min()
     median = distinct[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]

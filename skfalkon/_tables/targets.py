@@ -1,5 +1,6 @@
 """Target encodings: how far the target's mean in each level lies from its overall mean."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,31 @@ import scipy.sparse as sp
 from .._data.structure import Structure
 from .columns import Column, read_table
 from .context import FitContext
-from .levels import LevelIndex, count_levels
+from .levels import LevelIndex, level_of
 
 _FOLDS = 10
+# So many columns of y are encoded at most, and so many classes of each.
 _MOST_OUTPUTS = 24
 # Where the task is unknown, integers with more values than this are numbers. With fewer,
 # nothing is lost by taking them for classes, as the mean follows from their shares.
 _MOST_GUESSED_CLASSES = 10
 # The overall mean counts as between this few and this many rows of each level.
 _SMOOTHING = 1.0, 100.0
-#: For each output of an encoding, the column of y, and its class or None for its value.
-Outputs = list[list[Any]]
+#: For each column of y, None if it holds numbers. Otherwise its "classes" in order, and the
+#: places among them of those that are "encoded".
+Outputs = list[dict[str, list[Any]] | None]
+
+
+def output_suffixes(outputs: Outputs) -> list[str]:
+    """What each target encoding adds to its column's name."""
+    suffixes = []
+    for position, output in enumerate(outputs):
+        stem = f"_target{position if len(outputs) > 1 else ''}"
+        if output is None or len(output["encoded"]) == 1:
+            suffixes.append(stem)
+        else:
+            suffixes += [f"{stem}_{output['classes'][place]}" for place in output["encoded"]]
+    return suffixes
 
 
 def _columns_of(y: Any, n_rows: int) -> list[Column]:
@@ -32,39 +47,54 @@ def _columns_of(y: Any, n_rows: int) -> list[Column]:
     return read_table(pd.DataFrame(y).infer_objects() if y.dtype.kind == "O" else y).columns
 
 
-def _choose_outputs(columns: list[Column], classification: bool | None) -> Outputs:
-    outputs: Outputs = []
-    for position, column in enumerate(columns):
-        kind, classes = column.values.dtype.kind, classification
-        if classes is None:
-            few = kind in "iu" and len(pd.unique(column.values)) <= _MOST_GUESSED_CLASSES
-            classes = few or kind in "Ob"
-        if not classes:
-            outputs.append([position, None])
-            continue
-        labels, counts, _ = count_levels(column)
-        commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_OUTPUTS])
-        outputs += [
-            [position, labels[i]] for i in (commonest[-1:] if len(labels) == 2 else commonest)
-        ]
-    return outputs[:_MOST_OUTPUTS]
+def _classes_of(column: Column) -> tuple[list[str], np.ndarray]:
+    """The classes in scikit-learn's order, and each row's place among them."""
+    column = column.distinct()
+    order = sorted(column.values, key=lambda cell: (isinstance(cell, str), cell))
+    places = {cell: place for place, cell in enumerate(order)}
+    return list(map(level_of, order)), column.by_row(np.array([places[c] for c in column.values]))
 
 
-def _values_of(columns: list[Column], outputs: Outputs) -> list[np.ndarray]:
+def _choose_output(column: Column, classification: bool | None) -> dict[str, list[Any]] | None:
+    if classification is None:
+        kind = column.values.dtype.kind
+        few = kind in "iu" and len(pd.unique(column.values)) <= _MOST_GUESSED_CLASSES
+        classification = few or kind in "Ob"
+    if not classification:
+        return None
+    classes, rows = _classes_of(column)
+    commonest = np.sort(np.argsort(-np.bincount(rows), kind="stable")[:_MOST_OUTPUTS])
+    return {"classes": classes, "encoded": [1] if len(classes) == 2 else commonest.tolist()}
+
+
+def _places_among(known: list[str], column: Column) -> np.ndarray:
+    """Each row's place among the `known` classes of a schema, or -1 for a new class."""
+    classes, rows = _classes_of(column)
+    numbered = list(map(str, range(len(known))))
+    # Stacking and voting hand their members the classes' numbers in place of the labels.
+    if set(classes) <= set(numbered) and not set(classes) <= set(known):
+        known = numbered
+    places = np.array(list(map(LevelIndex(known).place_of, classes)))
+    if (places < 0).all():
+        raise ValueError(
+            f"The schema is for the classes {known[:5]}, but y has {classes[:5]}. Use the same "
+            "labels, or schema=None."
+        )
+    return np.asarray(places[rows])
+
+
+def _values_of(columns: list[Column], outputs: Outputs) -> Iterator[np.ndarray]:
     """Each output's value in each row, centred and scaled so that its sums keep their digits."""
-    if max(position for position, _ in outputs) >= len(columns):
-        raise ValueError("y has fewer columns than the schema was made for. Use schema=None.")
-    levels = {p: count_levels(columns[p]) for p in {p for p, label in outputs if label is not None}}
-    result = []
-    for position, label in outputs:
-        if label is None:
-            values = columns[position].by_row(columns[position].values.astype(np.float64))
+    if len(outputs) != len(columns):
+        raise ValueError("y has other columns than the schema was made for. Use schema=None.")
+    for column, output in zip(columns, outputs, strict=True):
+        if output is None:
+            values = column.by_row(column.values.astype(np.float64))
+            values -= np.median(values[:1000])
+            yield values / (np.abs(values).max() or 1)
         else:
-            labels, _, rows = levels[position]
-            values = (rows == LevelIndex(labels).place_of(label)).astype(np.float64)
-        values -= np.median(values[:1000])
-        result.append(values / (np.abs(values).max() or 1))
-    return result
+            places = _places_among(output["classes"], column)
+            yield from ((places == place).astype(np.float64) for place in output["encoded"])
 
 
 def _effects(weights: np.ndarray, sums: np.ndarray, squares: float) -> np.ndarray:
@@ -94,8 +124,8 @@ class Target:
     def __init__(
         self, y: Any, n_rows: int, outputs: Outputs | None, context: FitContext, seed: int
     ) -> None:
-        columns = _columns_of(y, n_rows)
-        self.outputs = outputs or _choose_outputs(columns, context.classification)
+        columns = _columns_of(y, n_rows)[:_MOST_OUTPUTS]
+        self.outputs = outputs or [_choose_output(c, context.classification) for c in columns]
         structure, weights = context.structure or Structure(n_rows), context.sample_weight
         if structure.n_rows != n_rows or (weights is not None and len(weights) != n_rows):
             if structure.groups is not None or weights is not None:
@@ -109,7 +139,7 @@ class Target:
         self._weights = None
         if weights is not None and weights.any():
             self._weights = weights / weights[weights > 0].mean()
-        values = _values_of(columns, self.outputs)
+        values = list(_values_of(columns, self.outputs))
         self._weighted = [v if self._weights is None else v * self._weights for v in values]
         self._squares = [
             np.bincount(self._folds, v * weighted, _FOLDS)
@@ -128,8 +158,8 @@ class Target:
         """
         cells, shape = self._folds * n_levels + rows, (_FOLDS, n_levels)
         weights = np.bincount(cells, self._weights, _FOLDS * n_levels).reshape(shape).astype(float)
-        table = np.empty((n_levels, len(self.outputs)))
-        crossed = np.empty((len(self.outputs), len(rows)))
+        table = np.empty((n_levels, len(self._weighted)))
+        crossed = np.empty((len(self._weighted), len(rows)))
         for k, (weighted, squares) in enumerate(zip(self._weighted, self._squares, strict=True)):
             sums = np.bincount(cells, weighted, weights.size).reshape(shape)
             table[:, k] = _effects(weights.sum(axis=0), sums.sum(axis=0), squares.sum())
@@ -138,4 +168,5 @@ class Target:
                 for fold in range(_FOLDS)
             ]
             crossed[k] = np.concatenate(by_fold)[cells]
-        return table, crossed.T
+        # If no level is in two folds, as with identifiers, a model cannot learn to use the table.
+        return table * crossed.any(axis=1), crossed.T

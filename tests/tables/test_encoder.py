@@ -145,7 +145,7 @@ def test_far_tails_are_pulled_in_and_all_else_is_only_standardised():
     assert_allclose(out[:, :2], (X - X.mean(0))[:, :2] / X.std(0)[:2], atol=1e-9)
     assert_allclose([out.mean(0), out.std(0)], [[0] * 4, [1] * 4], atol=1e-9)
     assert out[1:, 2].std() > 0.9 and out[:, 3].max() < 10
-    far = np.sinh(np.linspace(-40, 40, 1000))
+    far = np.r_[np.sinh(np.linspace(-40, 40, 1000)), np.finfo(float).max]
     assert (np.diff(encoder.transform(np.tile(far, (4, 1)).T), axis=0) > 0).all()
 
 

@@ -189,6 +189,7 @@ def test_levels_are_found_again(fitted, later, repeats):
         ["Jan", "Feb", "March"],
         ["1.2.0", "1.3.1", "2.0.0"],
         [f"c{i}" for i in range(30)],
+        [*(f"{i:02}" for i in range(1, 96)), "2A", "2B"],
         [f"{i:05}" for i in range(9990, 10020)],
     ],
 )

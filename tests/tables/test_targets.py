@@ -11,6 +11,7 @@ from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import LabelEncoder
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, TableEncoder
 from skfalkon._data.structure import Structure
@@ -148,6 +149,21 @@ def test_the_search_knows_the_task(model, y, n_outputs):
 def test_the_task_is_otherwise_guessed(y, suffixes):
     names = TableEncoder().fit(TABLE, y).get_feature_names_out()
     assert [name for name in names if "target" in name] == [f"shop_target{s}" for s in suffixes]
+
+
+@pytest.mark.parametrize("labels", [["b", "c", "a"], [1, 2, 3], [10, 9, -1], ["no", "yes", "no"]])
+def test_a_schema_knows_the_classes_that_stacking_has_numbered(labels):
+    y, encoder = np.array(labels)[np.digitize(Y, [-1, 1])], TableEncoder()
+    expected, again = encoder.fit_transform(TABLE, y), TableEncoder(schema=encoder.schema_)
+    assert_array_equal(again.fit_transform(TABLE, LabelEncoder().fit_transform(y)), expected)
+    with pytest.raises(ValueError, match="schema is for the classes"):
+        again.fit(TABLE, np.where(Y > 0, "up", "down"))
+
+
+def test_a_column_that_names_the_groups_says_nothing_later_either():
+    encoder = TableEncoder()
+    encoder._fit_transform(TABLE, Y, FitContext(Structure(N, groups=CODES)))
+    assert not encoder.set_output(transform="pandas").transform(TABLE)["shop_target"].any()
 
 
 def test_rows_of_no_weight_say_nothing_of_the_target():
