@@ -1,5 +1,6 @@
 """Kernel machines for scikit-learn users whose data is too big for KernelRidge and SVC."""
 
+from ._auto import AutoFalkonClassifier, AutoFalkonRegressor
 from ._estimators import FalkonClassifier, FalkonRegressor
 from ._preprocessing import make_preprocessor
 from ._search import DescentDisplay, GradientKernelSearchCV, MetricDisplay
@@ -8,6 +9,8 @@ from ._tables import TableEncoder
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoFalkonClassifier",
+    "AutoFalkonRegressor",
     "DescentDisplay",
     "FalkonClassifier",
     "FalkonRegressor",

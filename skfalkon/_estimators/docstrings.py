@@ -89,11 +89,13 @@ feature_names_in_ : ndarray of shape (n_features_in_,)
     Their names, if X had string column names."""
 
 
-def with_shared_docs(cls: Class) -> Class:
+def with_shared_docs(
+    cls: Class, parameters: str = _PARAMETERS, attributes: str = _ATTRIBUTES
+) -> Class:
     """Fill in the docstring's ``<parameters>`` and ``<attributes>``."""
     if cls.__doc__:
         # Python 3.13 strips the indentation of docstrings; earlier versions keep it.
         margin = "\n    " if "\n    <parameters>" in cls.__doc__ else "\n"
-        for mark, text in (("<parameters>", _PARAMETERS), ("<attributes>", _ATTRIBUTES)):
+        for mark, text in (("<parameters>", parameters), ("<attributes>", attributes)):
             cls.__doc__ = cls.__doc__.replace(mark, text.replace("\n", margin))
     return cls

@@ -23,6 +23,7 @@ from .columns import Columns, match_columns
 from .judging import Scoring
 from .sampling import Sample
 from .tuning.descent import Path
+from .tuning.finish import Factors
 from .tuning.set_up import Impossible, Method
 from .tuning.side_by_side import Descents, Job, side_by_side
 from .tuning.tracker import Tracker
@@ -33,7 +34,6 @@ from .wrappers import Preprocessed
 _DESCENT_SHARE = 0.6
 # Below this many rows, tuning afresh is cheap and makes use of every row.
 _FEWEST_TO_CONTINUE = 2500
-Factors = tuple[float, float]
 
 
 class Task(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from joblib import effective_n_jobs
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
+from sklearn.model_selection import GroupKFold, PredefinedSplit
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MethodMapping
 from sklearn.utils.parallel import Parallel, delayed
@@ -47,7 +47,7 @@ from .tuning.hyperparameters import SHAPES
 from .tuning.objectives import OBJECTIVES
 from .tuning.optimizers import OPTIMIZERS, check_combination
 from .tuning.set_up import Method
-from .tuning.splits import default_splits, runs_forward
+from .tuning.splits import default_splits, given_splits
 from .tuning.tracker import Tracker, task_bar
 from .wrappers import locate
 
@@ -369,14 +369,9 @@ class GradientKernelSearchCV(VersionedState, BaseSearchCV):
                 strata = replace(structure, classes=classes)
             splits = default_splits(strata, self.keep_cv_estimators, seed)
         else:
-            cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-            rows = np.arange(structure.n_rows)  # Masks become positions.
-            splits = [(rows[a], rows[b]) for a, b in cv.split(X, y, **routed.splitter.split)]
-            structure = replace(structure, ordered=runs_forward(self.cv, splits))
-        if not splits:
-            raise ValueError(
-                "cv gave no splits. A generator of splits is used up by one fit: pass a list."
-            )
+            classifier = is_classifier(self.estimator)
+            splits, ordered = given_splits(self.cv, X, y, classifier, routed.splitter.split)
+            structure = replace(structure, ordered=ordered)
         self.n_splits_ = len(splits)
         return Sample(X, y, routed.estimator.fit, routed.scorer.score, structure), splits
 

@@ -106,6 +106,7 @@ class Training:
         earlier: KernelModel | None,
         validation: LocalRows | None,
         title: str | None,
+        warn: bool = True,
     ) -> Fit:
         """Solve, perhaps from an earlier model. With a `title` there is a progress bar."""
         data = self.data
@@ -123,7 +124,7 @@ class Training:
         start = None if earlier is None else self._start_from(earlier)
         with closing(Progress(title or "", bool(title), score)) as progress:
             solution = self._problem.solve(
-                alphas, start, hold_out if holds_out else None, progress, on_start=progress.restart
+                alphas, start, hold_out if holds_out else None, progress, warn, progress.restart
             )
             if validation is not None and not progress.scores:  # It started at the solution.
                 progress(solution.coef)
@@ -137,14 +138,17 @@ class Training:
         link = drawn.link(solution.held_out_scores, fitted, data)
         return self._fit_of(solution, link)
 
-    def trial(self, alphas: Tensor, test_rows: LocalRows) -> Fit:
+    def trial(self, alphas: Tensor, test_rows: LocalRows | None) -> Fit:
         """A fit that is only to be scored on `test_rows`. It starts from the last trial.
 
         It does not warn, since a poor trial simply loses. Its probabilities are calibrated on
-        the test rows, which favours no trial over another.
+        the test rows, which favours no trial over another but flatters them all. Without those
+        they are calibrated as in any fit.
         """
         with self.threads():
+            if test_rows is None and self.data.task.needs_link:
+                return self.fit(alphas, None, None, None, warn=False)
             watcher = Progress("", False, None)
             solution = self._problem.solve(alphas, self._last_trial, monitor=watcher, warn=False)
             self._last_trial = solution.coef
-            return self._fit_of(solution, self._link_on(test_rows, solution.coef))
+            return self._fit_of(solution, test_rows and self._link_on(test_rows, solution.coef))

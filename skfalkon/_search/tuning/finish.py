@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data import LocalRows
+from ..._data import LocalRows, Rows
 from ..._data.structure import Split
 from ..._estimators import BaseFalkon, fitted_copy
 from ..._estimators.fitting import Data, Parameters, Training
 from ..._estimators.input import Task
-from ..._kernels.kernels import Matern
+from ..._kernels.kernels import Kernel, Matern
 from .hyperparameters import Hyperparameters
 
 
@@ -41,35 +41,48 @@ class Verdict(NamedTuple):
 
 # Judges a fitted model on some of the rows.
 Judge = Callable[[BaseFalkon, np.ndarray], Verdict]
-_FAILED = Verdict(-math.inf, math.inf)
+# What gamma and alpha are multiplied by.
+Factors = tuple[float, float]
+FAILED = Verdict(-math.inf, math.inf)
 _LEAST_GAIN = 0.02
 _ALPHA_STEP, _GAMMA_STEP = 4.0, 2.5
 _MOST_MOVES = 6
 _TRIAL_TOL = 4e-3
 
 
-class _Trials:
-    """Real fits on one split. Those that differ only in alpha share their set-up."""
+class RealFits:
+    """Fits of a model to some rows. Those that differ only in alpha share their set-up."""
 
-    def __init__(
-        self, model: BaseFalkon, rows: LocalRows, task: Task, split: Split, judge: Judge
-    ) -> None:
-        self._model, self._judge, self._test = copy.copy(model), judge, split[1]
-        self._model.set_params(tol=max(model.tol, _TRIAL_TOL))
-        self._data = Data.of(rows.take(split[0]), task, model.fit_intercept)
-        self._test_rows = rows.take(split[1])
+    def __init__(self, model: BaseFalkon, rows: Rows, task: Task) -> None:
+        self._model = copy.copy(model).set_params(tol=max(model.tol, _TRIAL_TOL))
+        self._data = Data.of(rows, task, model.fit_intercept)
         self._training: Training | None = None
+        self._gamma_factor = math.nan
 
-    def score(self, values: dict[str, Any], same_kernel: bool) -> Verdict:
+    def release(self) -> None:
+        """Free the matrices."""
+        self._training = None
+
+    def fit(
+        self, values: dict[str, Any], gamma_factor: float, test_rows: LocalRows | None = None
+    ) -> BaseFalkon:
+        """The model under these values, whose kernel is the last one's if `gamma_factor` is.
+
+        See `Training.trial` for `test_rows`.
+        """
         parameters = Parameters.of(self._model.set_params(**values))
-        if self._training is None or not same_kernel:
-            self._training = None  # Frees its matrices before the next are made.
-            self._training = Training(parameters, self._data)
-        fit = self._training.trial(parameters.alphas(self._data.rows.n_targets), self._test_rows)
-        return self._judge(fitted_copy(self._model, self._training, fit), self._test)
+        training, self._training = self._training, None  # After a failure, it starts afresh.
+        if training is None or gamma_factor != self._gamma_factor:
+            del training  # Frees its matrices before the next are made.
+            training = Training(parameters, self._data)
+        fit = training.trial(parameters.alphas(self._data.rows.n_targets), test_rows)
+        self._training, self._gamma_factor = training, gamma_factor
+        return fitted_copy(self._model, training, fit)
 
 
-def _climb(judge: Callable[[int], Verdict], first: Verdict) -> tuple[float, Verdict]:
+def _climb(
+    judge: Callable[[int], Verdict], first: Verdict, least_gain: float = _LEAST_GAIN
+) -> tuple[float, Verdict]:
     """Walk from 0 while that gains something. Returns the best place and its verdict.
 
     Higher places are better conditioned, and so cheaper to fit: they win near ties.
@@ -79,16 +92,16 @@ def _climb(judge: Callable[[int], Verdict], first: Verdict) -> tuple[float, Verd
         for place in range(direction, direction * (_MOST_MOVES + 1), direction):
             verdicts[place] = judge(place)
             gains[place] = verdicts[place].gain_over(first)
-            if not gains[place] > gains[best] + _LEAST_GAIN:
+            if not gains[place] > gains[best] + least_gain:
                 break
             best = place
-        if gains[1] >= -_LEAST_GAIN:  # Flat or rising: the other way has nothing.
+        if gains[1] >= -least_gain:  # Flat or rising: the other way has nothing.
             break
     if gains.get(best + 1, -math.inf) >= gains[best]:
         best += 1
     left, right = gains.get(best - 1, math.nan), gains.get(best + 1, math.nan)
     bend = 2 * gains[best] - left - right
-    if math.isfinite(bend) and bend > _LEAST_GAIN and left <= gains[best]:
+    if math.isfinite(bend) and bend > least_gain and left <= gains[best]:
         return best + (right - left) / (2 * bend), verdicts[best]  # The top of their parabola.
     return best, verdicts[best]
 
@@ -100,6 +113,31 @@ def _mean(verdicts: list[Verdict]) -> Verdict:
     return Verdict(score, loss, resolution / len(scored))
 
 
+def best_factors(
+    score: Callable[[float, float], Verdict],
+    kernel: Kernel,
+    of_gamma: bool,
+    of_alpha: bool,
+    least_gain: float = _LEAST_GAIN,
+) -> Factors:
+    """The factors that `score` prefers, on gamma and on alpha if those may move."""
+    gamma_factor, alpha_factor, best = 1.0, 1.0, score(1.0, 1.0)
+    if not (math.isfinite(best.score) or math.isfinite(best.loss)):
+        return 1.0, 1.0
+    if of_alpha:
+        place, best = _climb(lambda k: score(1.0, _ALPHA_STEP**k), best, least_gain)
+        alpha_factor = _ALPHA_STEP**place
+    if of_gamma:
+        # A wide Matérn kernel depends on gamma^nu / alpha alone, so follow that ridge.
+        power, start = of_alpha * (kernel.nu if isinstance(kernel, Matern) else 1.0), alpha_factor
+        place, _ = _climb(
+            lambda k: score(_GAMMA_STEP**k, start * _GAMMA_STEP ** (k * power)), best, least_gain
+        )
+        gamma_factor = _GAMMA_STEP**place
+        alpha_factor *= gamma_factor**power
+    return gamma_factor, alpha_factor
+
+
 def finish(
     values: Hyperparameters,
     as_params: Callable[[Hyperparameters], dict[str, Any]],
@@ -109,37 +147,22 @@ def finish(
     splits: list[Split],
     judge: Judge,
     deadline: float,
-) -> tuple[float, float]:
+) -> Factors:
     """The factors on gamma and on alpha that score best."""
-    trials = [_Trials(model, rows, task, split, judge) for split in splits]
-    current = math.nan
+    trials = [(RealFits(model, rows.take(train), task), test) for train, test in splits]
 
     def score(gamma_factor: float, alpha_factor: float) -> Verdict:
-        nonlocal current
         if time.monotonic() >= deadline:
-            return _FAILED
+            return FAILED
         params = as_params(values.rescaled(gamma_factor, alpha_factor))
-        same_kernel, current = gamma_factor == current, gamma_factor
         try:
-            return _mean([trial.score(params, same_kernel) for trial in trials])
+            return _mean(
+                [
+                    judge(fits.fit(params, gamma_factor, rows.take(test)), test)
+                    for fits, test in trials
+                ]
+            )
         except (FloatingPointError, np.linalg.LinAlgError):
-            current = math.nan
-            return _FAILED
+            return FAILED
 
-    gamma_factor, alpha_factor, best = 1.0, 1.0, score(1.0, 1.0)
-    if not (math.isfinite(best.score) or math.isfinite(best.loss)):
-        return 1.0, 1.0
-    if values.penalty.learned:
-        place, best = _climb(lambda k: score(1.0, _ALPHA_STEP**k), best)
-        alpha_factor = _ALPHA_STEP**place
-    if values.scale.learned:
-        # A wide Matérn kernel depends on gamma^nu / alpha alone, so follow that ridge.
-        follows = values.penalty.learned
-        power = follows * (
-            values.space.kernel.nu if isinstance(values.space.kernel, Matern) else 1.0
-        )
-        start = alpha_factor
-        place, _ = _climb(lambda k: score(_GAMMA_STEP**k, start * _GAMMA_STEP ** (k * power)), best)
-        gamma_factor = _GAMMA_STEP**place
-        alpha_factor *= gamma_factor**power
-    return gamma_factor, alpha_factor
+    return best_factors(score, values.space.kernel, values.scale.learned, values.penalty.learned)

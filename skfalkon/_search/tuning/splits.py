@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import TimeSeriesSplit, check_cv
 
+from ..._compat import count_rows
 from ..._data.structure import Split, Structure
 
 # Above this many rows, one hold-out scores the candidates well enough.
@@ -27,6 +28,19 @@ def default_splits(structure: Structure, every_row: bool, seed: int) -> list[Spl
 def held_out_share(n_rows: int) -> float:
     """A quarter of few rows, an eighth of many, and no more than 20,000."""
     return min(max(1 / 8, min(1 / 4, 1000 / n_rows)), 20_000 / n_rows)
+
+
+def given_splits(
+    cv: Any, X: Any, y: Any, classifier: bool, params: dict[str, Any]
+) -> tuple[list[Split], bool]:
+    """The caller's splits as positions, and whether they go by time. `params` are the splitter's."""
+    splitter, rows = check_cv(cv, y, classifier=classifier), np.arange(count_rows(X))
+    splits = [(rows[a], rows[b]) for a, b in splitter.split(X, y, **params)]
+    if not splits:
+        raise ValueError(
+            "cv gave no splits. A generator of splits is used up by one fit: pass a list."
+        )
+    return splits, runs_forward(cv, splits)
 
 
 def runs_forward(cv: Any, splits: list[Split]) -> bool:

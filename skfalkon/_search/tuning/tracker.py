@@ -15,16 +15,16 @@ def task_bar(n_tasks: int) -> Bar:
 
 
 class Tracker:
-    """Moves a bar through one task, which `label` names. Without a bar it does nothing."""
+    """Moves a bar through one task of this `size`, which `label` names. The bar may be None."""
 
-    def __init__(self, bar: Bar | None = None, label: str = "") -> None:
-        self._bar, self._label = bar, label
+    def __init__(self, bar: Bar | None = None, label: str = "", size: float = 1.0) -> None:
+        self._bar, self._label, self._size = bar, label, size
         # The task's share that is done, where the phase ends, and the ticks that it expects.
         self._done, self._end, self._n_ticks = 0.0, 0.0, 1
 
     def _move_to(self, done: float) -> None:
         if self._bar is not None:
-            self._bar.update(min(done - self._done, self._bar.total - self._bar.n))
+            self._bar.update(min(self._size * (done - self._done), self._bar.total - self._bar.n))
         self._done = done
 
     @contextmanager

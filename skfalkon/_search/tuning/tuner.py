@@ -103,19 +103,18 @@ class Tuner:
         self.features = plan.features
         self._warps = starting_warps(self._standardised.take(self._split[0]), plan, "warp" in learn)
         n_entries = int(min(n_rows, 1.5 * self._size.n_fit) * min(n_rows, self._size.n_centers))
-        self._direct = DirectHoldout.serves(compute, task.loss, plan.basis, n_entries)
-        #: Whether a step is long enough to gain from running beside another on a thread.
-        self.threadable = self._direct and compute.device == CPU and n_entries > _FEWEST_FOR_THREADS
-        holdout = DirectHoldout if self._direct else Holdout
+        direct = DirectHoldout.serves(compute, task.loss, plan.basis, n_entries)
+        holdout = DirectHoldout if direct else Holdout
         objective = holdout if method.objective == "holdout" else OBJECTIVES[method.objective]
         self._objective = objective(compute, task.loss)
         # A short step is many small calls, which the libraries' own threads only slow down.
         short = n_entries <= _MOST_IN_A_SHORT_STEP and isinstance(plan.basis.kernel, ProfileKernel)
         self._threads = own_threads if short else nullcontext
+        #: Whether its descents gain from running beside others, each on one thread.
+        self.threadable = short and compute.devices == (CPU,) and n_entries > _FEWEST_FOR_THREADS
         if self._optimizer.fixed_batch:  # No minibatch noise hides the error of inexact solves.
             self._objective.tol = 1e-5
         self._holdout = holdout(compute, task.loss)
-        self._holdout.classes = self._objective.classes = classes is not None
 
         pool, groups = self._split[0], self._structure.groups
         # A minibatch fits on one row or group and validates on another, so it needs two.

@@ -13,11 +13,11 @@ from ..._kernels.warp import Pairs
 from ..._model import Basis
 from .learnables import Learnable, SearchSpace
 
-N_PIECES = int(os.environ.get("PIECES", 16))
-START = float(os.environ.get("START", 0))
+N_PIECES = int(os.environ.get("PIECES", 32))
+START = float(os.environ.get("START", 0.5))
 PRIOR0, PRIOR1 = float(os.environ.get("P0", 0.5)), float(os.environ.get("P1", 0.5))
 RATE = float(os.environ.get("WR", 0.08))
-CUTS = int(os.environ.get("CUTS", 0))
+CUTS = int(os.environ.get("CUTS", 3))
 # No piece becomes more than e to this power steeper or flatter than it started.
 _MOST_CHANGE = 12.0
 

@@ -16,8 +16,8 @@ from ...._kernels import to_dense
 from ...._losses import Loss
 from ...._model import Basis
 from ...._operators import Compute
-from ...._operators.gradients import KnownGradients
 from ...._operators.backends import Work, choose_backend
+from ...._operators.gradients import KnownGradients
 from ...._runtime.gram import gram_of
 from ..batches import Minibatch
 from ..hyperparameters import Hyperparameters
@@ -176,21 +176,6 @@ class DirectHoldout(Holdout):
 
     def _validate(self, scores: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The logarithm of the mean loss, and its gradient for the scores."""
-        import os
-        link = os.environ.get("LINK")
-        if link and getattr(self, "classes", 0):
-            with torch.enable_grad():
-                s = scores.detach().requires_grad_()
-                z, t = (torch.cat([-s, s], 1), torch.cat([-targets, targets], 1)) if s.shape[1] == 1 else (s, targets)
-                w = weights / weights.sum() * (t + 1) / 2
-                def f(z, k):
-                    if link == "soft":
-                        return -(w * (torch.nn.functional.softplus(k * k * (z + 1) / 2) + 1e-4).log().log_softmax(-1)).sum((-1, -2))
-                    return -(w * (k * z / 2 + (w.sum(0) + 1e-4).log() * (link == "prior") * 0.3).log_softmax(-1)).sum((-1, -2))
-                ks = torch.logspace(0.1, 1.3, 10, dtype=z.dtype)
-                k = ks[f(z.detach(), ks[:, None, None]).argmin()]
-                value = (f(z, k) + 1e-3).log()
-                return value.detach(), torch.autograd.grad(value, s)[0]
         loss = self.loss
         weights = weights * (loss.quoted_factor / (weights.sum() * scores.shape[1]))
         value = floored_log(loss(scores, targets, weights))

@@ -1,0 +1,162 @@
+"""What the two table estimators share: their parameters, `fit`, and the blend's outputs."""
+
+import math
+import time
+from abc import ABCMeta, abstractmethod
+from contextlib import ExitStack
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.metrics import check_scoring, get_scorer_names
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._compat import Interval, StrOptions, validate_params
+from .._estimators import BaseFalkon
+from .._estimators.fitting import draw_seed
+from .._runtime import DeviceSpec
+from .._search.tuning.tracker import task_bar
+from .._state import VersionedState, undone_on_failure
+from .._tables import TableEncoder
+from .folds import Fold, Labelled
+from .importances import sensitivities
+from .reading import labelled_table, refuse_other_containers, splits_for
+from .recipes import Size, recipes_for
+from .scores import HeldOut
+from .training import Trainer
+
+Self = TypeVar("Self", bound="BaseAuto")
+_SHARED = "device", "memory_limit", "random_state", "verbose"
+
+
+class BaseAuto(VersionedState, BaseEstimator, metaclass=ABCMeta):
+    """An encoder, and a weighted mean of Falkon models. Subclasses say what y means."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **{name: BaseFalkon._parameter_constraints[name] for name in _SHARED},
+        "categorical_features": TableEncoder._parameter_constraints["categorical_features"],
+        "cv": ["cv_object"],
+        "scoring": [StrOptions(set(get_scorer_names())), callable, None],
+        "max_time": [Interval(Real, 0, None, closed="right"), None],
+        "n_jobs": [Integral, None],
+    }
+
+    def __init__(
+        self,
+        *,
+        categorical_features: Any,
+        cv: Any,
+        scoring: Any,
+        max_time: float | None,
+        n_jobs: int | None,
+        device: DeviceSpec,
+        memory_limit: int | str | None,
+        random_state: int | np.random.RandomState | None,
+        verbose: int,
+    ) -> None:
+        self.categorical_features = categorical_features
+        self.cv = cv
+        self.scoring = scoring
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.device = device
+        self.memory_limit = memory_limit
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    @abstractmethod
+    def _model(self) -> BaseFalkon:
+        """The estimator that every recipe starts from."""
+
+    def _with_targets(self, table: Labelled) -> Labelled:
+        """Record what y holds, and give the table as the recipes are to be fitted to it."""
+        return table
+
+    def fit(
+        self: Self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Encode, tune and blend. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : {dataframe, array-like} of shape (n_samples, n_features)
+            A table of numbers, text and dates, which may have gaps.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Targets. Only the regressor takes several.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights that are not negative, for the fits and the scores.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group are never on both sides of a split, in the encoder and the
+            minibatches either.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        deadline = time.monotonic() + (self.max_time or math.inf)
+        validate_params(self)
+        seed = draw_seed(self.random_state)
+        model = self._model().set_params(
+            device=self.device, memory_limit=self.memory_limit, random_state=seed
+        )
+        scorer = None if self.scoring is None else check_scoring(self, self.scoring)
+        with undone_on_failure(self), ExitStack() as stack:
+            for name in [name for name in vars(self) if name.endswith("_")]:
+                delattr(self, name)
+            table = self._with_targets(labelled_table(self, X, y, sample_weight, groups))
+            table, splits = splits_for(table, self.cv, groups, seed)
+            encoder = TableEncoder(
+                categorical_features=self.categorical_features, random_state=seed
+            )
+            rows = table.encoded(encoder.set_output(transform="default"))
+            classes = self.classes_ if is_classifier(self) else None
+            n_classes = 0 if classes is None else len(classes)
+            size = Size(len(rows.y), encoder.n_features_in_, rows.X.shape[1], n_classes)
+            if not size.n_outputs:
+                raise ValueError(
+                    "Every column of X is constant or empty, so there is nothing to learn from."
+                )
+            recipes, splits = (
+                recipes_for(size),
+                splits[:1] if size.wide and self.cv is None else splits,
+            )
+            folds = [Fold.of(table, split, encoder) for split in splits]
+            tested = np.concatenate([test for _, test in splits])
+            weights = None if table.weights is None else table.weights[tested]
+            held = HeldOut(table.X, tested, table.y[tested], weights, classes, scorer)
+            bar = stack.enter_context(task_bar(2 * len(recipes) + 1)) if self.verbose else None
+            trainer = Trainer(model, recipes, folds, held, rows, deadline, self.n_jobs, seed, bar)
+            self.estimators_, self.weights_, self.cv_results_ = trainer.run()
+            self.best_score_ = float(self.cv_results_["mean_test_score"][-1])
+            self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
+            if hasattr(encoder, "feature_names_in_"):
+                self.feature_names_in_ = encoder.feature_names_in_
+        return self
+
+    def _blend(self, encoded: np.ndarray) -> np.ndarray:
+        method = "predict_proba" if is_classifier(self) else "predict"
+        pairs = zip(self.weights_, self.estimators_, strict=True)
+        return np.asarray(sum(weight * getattr(each, method)(encoded) for weight, each in pairs))
+
+    def _output(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "estimators_")
+        refuse_other_containers(self, X)
+        return self._blend(self.encoder_.transform(X))
+
+    @cached_property
+    def feature_importances_(self) -> np.ndarray:
+        """For each input column, its share of what moves the predictions."""
+        check_is_fitted(self, "estimators_")
+        places = {name: place for place, name in enumerate(self.encoder_.column_to_kind_)}
+        sources = np.array([places[name] for name in self.encoder_.output_to_input_.values()])
+        return sensitivities(self._blend, self.estimators_[0].centers_, sources, len(places))

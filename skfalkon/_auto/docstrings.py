@@ -1,0 +1,51 @@
+"""The parts of the reference that the two table estimators share."""
+
+from functools import partial
+
+from .._estimators.docstrings import with_shared_docs
+
+_PARAMETERS = """\
+categorical_features : "auto" or array-like of str, int or bool, default="auto"
+    Columns that are categories though they look like numbers, as in `TableEncoder`.
+cv : int, splitter or iterable of splits, default=None
+    The splits that the recipes are tuned and scored on. None is as many of 5 shuffled
+    folds as it takes to test on 1000 rows, and one hold-out from 5000 rows on. For rows
+    in time order pass a `TimeSeriesSplit`.
+scoring : str or callable, default=None
+    What the blend's weights maximise, and `cv_results_` reports. None is R² for the
+    regressor and the negative log loss for the classifier.
+max_time : float, default=None
+    Seconds for the whole fit. However short, one recipe is fitted on each split and on all
+    rows. The result then depends on the machine's speed.
+n_jobs : int, default=None
+    How many processes share the descents. With None, threads use every core.
+device : str or list of str, default="auto"
+    As in `FalkonRegressor`.
+memory_limit : int, str or None, default=None
+    Working memory for each device, beyond the table and its encoded copies.
+random_state : int, RandomState instance or None, default=None
+    Seeds the splits, the minibatches and the centres.
+verbose : int, default=0
+    If positive, show a progress bar."""
+
+_ATTRIBUTES = """\
+encoder_ : TableEncoder
+    What turns a table into the columns that `estimators_` take.
+estimators_ : list of estimators
+    Ordinary Falkon estimators, fitted on all rows.
+weights_ : ndarray of shape (n_estimators,)
+    Their weights in the blend, which are positive and add up to 1.
+cv_results_ : dict of arrays
+    A row for each recipe that was tried, and the last for their blend: "recipe", "weight",
+    and the test scores as in `GridSearchCV`.
+best_score_ : float
+    The blend's mean test score, from rows that neither the tuning nor the weights saw.
+feature_importances_ : ndarray of shape (n_features_in_,)
+    For each input column, its share of the squared change in the predictions when that
+    column alone is taken from another training row. It is computed when first asked for.
+n_features_in_ : int
+    The number of columns seen in `fit`.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    Their names, if X had string column names."""
+
+with_table_docs = partial(with_shared_docs, parameters=_PARAMETERS, attributes=_ATTRIBUTES)

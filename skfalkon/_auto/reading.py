@@ -1,0 +1,78 @@
+"""Validates what `fit` is given, and splits it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import indexable
+
+from .._compat import count_rows
+from .._dask import is_dask
+from .._data.structure import Split, Structure
+from .._estimators.input import from_foreign, require_y
+from .._estimators.input.tasks import task_type
+from .._estimators.input.validation import check_weights
+from .._search.sampling import MOST_ROWS
+from .._search.tuning.splits import default_splits, given_splits
+from .folds import Labelled
+
+_FEWEST_ROWS = 10
+# A few hundred held-out rows can give all the weight to the wrong recipe.
+_ENOUGH_TESTED = 1000
+
+
+def refuse_other_containers(estimator: Any, X: Any) -> None:
+    if sp.issparse(X) or is_dask(X):
+        kind, remedy = ("sparse", "X.toarray()") if sp.issparse(X) else ("Dask", "X.compute()")
+        name = type(estimator).__name__
+        plain = "FalkonClassifier" if hasattr(estimator, "predict_proba") else "FalkonRegressor"
+        raise TypeError(
+            f"{name} takes a dense table in memory, but X is {kind} data. Pass {remedy}, or use "
+            f"{plain} or GradientKernelSearchCV({plain}()), which take {kind} data as it is."
+        )
+
+
+def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) -> Labelled:
+    """The table as it was given, with validated targets, weights and groups."""
+    refuse_other_containers(estimator, X)
+    y = task_type(estimator).check_y(require_y(estimator, y), "y")
+    X, y, groups = indexable(from_foreign(X), y, groups)
+    if (n_rows := count_rows(X)) < _FEWEST_ROWS:
+        raise ValueError(
+            f"Cannot tune and validate on n_samples={n_rows}: it takes at least {_FEWEST_ROWS} "
+            "rows. Fit a FalkonRegressor or FalkonClassifier itself."
+        )
+    numbers = None if groups is None else np.unique(groups, return_inverse=True)[1].ravel()
+    return Labelled(X, y, check_weights(weights, y), Structure(n_rows, groups=numbers))
+
+
+def splits_for(table: Labelled, cv: Any, groups: Any, seed: int) -> tuple[Labelled, list[Split]]:
+    """The table less its rows of weight zero, knowing whether it is in time order; and splits."""
+    kept = np.ones(len(table.y), bool) if table.weights is None else table.weights > 0
+    if cv is not None:
+        classifier = table.structure.classes is not None
+        splits, ordered = given_splits(cv, table.X, table.y, classifier, {"groups": groups})
+        table = replace(table, structure=replace(table.structure, ordered=ordered))
+        places = kept.cumsum() - 1
+        splits = [(places[a[kept[a]]], places[b[kept[b]]]) for a, b in splits]
+    table = table if kept.all() else table.take(np.flatnonzero(kept))
+    if cv is None:
+        splits = _enough_splits(table.structure, seed)
+    if not all(len(train) > 1 and len(test) for train, test in splits):
+        raise ValueError(
+            "A split of cv has no test rows, or fewer than 2 training rows, of weight above zero. "
+            "Use fewer splits."
+        )
+    random = np.random.default_rng(seed)
+    return table, [(_at_most(train, MOST_ROWS, random), test) for train, test in splits]
+
+
+def _enough_splits(structure: Structure, seed: int) -> list[Split]:
+    """As many of five folds as it takes to test on enough rows, or one hold-out that has them."""
+    n_folds = -(-5 * _ENOUGH_TESTED // structure.n_rows)
+    return default_splits(structure, n_folds > 1, seed)[:n_folds]
+
+
+def _at_most(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
+    return rows if len(rows) <= size else rows[np.sort(random.choice(len(rows), size, False))]

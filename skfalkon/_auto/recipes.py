@@ -1,0 +1,79 @@
+"""Which models are worth trying on a table of a given size."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._search.tuning.hyperparameters import SHAPES
+
+# With more columns than this, given or encoded, a scale and a warp for each cost more than they
+# gain. Such columns are mostly alike, as those of embeddings and pixels are.
+_MOST_INPUTS, _MOST_OUTPUTS = 200, 1000
+# A matrix is learned only from this many rows for each column.
+_ROWS_FOR_A_MATRIX = 20
+# A step under the log loss takes several solves, each for every class. With many rows or
+# classes, the squared loss on larger batches learns as good a map sooner.
+import os
+
+_MOST_ROWS_FOR_LOG_STEPS, _MOST_CLASSES_FOR_LOG_STEPS = int(os.environ.get("LOGROWS", 5000)), 5
+# With more classes than this, a fit under the log loss takes too long for what it adds.
+_MOST_CLASSES_FOR_LOG_FITS = int(os.environ.get("LOGCLASSES", 10))
+
+
+class Size(NamedTuple):
+    """A table's rows, its columns before and after encoding, and its classes or 0."""
+
+    n_rows: int
+    n_inputs: int
+    n_outputs: int
+    n_classes: int = 0
+
+    @property
+    def wide(self) -> bool:
+        return self.n_inputs > _MOST_INPUTS or self.n_outputs > _MOST_OUTPUTS
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A kernel and a shape of gamma. "untuned" has no descent, and so no warps.
+
+    A classifier is fitted under `loss`, on the map that a descent under `descent_loss` found.
+    """
+
+    kernel: str
+    shape: str
+    loss: str | None = None
+    descent_loss: str | None = None
+
+    @property
+    def name(self) -> str:
+        shape = f"{self.shape} metric, warps" if self.shape in SHAPES else "one width"
+        return f"{self.kernel}, {shape}" + (", log loss" if self.loss == "log_loss" else "")
+
+    def params(self, descent: bool = False) -> dict[str, Any]:
+        """What it sets in the estimator, for the fits or for the descent."""
+        loss = self.descent_loss if descent else self.loss
+        return {"kernel": self.kernel} | ({"loss": loss} if loss else {})
+
+
+def recipes_for(size: Size) -> list[Recipe]:
+    """The likeliest to win first.
+
+    The Laplacian kernel follows the columns, as trees do. The Matérn kernel is smooth, and can
+    turn to sums and differences of columns.
+    """
+    squared = "squared_error" if size.n_classes else None
+    if size.wide:
+        return [Recipe("matern", "untuned", squared)]
+    loss = steps = squared
+    if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS:
+        loss = "log_loss"
+    if (
+        0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_STEPS
+        and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS
+    ):
+        steps = "log_loss"
+    matrix = 1 < size.n_outputs <= size.n_rows / _ROWS_FOR_A_MATRIX
+    return [
+        Recipe("laplacian", "diagonal", loss, steps),
+        Recipe("matern", "full" if matrix else "diagonal", loss, squared),
+    ]

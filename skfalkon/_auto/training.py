@@ -1,0 +1,152 @@
+"""From a table to its encoder and its weighted models, within the time allowed."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import clone
+
+from .._estimators import BaseFalkon
+from .._estimators.fitting.plan import automatic_n_centers
+from .._estimators.fitting.progress import Bar
+from .._search.tuning.tracker import Tracker
+from .blend import blend_weights, cross_fitted
+from .consensus import consensus
+from .descents import Descent, descend_all
+from .folds import Fold, Labelled
+from .recipes import Recipe
+from .scores import HeldOut
+from .trials import Trials, rescaled
+
+# The part of the time allowed that goes to the descents.
+_DESCENT_SHARE = 0.4
+# A recipe whose first loss is this many times the best one's is not worth more trials.
+_HOPELESS = 1.5
+# The trials of a recipe that has no descent, so that it costs only a few plain fits.
+_FEW_TRIALS = 4
+_N_PARTS = 5
+# The rows by which a fold's encoding is matched to that of all rows.
+_MOST_MATCHED = 50_000
+
+
+class Blend(NamedTuple):
+    """The fitted models, their weights, and the table of what was tried."""
+
+    estimators: list[BaseFalkon]
+    weights: np.ndarray
+    results: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """`model` is the estimator that recipes start from. The deadline is on the monotonic clock."""
+
+    model: BaseFalkon
+    recipes: list[Recipe]
+    folds: list[Fold]
+    held: HeldOut
+    #: All rows, as the final encoder gives them.
+    rows: Labelled
+    deadline: float
+    n_jobs: int | None
+    seed: int
+    bar: Bar | None
+
+    def _descend(self) -> list[Trials]:
+        n_folds = len(self.folds)
+        descents = [
+            Descent(
+                recipe,
+                fold.train,
+                self.seed + number,
+                Tracker(self.bar, f"fold {number}/{n_folds}, {recipe.kernel}", 1 / n_folds),
+            )
+            for recipe in self.recipes
+            for number, fold in enumerate(self.folds, start=1)
+        ]
+        seconds = _DESCENT_SHARE * (self.deadline - time.monotonic())
+        learned = iter(descend_all(self.model, descents, seconds, self.n_jobs))
+        return [
+            Trials(recipe, self.model, [next(learned) for _ in self.folds], self.folds, self.held)
+            for recipe in self.recipes
+        ]
+
+    def _last_fit_seconds(self, trials: Trials) -> float:
+        """An estimate of the recipe's fit on all rows, from its trials."""
+
+        def entries(n_rows: int) -> int:
+            return n_rows * min(n_rows, automatic_n_centers(n_rows))
+
+        of_trial = sum(entries(len(fold.train.y)) for fold in self.folds)
+        return trials.longest * entries(len(self.rows.y)) / of_trial
+
+    def _try(self, candidates: list[Trials]) -> list[Trials]:
+        """Fit the recipes that there is time for, the first at any rate, and finish them."""
+        tried: list[Trials] = []
+        for place, trials in enumerate(candidates):
+            reserved = sum(map(self._last_fit_seconds, tried))
+            wanted = tried[-1].longest + self._last_fit_seconds(tried[-1]) if tried else -math.inf
+            if time.monotonic() + reserved + wanted > self.deadline:
+                break
+            tracker = Tracker(self.bar, trials.recipe.kernel)
+            with tracker.phase("real-size fits", 1.0, 100):
+                loss = -trials.run((1.0, 1.0)).score
+                rival = min((self.held.loss(each.best()) for each in tried), default=math.inf)
+                tried.append(trials)
+                # The recipes still to come get equal shares of what is left.
+                now, n_left = time.monotonic(), len(candidates) - place
+                spare = self.deadline - now - reserved - n_left * self._last_fit_seconds(trials)
+                most = _FEW_TRIALS if trials.recipe.shape == "untuned" else math.inf
+                trials.finish(now + spare / n_left, 1 if loss > _HOPELESS * rival else most)
+        return tried
+
+    def _fit(self, trials: Trials) -> BaseFalkon:
+        encodings = []
+        for fold in self.folds:
+            some = slice(None, None, -(-len(fold.train.y) // _MOST_MATCHED))
+            encodings.append((fold.train.X[some], self.rows.X[fold.split[0][some]]))
+        values = rescaled(consensus(trials.learned, encodings, trials.kernel.power), trials.factors)
+        model: BaseFalkon = clone(trials.model).set_params(**values)
+        return model.fit(self.rows.X, self.rows.y, self.rows.weights)
+
+    def _results(self, tried: list[Trials], weights: np.ndarray) -> dict[str, Any]:
+        """A row for each recipe, and the last for their blend."""
+        sizes = [len(fold.test.y) for fold in self.folds]
+        splits = parts = np.repeat(np.arange(len(sizes)), sizes)
+        if len(sizes) == 1:
+            parts = np.zeros_like(splits)
+            random = np.random.default_rng(self.seed)
+            for number, (_, rows) in enumerate(
+                self.folds[0].test.structure.folds(_N_PARTS, random)
+            ):
+                parts[rows] = number
+        predictions = cross_fitted(self.held, tried, parts)
+        scores = np.array(
+            [
+                [self.held.score(each, splits == k) for each in predictions]
+                for k in range(len(sizes))
+            ]
+        )
+        means = scores.mean(axis=0)
+        return {
+            "recipe": [*(trials.recipe.name for trials in tried), "blend"],
+            "weight": np.r_[weights, 1.0],
+            **{f"split{k}_test_score": row for k, row in enumerate(scores)},
+            "mean_test_score": means,
+            "std_test_score": scores.std(axis=0),
+            "rank_test_score": rankdata(np.nan_to_num(-means, nan=np.inf), "min").astype(np.int32),
+        }
+
+    def run(self) -> Blend:
+        tried = self._try(self._descend())
+        best = np.array([trials.best() for trials in tried])
+        weights = blend_weights(self.held, best, np.arange(len(self.held.y)))
+        results, estimators = self._results(tried, weights), []
+        tracker = Tracker(self.bar, "all rows")
+        for place in np.flatnonzero(weights):
+            with tracker.phase(tried[place].recipe.kernel, 1 / np.count_nonzero(weights)):
+                estimators.append(self._fit(tried[place]))
+        return Blend(estimators, weights[weights > 0], results)

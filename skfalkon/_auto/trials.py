@@ -1,0 +1,105 @@
+"""Fits a recipe at its real size on every fold, with a few alphas and widths."""
+
+import os
+import time
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from .._estimators import BaseFalkon
+from .._estimators.input import read
+from .._model import KernelParameters
+from .._search.tuning.finish import FAILED, Factors, RealFits, Verdict, best_factors
+from .descents import Values
+from .folds import Fold
+from .recipes import Recipe
+from .scores import HeldOut
+
+# A trial must lower the loss by this share to be followed by another in its direction.
+_LEAST_GAIN = float(os.environ.get("LG", 0.003))
+# Several folds keep their matrices between trials only if those take no more bytes than this.
+_MOST_KEPT = 2**30
+
+
+def rescaled(values: Values, factors: Factors) -> Values:
+    return values | {"gamma": values["gamma"] * factors[0], "alpha": values["alpha"] * factors[1]}
+
+
+class Trials:
+    """A recipe, what it `learned` on each fold, and its `predictions` under each pair of factors."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        model: BaseFalkon,
+        learned: list[Values],
+        folds: list[Fold],
+        held: HeldOut,
+    ) -> None:
+        self.recipe, self.learned, self._folds, self._held = recipe, learned, folds, held
+        self.model = clone(model).set_params(**recipe.params())
+        self.kernel = KernelParameters.of(self.model).build()
+        self.predictions: dict[Factors, np.ndarray] = {}
+        #: The factors for the fit on all rows.
+        self.factors: Factors = (1.0, 1.0)
+        #: How long the slowest trial took on all folds, and all trials together.
+        self.longest = self.seconds = 0.0
+        self._fits: list[RealFits] = []
+        n_bytes = 16 * sum(len(fold.train.y) ** 2 for fold in folds)
+        self._keeps = len(folds) == 1 or (model.memory_limit is None and n_bytes <= _MOST_KEPT)
+
+    def _fits_on(self, fold: Fold) -> RealFits:
+        model = clone(self.model)
+        rows, task = read(model, fold.train.X, fold.train.y, fold.train.weights)
+        return RealFits(model, rows, task)
+
+    def _predict(self, model: Any, X: np.ndarray) -> np.ndarray:
+        if (classes := self._held.classes) is None:
+            return np.reshape(model.predict(X), (len(X), -1))
+        probabilities = np.zeros((len(X), len(classes)))  # The fold may lack a class.
+        probabilities[:, np.searchsorted(classes, model.classes_)] = model.predict_proba(X)
+        return probabilities
+
+    def run(self, factors: Factors) -> Verdict:
+        if factors not in self.predictions:
+            began, parts = time.monotonic(), []
+            self._fits = self._fits or list(map(self._fits_on, self._folds))
+            for fits, values, fold in zip(self._fits, self.learned, self._folds, strict=True):
+                model = fits.fit(rescaled(values, factors), factors[0])
+                parts.append(self._predict(model, fold.test.X))
+                if not self._keeps:
+                    fits.release()
+            self.predictions[factors] = np.concatenate(parts)
+            seconds = time.monotonic() - began
+            self.longest, self.seconds = max(self.longest, seconds), self.seconds + seconds
+            if os.environ.get("SHOW"):
+                print(
+                    "    ",
+                    self.recipe.name,
+                    np.round(factors, 3),
+                    f"a={self.learned[0]['alpha'] * factors[1]:.2g} {self._held.loss(self.predictions[factors]):.5f} {seconds:.1f}s",
+                )
+        return Verdict(-self._held.loss(self.predictions[factors]))
+
+    def finish(self, deadline: float, most_trials: float) -> None:
+        """Settle the factors. A trial is not begun unless it should end by the deadline."""
+
+        def score(*factors: float) -> Verdict:
+            late = (
+                time.monotonic() + self.longest > deadline or len(self.predictions) >= most_trials
+            )
+            try:
+                return FAILED if late and factors not in self.predictions else self.run(factors)
+            except (FloatingPointError, np.linalg.LinAlgError):
+                return FAILED
+
+        self.factors = best_factors(score, self.kernel, True, True, _LEAST_GAIN)
+        self.release()
+
+    def release(self) -> None:
+        self._fits = []
+
+    def best(self, part: Any = slice(None)) -> np.ndarray:
+        """The predictions of the trial that does best on some of the rows."""
+        return min(self.predictions.values(), key=lambda each: self._held.loss(each, part))
