@@ -13,6 +13,7 @@ import skfalkon
 ROOT = Path(skfalkon.__file__).parent
 # From the top down. A room may import those on later lines.
 LAYERS = """
+_auto
 _search
 _estimators
 _preprocessing
