@@ -24,7 +24,9 @@ _READERS: dict[str, Callable[[Column, Style | None], Reading]] = {
 _PROBE = 64
 # Fewer distinct values than this are well served as categories, so doubtful ones stay that.
 _MANY_VALUES = 10
-_LEAST_READABLE = 0.8
+# With the first share of its distinct cells readable, a column is of that kind. With the second
+# it is a category, and gets a warning.
+_LEAST_READABLE, _LEAST_MIXED = 0.8, 0.4
 # Text is an identifier if this share of at least so many values is distinct.
 _IDENTIFIER_SHARE, _IDENTIFIER_ROWS = 0.95, 20
 _SENTENCE_WORDS = 7
@@ -53,6 +55,11 @@ def _probe(column: Column) -> Column:
     return Column(column.name, column.values[:: max(1, len(column.values) // _PROBE)])
 
 
+def _are_bare_numbers(column: Column) -> bool:
+    reading = read_numbers(column)
+    return "unit" not in reading.style and _n_read(reading) > len(reading.unreadable)
+
+
 def _are_codes(column: Column, reading: Reading) -> bool:
     """Whether cells that can be read as numbers are rather labels, as "01" and "2A" are."""
     if reading.style.get("unit", "%") != "%":
@@ -76,7 +83,7 @@ def decide(column: Column) -> Decision:
         reading = reader(column, None)
         if not is_readable(_n_read(reading), len(reading.unreadable)):
             continue
-        if kind == "date" and _n_read(read_numbers(_probe(column))):
+        if kind == "date" and _are_bare_numbers(_probe(column)):
             continue  # Whether numbers such as 20210304 are dates is for `are_compact_dates`.
         if kind == "number" and _are_codes(column, reading):
             break
@@ -112,6 +119,14 @@ def read_as(column: Column, kind: str, style: Style | None) -> tuple[np.ndarray,
     return reported(column, kind, reading), reading.style
 
 
+def check_separator(columns: Sequence[Column]) -> None:
+    """Warn of a file that was not split into its columns."""
+    if len(columns) == 1 and (found := re.search(r"([;\t|,]).+\1", columns[0].name)):
+        columns[0].warn(
+            f"is the only one, and seems to be several. Read the file with sep={found[1]!r}."
+        )
+
+
 def check_numbers(column: Column, distinct: np.ndarray, n_rows: int) -> None:
     """Warn of numbers that only count the rows. Their values alone cannot tell."""
     unique = len(distinct) == n_rows >= _IDENTIFIER_ROWS
@@ -142,16 +157,18 @@ def _spelling_problem(levels: Sequence[str]) -> str | None:
         twins := [(key, level) for key, level in zip(keys, levels, strict=True) if counts[key] > 1]
     ):
         return None
+    shown = examples([level for _, level in sorted(twins)])
     return (
-        f"has levels that differ only in case or spaces: {examples([t for _, t in sorted(twins)])}"
-        ". They were kept apart. If they are the same, use .str.strip().str.lower() first."
+        f"has levels that differ only in case, spaces or a stop: {shown}. They were kept apart. "
+        "If they are the same, spell them alike first."
     )
 
 
 def _content_problem(column: Column, levels: Sequence[str], n_values: int) -> str | None:
     if len(levels) < _IDENTIFIER_ROWS:
         return None
-    sample = np.array(levels[:: max(1, len(levels) // _PROBE)], dtype=object)
+    probe = _probe(Column(column.name, np.array(levels, dtype=object)))
+    sample = probe.values
     words = np.mean([len(level.split()) for level in sample])
     if words >= _SENTENCE_WORDS and 2 * len(levels) > n_values:
         return (
@@ -159,8 +176,9 @@ def _content_problem(column: Column, levels: Sequence[str], n_values: int) -> st
             "text encoder such as TfidfVectorizer, in a ColumnTransformer."
         )
     for kind, reader in () if column.declared else _READERS.items():
-        trial = reader(Column(column.name, sample), None)
-        if len(trial.unreadable) and _n_read(trial) >= 0.4 * len(sample):
+        trial = reader(probe, None)
+        mixed = len(trial.unreadable) and _n_read(trial) >= _LEAST_MIXED * len(sample)
+        if mixed and not (kind == "number" and _are_codes(probe, trial)):
             return (
                 f"mixes {kind}s with other text, such as {examples(trial.unreadable)}, so it was "
                 f"read as a category. If it holds {kind}s, write them all in one way and one "

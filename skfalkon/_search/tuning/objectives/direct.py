@@ -16,8 +16,8 @@ from ...._kernels import to_dense
 from ...._losses import Loss
 from ...._model import Basis
 from ...._operators import Compute
+from ...._operators.backends import Work, choose_backend
 from ...._operators.gradients import KnownGradients
-from ...._operators.held_block import hold_block
 from ...._runtime.gram import gram_of
 from ..batches import Minibatch
 from ..hyperparameters import Hyperparameters
@@ -68,7 +68,7 @@ class _OnAllRows(_Ridge):
         self, block: Tensor, targets: Tensor, weights: Tensor, alpha: Tensor, intercept: bool
     ) -> None:
         self._weights, self._intercept = weights, intercept
-        matrix = block.double()
+        matrix = block.to(torch.float64, copy=True)
         matrix.diagonal().add_(alpha / weights[:, 0] + _NUGGET[block.dtype])
         self._factorise(matrix)
         solved = self._solve(torch.cat([targets, torch.ones_like(weights)], dim=1))
@@ -95,7 +95,7 @@ class _OnCenters(_Ridge):
     ) -> None:
         n_rows, n_centers = len(targets), block.shape[1]
         self._roots, self._alpha = weights.sqrt(), alpha
-        self._penalty = block[n_rows:].double()
+        self._penalty = block[n_rows:].to(torch.float64, copy=True)
         self._penalty.diagonal().add_(_NUGGET[block.dtype])
         self._targets = targets * self._roots
         self._features = features = targets.new_empty((n_rows, n_centers + 1))
@@ -148,9 +148,12 @@ class DirectHoldout(Holdout):
         differentiate, moves_rows = torch.is_grad_enabled(), mapped.requires_grad
 
         with torch.no_grad():
-            block, pullback = hold_block(
-                basis.kernel, mapped.detach(), basis.n_centers, compute, moves_rows
-            )
+            points = mapped.detach()
+            centers = points[-basis.n_centers :]
+            work = Work.of(centers, compute.dtype)
+            make = choose_backend(compute.backend, basis.kernel, device, compute.n_entries, work)
+            backend = make(basis.kernel, centers, compute.dtype, compute.budget.tiles)
+            block, pullback = backend.matrix_with_pullback(points)
             ridge = (_OnAllRows if on_all_rows else _OnCenters)(
                 block[held.n_rows :], *_targets_and_weights(fit, device), alpha, basis.intercept
             )
@@ -164,7 +167,10 @@ class DirectHoldout(Holdout):
             left, right, of_alpha = ridge.slopes(of_coef, of_scores)
             inputs, gradients = [alpha], [of_alpha]
             if moves_rows:
-                inputs, gradients = [alpha, mapped], [of_alpha, pullback(left, right)]
+                found = pullback(left.to(points) @ right.to(points).T)
+                of_points = found.rows.double()
+                of_points[-basis.n_centers :] += found.centers
+                inputs, gradients = [alpha, mapped], [of_alpha, of_points]
         result: Tensor = KnownGradients.apply(value, gradients, *inputs)
         return result
 
