@@ -13,6 +13,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 from skfalkon import FalkonRegressor
+from skfalkon._operators import LocalOperator
 from skfalkon._solvers import cg, costs
 from tests.reference import KERNELS, assert_close, curve, kernel_matrix, objective
 
@@ -166,3 +167,32 @@ def test_the_cost_model_follows_the_sizes():
     assert not costs_of(30_000, 4000).prefers_direct
     assert not costs_of(30_000, 4000).prefers_sketch
     assert costs_of(10**7, 4000).prefers_sketch
+
+
+def test_a_short_run_takes_one_pass_besides_its_iterations(monkeypatch):
+    monkeypatch.setattr(costs.Costs, "prefers_sketch", False)
+    passes = []
+    for name in ("residual_product", "normal_product"):
+
+        def spy(self, vectors, original=getattr(LocalOperator, name)):  # noqa: B008
+            passes.append(original)
+            return original(self, vectors)
+
+        monkeypatch.setattr(LocalOperator, name, spy)
+    X, y = curve(3000, 5, noise=3.0)
+    exact = FalkonRegressor(n_centers=200, random_state=0).fit(X, y)
+    model = clone(exact).set_params(solver="cg", dtype="float32").fit(X, y)
+    assert len(passes) == model.n_iter_ + 1
+    assert objective(model, X, y) <= 1.002 * objective(exact, X, y)
+
+
+def test_a_smooth_kernel_takes_fewer_iterations_with_a_raised_shift(monkeypatch):
+    monkeypatch.setattr(costs.Costs, "prefers_sketch", False)
+    X = np.random.default_rng(0).uniform(-1.7, 1.7, (3600, 8))
+    y = np.sin(X[:, 0] * X[:, 1]) + np.cos(X[:, 2] + X[:, 3])
+    exact = FalkonRegressor(0.01, kernel="rbf", gamma=0.1, n_centers=600, random_state=0)
+    exact.set_params(backend="numba", dtype="float32", solver="cholesky").fit(X, y)
+    raised = clone(exact).set_params(solver="cg", dtype="float32").fit(X, y)
+    assert objective(raised, X, y) <= 1.002 * objective(exact, X, y)
+    monkeypatch.setattr("skfalkon._solvers.preconditioner._SHARE_OF_PIVOTS", 0.0)
+    assert raised.n_iter_ < clone(raised).fit(X, y).n_iter_

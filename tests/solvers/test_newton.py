@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_multilabel_classification
@@ -13,8 +14,10 @@ from skfalkon._data import LocalRows
 from skfalkon._losses import LogLoss
 from skfalkon._operators import Compute, Curvature, make_operator
 from skfalkon._runtime import CPU, Budget
+from skfalkon._solvers import Problem, Settings
 from skfalkon._solvers.costs import Costs
 from skfalkon._solvers.curvature import CenteredInverse, HessianInverse, SketchedInverse, thin_out
+from tests.gpu.conftest import gpu  # noqa: F401
 from tests.reference import assert_close, kernel_matrix, make_basis, with_ones
 
 
@@ -147,3 +150,41 @@ def test_the_sums_of_a_newton_step_equal_the_dense_ones(n_shards, memory):
         nearest = torch.eye(20, dtype=torch.float64)[design[:, :20].argmax(1)]
         gathered = nearest.T @ loss.curvature(scores, *labels).diagonal()
         assert_close(operator.curvature_by_center(Curvature(loss, point)), gathered, 1e-10)
+
+
+def probabilities(X, y, **params):
+    model = FalkonClassifier(1.0, loss="log_loss", tol=2e-5, dtype="float32", device="cpu")
+    model.set_params(**params).fit(X, y)
+    return model.predict_proba(params["centers"])
+
+
+def test_the_centres_precondition_on_gpus(gpu, inverses):  # noqa: F811
+    X, y = classes(3)
+    found = probabilities(X, y, centers=X[:12], device=[gpu, gpu])
+    assert_close(found, probabilities(X, y, centers=X[:12]), 5e-3)
+    assert set(inverses) == {CenteredInverse}
+
+
+def test_the_centres_precondition_dask_and_sparse_rows(inverses):
+    da = pytest.importorskip("dask.array")
+    X, y = classes(3)
+    expected = probabilities(X, y, centers=X[:12])
+    chunks = da.from_array(X, (200, -1)), da.from_array(y, 200)
+    assert_close(probabilities(*chunks, centers=X[:12]), expected, 5e-3)
+    wide = sp.hstack([sp.csr_array(X), sp.csr_array((400, 2000))], format="csr")
+    assert_close(probabilities(wide, y, centers=wide[:12]), expected, 5e-3)
+    assert set(inverses) == {CenteredInverse}
+
+
+def test_a_warm_start_for_a_far_smaller_alpha_reaches_its_minimum(inverses):
+    X, y = classes(2)
+    rows, basis = LocalRows(X, 2.0 * y - 1), make_basis(X[:100], 0.05, "matern")
+
+    def problem(tol, dtype):
+        return Problem(rows, basis, Compute(dtype=dtype), Settings(tol=tol, loss=LogLoss()), 400)
+
+    large, small = torch.tensor([[1.0], [1e-3]], dtype=torch.float64)
+    reused = problem(1e-3, torch.float32)
+    found = reused.solve(small, reused.solve(large).coef).objective
+    assert set(inverses) == {CenteredInverse}
+    assert found <= 1.002 * problem(1e-9, torch.float64).solve(small).objective
