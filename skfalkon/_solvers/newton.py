@@ -56,6 +56,11 @@ class NewtonSolver(Solver):
         eps = torch.finfo(operator.compute.dtype).eps
         self._tol, self._floor = max(costs.tol, 10 * eps), eps * total_weight
 
+    def _evaluate(self, coef: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, its gradient, and P·coef."""
+        penalised = self._operator.penalty.matmul(coef) if coef.any() else torch.zeros_like(coef)
+        return *self._operator.loss_gradient(self._loss, coef), penalised
+
     def _sketched_inverse(self) -> SketchedInverse:
         return SketchedInverse(self._operator, self._costs, self._seed, self._whiten)
 
@@ -158,8 +163,7 @@ class NewtonSolver(Solver):
         operator, goal = self._operator, float(alpha[0])
         current = goal if start is not None else max(goal, self._total_weight / 1000)
         coef = alpha.new_zeros((operator.basis.size, len(alpha))) if start is None else start
-        penalised = torch.zeros_like(coef) if start is None else operator.penalty.matmul(coef)
-        point = _Point(coef, *operator.loss_gradient(self._loss, coef), penalised)
+        point = _Point(coef, *self._evaluate(coef))
         # A start that is worse than zero would only slow the damped steps down.
         if start is not None and point.loss > self._total_weight * len(alpha):
             return self.solve(alpha, None, held_out, monitor)
