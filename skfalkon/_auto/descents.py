@@ -1,7 +1,6 @@
 """Learns each recipe's warps, gamma and alpha on each fold, with the search's tuner."""
 
 import math
-import os
 import time
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,10 +18,10 @@ from .._search.tuning.tuner import Tuner
 from .folds import Labelled
 from .recipes import Recipe
 
-_METHOD = Method("holdout", "adam", "auto", int(os.environ.get("IT", 150)), "auto")
+_METHOD = Method("holdout", "adam", "auto", 150, "auto")
 _LEARN = frozenset({"gamma", "alpha", "warp"})
 # The log loss bends about this much less than the squared loss, and its alpha is as much lower.
-_ALPHA_FOR_LOG_LOSS = float(os.environ.get("AF", 0.2))
+_ALPHA_FOR_LOG_LOSS = 0.4
 # Constructor values.
 Values = dict[str, Any]
 
@@ -42,7 +41,7 @@ def _job(model: BaseFalkon, seconds: float, descent: Descent, values: Values) ->
     if recipe.shape == "untuned":
         values.update(gamma=1 / (rows.X.var(axis=0).sum() or 1), alpha=0.1, warp=None)
         return
-    model = clone(model).set_params(**recipe.params(descent=True))
+    model = clone(model).set_params(kernel=recipe.kernel)
     with own_torch_state():
         tuner = Tuner(
             model, rows.X, rows.y, rows.weights, rows.structure, _LEARN, _METHOD, seed, tracker
@@ -51,7 +50,7 @@ def _job(model: BaseFalkon, seconds: float, descent: Descent, values: Values) ->
         lambda: tuner.descend([recipe.shape], time.monotonic() + seconds), tuner.threadable
     )
     values.update({"warp": None} | tuner.constructor_values(paths[recipe.shape].values))
-    if recipe.loss != recipe.descent_loss:
+    if recipe.loss == "log_loss":
         values["alpha"] *= _ALPHA_FOR_LOG_LOSS
     tracker.close()
 

@@ -10,13 +10,8 @@ from .._search.tuning.hyperparameters import SHAPES
 _MOST_INPUTS, _MOST_OUTPUTS = 200, 1000
 # A matrix is learned only from this many rows for each column.
 _ROWS_FOR_A_MATRIX = 20
-# A step under the log loss takes several solves, each for every class. With many rows or
-# classes, the squared loss on larger batches learns as good a map sooner.
-import os
-
-_MOST_ROWS_FOR_LOG_STEPS, _MOST_CLASSES_FOR_LOG_STEPS = int(os.environ.get("LOGROWS", 5000)), 5
 # With more classes than this, a fit under the log loss takes too long for what it adds.
-_MOST_CLASSES_FOR_LOG_FITS = int(os.environ.get("LOGCLASSES", 10))
+_MOST_CLASSES_FOR_LOG_FITS = 10
 
 
 class Size(NamedTuple):
@@ -36,23 +31,23 @@ class Size(NamedTuple):
 class Recipe:
     """A kernel and a shape of gamma. "untuned" has no descent, and so no warps.
 
-    A classifier is fitted under `loss`, on the map that a descent under `descent_loss` found.
+    A classifier is fitted under `loss`. Its descent is under the squared loss all the same, which
+    takes one solve a step and learns about as good a map.
     """
 
     kernel: str
     shape: str
     loss: str | None = None
-    descent_loss: str | None = None
 
     @property
     def name(self) -> str:
         shape = f"{self.shape} metric, warps" if self.shape in SHAPES else "one width"
         return f"{self.kernel}, {shape}" + (", log loss" if self.loss == "log_loss" else "")
 
-    def params(self, descent: bool = False) -> dict[str, Any]:
-        """What it sets in the estimator, for the fits or for the descent."""
-        loss = self.descent_loss if descent else self.loss
-        return {"kernel": self.kernel} | ({"loss": loss} if loss else {})
+    @property
+    def params(self) -> dict[str, Any]:
+        """What it sets in the estimator."""
+        return {"kernel": self.kernel} | ({"loss": self.loss} if self.loss else {})
 
 
 def recipes_for(size: Size) -> list[Recipe]:
@@ -64,16 +59,9 @@ def recipes_for(size: Size) -> list[Recipe]:
     squared = "squared_error" if size.n_classes else None
     if size.wide:
         return [Recipe("matern", "untuned", squared)]
-    loss = steps = squared
-    if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS:
-        loss = "log_loss"
-    if (
-        0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_STEPS
-        and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS
-    ):
-        steps = "log_loss"
+    loss = "log_loss" if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS else squared
     matrix = 1 < size.n_outputs <= size.n_rows / _ROWS_FOR_A_MATRIX
     return [
-        Recipe("laplacian", "diagonal", loss, steps),
-        Recipe("matern", "full" if matrix else "diagonal", loss, squared),
+        Recipe("laplacian", "diagonal", loss),
+        Recipe("matern", "full" if matrix else "diagonal", loss),
     ]

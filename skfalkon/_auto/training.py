@@ -69,9 +69,12 @@ class Trainer:
         ]
         seconds = _DESCENT_SHARE * (self.deadline - time.monotonic())
         learned = iter(descend_all(self.model, descents, seconds, self.n_jobs))
+        # With centres of its own, each recipe adds more to the blend.
+        seeds = range(self.seed, self.seed + len(self.recipes))
+        models = [clone(self.model).set_params(random_state=seed) for seed in seeds]
         return [
-            Trials(recipe, self.model, [next(learned) for _ in self.folds], self.folds, self.held)
-            for recipe in self.recipes
+            Trials(recipe, model, [next(learned) for _ in self.folds], self.folds, self.held)
+            for recipe, model in zip(self.recipes, models, strict=True)
         ]
 
     def _last_fit_seconds(self, trials: Trials) -> float:
@@ -110,6 +113,10 @@ class Trainer:
             encodings.append((fold.train.X[some], self.rows.X[fold.split[0][some]]))
         values = rescaled(consensus(trials.learned, encodings, trials.kernel.power), trials.factors)
         model: BaseFalkon = clone(trials.model).set_params(**values)
+        import os
+
+        if os.environ.get("PROBE"):
+            print("   gain", trials.recipe.kernel, round(trials.gain_from_centers(), 4))
         return model.fit(self.rows.X, self.rows.y, self.rows.weights)
 
     def _results(self, tried: list[Trials], weights: np.ndarray) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from .._estimators import BaseFalkon
+from .._estimators.fitting.plan import automatic_n_centers
 from .._estimators.input import read
 from .._model import KernelParameters
 from .._search.tuning.finish import FAILED, Factors, RealFits, Verdict, best_factors
@@ -17,7 +18,7 @@ from .recipes import Recipe
 from .scores import HeldOut
 
 # A trial must lower the loss by this share to be followed by another in its direction.
-_LEAST_GAIN = float(os.environ.get("LG", 0.003))
+_LEAST_GAIN = 0.005
 # Several folds keep their matrices between trials only if those take no more bytes than this.
 _MOST_KEPT = 2**30
 
@@ -38,7 +39,7 @@ class Trials:
         held: HeldOut,
     ) -> None:
         self.recipe, self.learned, self._folds, self._held = recipe, learned, folds, held
-        self.model = clone(model).set_params(**recipe.params())
+        self.model = clone(model).set_params(**recipe.params)
         self.kernel = KernelParameters.of(self.model).build()
         self.predictions: dict[Factors, np.ndarray] = {}
         #: The factors for the fit on all rows.
@@ -49,8 +50,8 @@ class Trials:
         n_bytes = 16 * sum(len(fold.train.y) ** 2 for fold in folds)
         self._keeps = len(folds) == 1 or (model.memory_limit is None and n_bytes <= _MOST_KEPT)
 
-    def _fits_on(self, fold: Fold) -> RealFits:
-        model = clone(self.model)
+    def _fits_on(self, fold: Fold, **params: Any) -> RealFits:
+        model = clone(self.model).set_params(**params)
         rows, task = read(model, fold.train.X, fold.train.y, fold.train.weights)
         return RealFits(model, rows, task)
 
@@ -96,6 +97,17 @@ class Trials:
 
         self.factors = best_factors(score, self.kernel, True, True, _LEAST_GAIN)
         self.release()
+
+    def gain_from_centers(self) -> float:
+        """The share of the best trial's loss that the first fold loses with half its centres."""
+        factors = min(self.predictions, key=lambda key: self._held.loss(self.predictions[key]))
+        fold, predictions = self._folds[0], self.predictions[factors].copy()
+        half = automatic_n_centers(len(fold.train.y)) // 2
+        fits = self._fits_on(fold, n_centers=half)
+        own, model = slice(len(fold.test.y)), fits.fit(rescaled(self.learned[0], factors), 1.0)
+        before = self._held.loss(predictions, own)
+        predictions[own] = self._predict(model, fold.test.X)
+        return self._held.loss(predictions, own) / before - 1 if before else 0.0
 
     def release(self) -> None:
         self._fits = []

@@ -28,6 +28,7 @@ from skfalkon._search.tuning.objectives import OBJECTIVES, Holdout, holdout, pro
 from skfalkon._search.tuning.objectives.exact import ExactSmoother
 from skfalkon._search.tuning.optimizers import check_combination
 from skfalkon._search.tuning.optimizers.base import flatten
+from skfalkon._search.tuning.warps import Warps
 from tests.reference import KERNELS, absolute, assert_close, curve, kernel_matrix, with_ones
 
 IN_SAMPLE = ["loo", "gcv", "evidence", "complexity"]
@@ -71,10 +72,20 @@ def make_values(
     space = SearchSpace(kernel, start, origin, unit, intercept, (1e-6, 1e4), 1000)
     first = "isotropic" if shape == "isotropic" else "diagonal"
     centers = None if centers is None else torch.tensor(centers)
-    values = Hyperparameters.start(space, first, more.get("alpha", 0.2), frozenset(learn), centers)
+    warps = None
+    if "warp" in learn:
+        X, y = curve(30)
+        X[:, 1] = X[:, 1].round()  # It gets fewer knots than the others.
+        warps = Warps.to_learn(X, y[:, None], np.ones(30), None, CPU)
+    alpha = more.get("alpha", 0.2)
+    values = Hyperparameters.start(space, first, alpha, frozenset(learn), centers, warps)
     random = np.random.default_rng(0)
     values = values.with_mixing(random) if shape == "full" else values
-    for leaf in [*values.scale.tensors, *mixing_of(values)]:
+    for leaf in [
+        *values.scale.tensors,
+        *mixing_of(values),
+        *(values.others[-1].tensors if warps else ()),
+    ]:
         leaf += torch.tensor(0.1 * random.standard_normal(leaf.shape))
     return values
 
@@ -194,6 +205,7 @@ CASES = {
     "centers": {"learn": ["gamma", "centers"], "centers": curve(12)[0]},
     "module": {"kernel": "module", "shape": "isotropic", "learn": ["kernel", "alpha"]},
     "duplicates": {"kernel": "matern1"},
+    "warp": {"learn": ["gamma", "alpha", "warp", "centers"], "centers": curve(12, seed=3)[0]},
     "sparse": {"shape": "diagonal", "sparse": True},
 }
 

@@ -72,7 +72,7 @@ def test_search_finds_the_relevant_columns(optimizer):
     assert_found_the_relevant_columns(model)
 
 
-@pytest.mark.parametrize("optimizer", ["lbfgs", "autosgd", "natural"])
+@pytest.mark.parametrize("optimizer", ["lbfgs", "autosgd", "natural", "natural_cg"])
 def test_full_metric_with_the_log_loss_finds_an_oblique_direction(optimizer):
     X = curve(300)[0]
     estimator = FalkonClassifier(loss="log_loss", n_centers=30)
@@ -94,6 +94,7 @@ def test_lbfgs_with_other_objectives_on_all_rows(objective):
     ("params", "message"),
     [
         ({"optimizer": "natural", "objective": "gcv"}, "Use objective='holdout'"),
+        ({"optimizer": "natural_cg", "objective": "loo"}, "Use objective='holdout'"),
         ({"optimizer": dict}, "subclass of torch.optim.Optimizer"),
         ({"optimizer": torch.optim.SparseAdam}, "SparseAdam cannot.*optimizer='adam'"),
     ],
@@ -305,3 +306,21 @@ def test_natural_rejects_a_step_that_raises_the_loss_and_adapts_its_damping():
     damping = optimizer.damping
     optimizer.step(lambda: batch, 0.1)
     assert objective(values, batch) < first and optimizer.damping < damping
+
+
+def test_natural_cg_steps_to_the_models_minimum_in_its_plane(monkeypatch):
+    values, batch = make_values(), make_batch(n_held=25)
+    optimizer = OPTIMIZERS["natural_cg"](values, Holdout(COMPUTE, SQUARED), None)
+    start = flatten(optimizer.leaves)
+    optimizer.step(lambda: batch, 1.0)
+    last = flatten(optimizer.leaves) - start
+    curvature = GaussNewton(optimizer.objective, values, batch)
+    gradients = optimizer.differentiate(curvature.value)[1]
+    monkeypatch.setattr(natural.NaturalGradient, "solve", lambda self, _, g, seed: g)
+    step = optimizer.solve(curvature, gradients, 0)
+
+    plane = torch.stack([flatten(gradients), last])
+    assert torch.linalg.matrix_rank(torch.vstack([plane, flatten(step)]), rtol=1e-9) == 2
+    damped = [optimizer.damping * s / u**2 for s, u in zip(step, optimizer.units, strict=True)]
+    curved = flatten(curvature.product(step)) + flatten(damped)
+    assert_close(plane @ curved, -plane @ flatten(gradients), 1e-3)
