@@ -1,4 +1,4 @@
-"""The CPU backend by itself: passes over the rows, kernel matrices with gradients, and compiling."""
+"""The CPU backend by itself: passes, kernel matrices with gradients, and compiling."""
 
 import numpy as np
 import torch

@@ -116,3 +116,19 @@ def test_changing_the_matrix_before_the_backward_pass_is_an_error():
     matrix = matrix_of("numba", kernel, rows.requires_grad_(), centers)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         matrix.mul_(2).sum().backward()
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_weights_must_have_the_shape_of_the_matrix(backend):
+    rows, centers, weights = points("laplacian", 5, 4, 3, torch.float32)
+    kernel = make_kernel("laplacian", 1.5, 3, 0)
+    made = choose_backend(backend, kernel, CPU, 0)(kernel, centers, rows.dtype, 2**26)
+    _, pull = made.matrix_with_pullback(rows)
+    assert_close(pull(weights.double()).centers, pull(weights).centers, 1e-6)
+    with pytest.raises(ValueError, match=r"shape \(5, 1\), but K has \(5, 4\)"):
+        pull(weights[:, :1])
+
+
+def test_the_compiled_loops_refuse_rows_of_another_width():
+    with pytest.raises(ValueError, match="need 3 columns"):
+        matrix_of("numba", make_kernel("rbf", 1.5, 3, 0), torch.ones(5, 4), torch.ones(2, 3))

@@ -202,7 +202,12 @@ class TorchBackend:
 
         The function may be called many times, as long as K, the rows and the centres are unchanged.
         """
-        return self.matrix(rows), lambda weights: self._pull_tiles(rows, weights.__getitem__)
+
+        def pull(weights: Tensor) -> Pullback:
+            check_weights(weights, (len(rows), len(self.centers)))
+            return self._pull_tiles(rows, lambda tile: weights[tile])
+
+        return self.matrix(rows), pull
 
     def _pull_tiles(self, rows: Points, weights_of: Callable[[slice], Tensor]) -> Pullback:
         centers = _leaf(self._widened(self.centers))
@@ -223,6 +228,12 @@ class TorchBackend:
             sums = terms if sums is None else map_arrays(torch.add, sums, terms)
         assert sums is not None
         return Pullback(torch.cat(of_rows), *sums)
+
+
+def check_weights(weights: Tensor, shape: tuple[int, ...]) -> None:
+    """Weights of another shape would be cut or broadcast in silence."""
+    if weights.shape != shape:
+        raise ValueError(f"The weights have shape {tuple(weights.shape)}, but K has {shape}.")
 
 
 def has_compiled_formula(kernel: Kernel) -> bool:

@@ -16,7 +16,14 @@ from ...._losses import Hessian
 from ...._runtime.blas import serial_blas
 from ...._runtime.forks import awaited_locks
 from ...._runtime.threads import Result, row_slices, thread_count, thread_map
-from ..torch_tiles import Block, PullWeights, Stored, TorchBackend, has_compiled_formula
+from ..torch_tiles import (
+    Block,
+    PullWeights,
+    Stored,
+    TorchBackend,
+    check_weights,
+    has_compiled_formula,
+)
 from .products import GROUP, NARROW, add_product, aligned, pack
 from .profiles import apply_profile
 from .pullbacks import PULLBACKS, Tiles
@@ -81,6 +88,12 @@ class NumbaBackend(TorchBackend):
 
         return SparseCenters(self.centers, self.kernel.pairing, self._coef0)
 
+    def _points(self, rows: Tensor) -> ndarray:
+        """Dense rows for the compiled loops, which check no bounds."""
+        if rows.shape[1:] != (self._width,):
+            raise ValueError(f"Rows of shape {tuple(rows.shape)} need {self._width} columns.")
+        return _array(rows)
+
     def _height(self, n_columns: int = 0) -> int:
         """Rows in a tile: it should stay in the L2 cache, yet feed its matrix products."""
         # The partial sums of a matrix product are added up once for every tile.
@@ -112,7 +125,7 @@ class NumbaBackend(TorchBackend):
         if isinstance(rows, SparsePoints):
             pair, profile = self._sparse_centers.pair_with(rows), apply_profile(self._real, formula)
         else:
-            points, centers = _array(rows), self._dense_centers
+            points, centers = self._points(rows), self._dense_centers
             fill_dense = fill_tile(self._real, self.kernel.pairing, formula)
 
         def fill(tile: slice, buffer: ndarray) -> ndarray:
@@ -206,7 +219,7 @@ class NumbaBackend(TorchBackend):
         shape = (n_columns, len(self.centers)) if transposed else (0, 0)
         reduce = reduce_matrix(self._real, few, few and isinstance(rows, Stored))
         if isinstance(rows, Tensor) and not wide:
-            points, centers = _array(rows), self._dense_centers
+            points, centers = self._points(rows), self._dense_centers
             fill_dense = fill_tile(self._real, self.kernel.pairing, self.kernel.formula)
             fused = fill_and_reduce(self._real, fill_dense, reduce)
             if few and centers.panels.nbytes <= _QUICKLY_READ_BYTES:
@@ -264,7 +277,7 @@ class NumbaBackend(TorchBackend):
     ) -> Pullback:
         """The gradients of factor·Σ W ∘ pairing, given the tiles of W for a thread's rows."""
         assert isinstance(self.centers, Tensor)
-        sums = PULLBACKS[self.kernel.pairing](_array(rows), _array(self.centers))
+        sums = PULLBACKS[self.kernel.pairing](self._points(rows), _array(self.centers))
         by_center = self._map(lambda share: sums.add(tiles_of(share)), len(rows), laps=2)
         found = sums.finish(np.sum(by_center, axis=0), factor)
         of_rows, of_centers, *of_offset = map(torch.from_numpy, found)
@@ -292,7 +305,7 @@ class NumbaBackend(TorchBackend):
     def matrix_with_pullback(self, rows: Points) -> tuple[Tensor, PullWeights]:
         if not isinstance(rows, Tensor):
             return super().matrix_with_pullback(rows)
-        formula, points, centers = self.kernel.formula, _array(rows), self._dense_centers
+        formula, points, centers = self.kernel.formula, self._points(rows), self._dense_centers
         # The slopes are kept from the same pairings. An exponential's are just −K.
         formulas = (formula,) if isinstance(formula, Exponential) else (formula, formula.slope())
         fill = fill_tile(self._real, self.kernel.pairing, *formulas)
@@ -304,6 +317,7 @@ class NumbaBackend(TorchBackend):
             return [(tile, outs[-1][tile], weights[tile]) for tile in tiles]
 
         def pull(weights: Tensor) -> Pullback:
+            check_weights(weights, outs[0].shape)
             tiles = partial(tiles_of, weights.detach().numpy())
             return self._pull(rows, tiles, -1 if len(formulas) == 1 else 1)
 

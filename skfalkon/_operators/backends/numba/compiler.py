@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -24,14 +24,16 @@ class Processor(NamedTuple):
         return 64 if "+avx512f" in self.features else 32 if "+avx" in self.features else 16
 
 
-@cache
-def processor() -> Processor:
+def _this_processor() -> Processor:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = ""
     with suppress(RuntimeError):  # On some systems LLVM cannot tell, and goes by the name.
         features = llvm.get_host_cpu_features().flatten()
     return Processor(llvm.get_host_cpu_name(), tuple(features.split(",")))
+
+
+PROCESSOR = _this_processor()
 
 
 class Routine:
@@ -45,7 +47,7 @@ class Routine:
         target = llvm.Target.from_triple(code.module.triple)
         # The ways of addressing constants that Numba has found to work.
         relocation = {"x86": "static", "ppc": "pic"}.get(target.name[:3], "default")
-        name, features = processor()
+        name, features = PROCESSOR
         machine = target.create_target_machine(name, ",".join(features), reloc=relocation, jit=True)
         # The machine code lives as long as its engine.
         self._engine = llvm.create_mcjit_compiler(module, machine)
@@ -79,12 +81,12 @@ def routine(write: Callable[..., None]) -> Callable[..., Routine]:
 
     @wraps(write)
     def compiled(dtype: Any, *settings: Hashable) -> Routine:
-        key = write, np.dtype(dtype), settings, processor()
+        key = write, np.dtype(dtype), settings
         if key not in _routines:
             # A child forked while another thread compiles would find LLVM locked for good.
             with awaited_locks[0]:
                 if key not in _routines:
-                    code = Code(np.dtype(dtype), processor().register_bytes)
+                    code = Code(np.dtype(dtype), PROCESSOR.register_bytes)
                     write(code, *settings)
                     _routines[key] = Routine(code)
         return _routines[key]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from .code import Code, Columns
-from .compiler import processor, routine
+from .compiler import PROCESSOR, routine
 from .values import Array, Pointer, Value
 
 FLOAT64 = np.dtype(np.float64)
@@ -31,7 +31,7 @@ Step = Callable[[Value, Value, Value], Value]
 
 def panel_vectors() -> int:
     """How many registers wide a panel is."""
-    return max(2, _LINE_BYTES // processor().register_bytes)
+    return max(2, _LINE_BYTES // PROCESSOR.register_bytes)
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> ndarray:
@@ -45,7 +45,7 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> ndarray:
 def pack(matrix: ndarray) -> ndarray:
     """A matrix's columns in panels, with shape (panels, rows, width). Zeros fill the last."""
     depth, n_columns = matrix.shape
-    width = panel_vectors() * processor().register_bytes // matrix.itemsize
+    width = panel_vectors() * PROCESSOR.register_bytes // matrix.itemsize
     n_whole, rest = divmod(n_columns, width)
     panels = aligned((n_whole + bool(rest), depth, width), matrix.dtype)
     panels[:n_whole] = matrix[:, : n_whole * width].reshape(depth, n_whole, width).swapaxes(0, 1)

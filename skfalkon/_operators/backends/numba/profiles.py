@@ -23,7 +23,7 @@ def _power_series(degree: int) -> list[float]:
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule. The constant term comes first."""
-    *lower, leading = np.trim_zeros(list(coefficients), "b") or [0.0]
+    *lower, leading = np.polynomial.polynomial.polytrim(coefficients).tolist()
     value = x.like(leading)
     for coefficient in reversed(lower):
         value = value.times_plus(x, coefficient)

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numpy import ndarray
 
 from .code import Code
-from .compiler import processor, routine
+from .compiler import PROCESSOR, routine
 from .products import NARROW, add_product, add_transposed_product, aligned, pack
 from .values import LANE, Array, Pointer, Value, call_intrinsic
 
@@ -27,7 +27,7 @@ Tiles: TypeAlias = Iterable[tuple[slice, ndarray, ndarray]]
 def _twice_the_sign(difference: Value) -> Value:
     """2, 0 or −2. The difference must not be a negative zero."""
     two, builder = difference.like(2), difference.builder
-    if "+avx2" not in processor().features or processor().register_bytes != 32:
+    if "+avx2" not in PROCESSOR.features or PROCESSOR.register_bytes != 32:
         return two.where(difference > 0, two.like(-2).where(difference < 0, 0))
     # One instruction negates or clears an integer by the sign of another, and the bits of 2.0,
     # negated as an integer, happen to be those of −2.0.
@@ -93,7 +93,7 @@ class PairingPullback(ABC):
 
     @abstractmethod
     def finish(self, by_center: ndarray, factor: float) -> list[ndarray]:
-        """The gradients for the rows, the centres, and the offset of a dot product, times factor."""
+        """factor times the gradients for the rows, the centres, and a dot product's offset."""
 
 
 class ManhattanPullback(PairingPullback):
@@ -102,18 +102,19 @@ class ManhattanPullback(PairingPullback):
     def __init__(self, points: ndarray, centers: ndarray) -> None:
         self._points, self._n_centers = points, len(centers)
         self._by_feature = _padded(
-            centers.T, _FEATURES, processor().register_bytes // points.itemsize
+            centers.T, _FEATURES, PROCESSOR.register_bytes // points.itemsize
         )
         self._of_points = np.empty_like(points)
 
     def add(self, tiles: Tiles) -> ndarray:
         dtype, add_signed_sums = self._points.dtype, _add_signed_sums(self._points.dtype)
         total, part = np.zeros(self._by_feature.shape), aligned(self._by_feature.shape, dtype)
+        width = self._by_feature.shape[1]
         weights, n_summed, part[:] = None, 0, 0
         for tile, slopes, factors in tiles:
             points, n_rows = _padded(self._points[tile], _ROWS, _FEATURES), len(slopes)
             if weights is None:
-                weights = aligned((len(points), total.shape[1]), dtype)
+                weights = aligned((len(points), width), dtype)
                 weights[:, self._n_centers :] = 0
             np.multiply(slopes, factors, out=weights[:n_rows, : self._n_centers])
             weights[n_rows : len(points)] = 0
