@@ -132,3 +132,9 @@ def test_weights_must_have_the_shape_of_the_matrix(backend):
 def test_the_compiled_loops_refuse_rows_of_another_width():
     with pytest.raises(ValueError, match="need 3 columns"):
         matrix_of("numba", make_kernel("rbf", 1.5, 3, 0), torch.ones(5, 4), torch.ones(2, 3))
+
+
+@pytest.mark.parametrize("name", ["laplacian", "rbf"])
+def test_rounding_lifts_no_entry_above_one(name):
+    rows = 3 * points(name, 200, 2, 9, torch.float32)[0]
+    assert matrix_of("numba", make_kernel(name, 1.5, 3, 0), rows, rows).max() == 1

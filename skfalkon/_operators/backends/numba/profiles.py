@@ -31,7 +31,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _decay(x: Value, rate: float) -> Value:
-    """exp(−rate·x) to rounding, and 0 below 2^UNDERFLOW. x may be a little under 0."""
+    """exp(−rate·x) to rounding, and 0 below 2^UNDERFLOW. x must not be negative."""
     mantissa_bits, degree = (23, 5) if x.n_bits == 32 else (52, 11)
     to_power_of_2 = -rate * math.log2(math.e)
     # Adding this rounds to an integer, and leaves it in the lowest bits.
@@ -44,12 +44,12 @@ def _decay(x: Value, rate: float) -> Value:
 
 
 def profile(formula: Formula, s: Value) -> Value:
-    """The formula at s, where a distance of zero may have been rounded to just below."""
+    """The formula at s, which must not be negative if it is a distance."""
     if isinstance(formula, Exponential):
         return _decay(s, 1) * formula.factor
     if isinstance(formula, Radial):
         # In terms of r = √s, which saves a multiplication.
-        r, root = s.like(0).where(s < 0, s).sqrt(), math.sqrt(formula.stretch)
+        r, root = s.sqrt(), math.sqrt(formula.stretch)
         terms = formula.constant, formula.linear * root, formula.square * formula.stretch
         factor = _polynomial(r, terms)
         if formula.inverse:

@@ -138,7 +138,9 @@ def _pairings(
         distances[:] = [
             s.where(*choice) for s, *choice in zip(exact, are_near(), distances, strict=True)
         ]
-    return distances
+    if pairing == "manhattan":  # Its near pairs are all computed again, so none is left below 0.
+        return distances
+    return [s.like(0).where(s < 0, s) for s in distances]
 
 
 @routine
