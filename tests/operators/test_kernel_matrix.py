@@ -63,7 +63,7 @@ def check(name, backend, dtype, shape):
 @pytest.mark.parametrize("backend", ["torch", "numba"])
 @pytest.mark.parametrize("name", REFERENCES)
 def test_every_shape(name, backend, dtype):
-    for shape in (1, 1, 2), (7, 17, 1), (51, 32, 9), (13, 1100, 3), (700, 250, 4), (30, 45, 210):
+    for shape in (1, 1, 2), (7, 17, 1), (51, 32, 9), (13, 1100, 3), (1100, 500, 2), (30, 45, 210):
         check(name, backend, dtype, shape)
 
 

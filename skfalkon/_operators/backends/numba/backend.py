@@ -33,7 +33,7 @@ from .tiles import STRIP, Centers, fill_tile
 if TYPE_CHECKING:
     from .sparse import SparseCenters
 
-_TILE_BYTES = 2**18
+_TILE_BYTES = 2**19
 # Centres up to this size are best read again for every few rows, which keeps the tile tiny.
 _QUICKLY_READ_BYTES = 2**20
 # Fewer entries than this are not worth waking a thread for.
@@ -47,6 +47,11 @@ Source = Callable[[slice, ndarray], ndarray]
 
 def _array(tensor: Tensor) -> ndarray:
     return np.ascontiguousarray(tensor.detach().numpy())
+
+
+def _tiles_of(share: slice, height: int) -> list[slice]:
+    starts = range(share.start, share.stop, height)
+    return [slice(start, min(start + height, share.stop)) for start in starts]
 
 
 class NumbaBackend(TorchBackend):
@@ -94,19 +99,24 @@ class NumbaBackend(TorchBackend):
             raise ValueError(f"Rows of shape {tuple(rows.shape)} need {self._width} columns.")
         return _array(rows)
 
-    def _height(self, n_columns: int = 0) -> int:
+    def _height(self, n_columns: int = 0, n_bytes: int = _TILE_BYTES) -> int:
         """Rows in a tile: it should stay in the L2 cache, yet feed its matrix products."""
         # The partial sums of a matrix product are added up once for every tile.
         least = 512 if n_columns > NARROW else 192 if n_columns > FEW else STRIP
         row_bytes = len(self.centers) * self.dtype.itemsize
-        height = max(_TILE_BYTES // row_bytes, least) // (2 * GROUP) * (2 * GROUP)
+        height = max(n_bytes // row_bytes, least) // (2 * GROUP) * (2 * GROUP)
         return max(1, min(height, self.workspace // (3 * self._n_threads * row_bytes)))
+
+    def _gradient_height(self) -> int:
+        """A gradient's tiles take several calls from Python each, so they are larger."""
+        return self._height(self._width + 1 if self._width >= NARROW else 0, 2 * _TILE_BYTES)
 
     def _map(self, task: Callable[[slice], Result], n_rows: int, laps: int = 1) -> list[Result]:
         """Run a task on ranges of rows: several for each thread, to even out the load."""
-        n_entries = n_rows * laps * len(self.centers) * (1 + self._width // _FEATURES_OF_AN_ENTRY)
+        n_entries = n_rows * laps * len(self.centers)
+        work = n_entries * (1 + self._width // _FEATURES_OF_AN_ENTRY)
         rounds = min(4, max(1, n_entries // (4 * _TASK_ENTRIES * self._n_threads)))
-        n_tasks = max(1, min(rounds * self._n_threads, n_entries // _TASK_ENTRIES))
+        n_tasks = max(1, min(rounds * self._n_threads, work // _TASK_ENTRIES))
         return self._in_threads(task, row_slices(n_rows, -(-n_rows // n_tasks)))
 
     def _in_threads(self, task: Callable[[slice], Result], shares: list[slice]) -> list[Result]:
@@ -139,18 +149,13 @@ class NumbaBackend(TorchBackend):
 
         return fill
 
-    def _tiles_of(self, share: slice, n_columns: int = 0) -> list[slice]:
-        height = self._height(n_columns)
-        starts = range(share.start, share.stop, height)
-        return [slice(start, min(start + height, share.stop)) for start in starts]
-
     def _buffer(self, n_rows: int) -> ndarray:
         # NumPy asks for huge pages, which halves the cost of touching fresh memory.
         return aligned((n_rows, len(self.centers)), self._real)
 
-    def _scratch(self, share: slice, n_columns: int = 0) -> tuple[list[slice], ndarray]:
+    def _scratch(self, share: slice, height: int) -> tuple[list[slice], ndarray]:
         """The tiles of a thread's rows, and a buffer for them."""
-        tiles = self._tiles_of(share, n_columns)
+        tiles = _tiles_of(share, height)
         return tiles, self._buffer(tiles[0].stop - tiles[0].start)
 
     def matrix(self, rows: Block) -> Tensor:
@@ -165,7 +170,7 @@ class NumbaBackend(TorchBackend):
         laps, add = row_slices(len(rows), len(out)), add_scaled(self._real, target.dtype)
 
         def task(share: slice) -> None:
-            tiles, buffer = self._scratch(share)
+            tiles, buffer = self._scratch(share, self._height())
             for tile in tiles:
                 for lap in laps:
                     part = slice(lap.start + tile.start, min(lap.start + tile.stop, lap.stop))
@@ -184,7 +189,7 @@ class NumbaBackend(TorchBackend):
 
         def task(share: slice) -> tuple[ndarray, ndarray]:
             features = np.zeros((share.stop - share.start, width))
-            tiles, buffer = self._scratch(share)
+            tiles, buffer = self._scratch(share, self._height())
             for tile in tiles:
                 into = features[tile.start - share.start :]
                 add(fill(tile, buffer), factors[tile], into)
@@ -231,7 +236,7 @@ class NumbaBackend(TorchBackend):
             return factor, scores[part], by_row[part], shares[part]
 
         def with_blas(share: slice) -> ndarray:
-            total, (tiles, buffer) = np.zeros(shape), self._scratch(share, n_columns)
+            total, (tiles, buffer) = np.zeros(shape), self._scratch(share, height)
             for tile in tiles:
                 entries = fill(tile, buffer)
                 if coef is not None:
@@ -250,7 +255,7 @@ class NumbaBackend(TorchBackend):
             elif isinstance(rows, Stored):
                 reduce(fill(share, self._nothing), height, *job(share), total)
             else:
-                tiles, buffer = self._scratch(share, n_columns)
+                tiles, buffer = self._scratch(share, height)
                 for tile in tiles:
                     reduce(fill(tile, buffer), height, *job(tile), total)
             return total
@@ -292,7 +297,7 @@ class NumbaBackend(TorchBackend):
         fill, factors, panels = self._source(rows, formula), _array(left), pack(_array(right).T)
 
         def tiles_of(share: slice) -> Iterator[tuple[slice, ndarray, ndarray]]:
-            tiles, buffer = self._scratch(share, max(FEW + 1, self._width))
+            tiles, buffer = self._scratch(share, self._gradient_height())
             outer = self._buffer(len(buffer))
             for tile in tiles:
                 slopes = fill(tile, buffer)
@@ -313,7 +318,7 @@ class NumbaBackend(TorchBackend):
         self._map(lambda part: fill(points[part], *centers, *(x[part] for x in outs)), len(rows))
 
         def tiles_of(weights: ndarray, share: slice) -> Tiles:
-            tiles = self._tiles_of(share, max(FEW + 1, self._width))
+            tiles = _tiles_of(share, self._gradient_height())
             return [(tile, outs[-1][tile], weights[tile]) for tile in tiles]
 
         def pull(weights: Tensor) -> Pullback:

@@ -139,17 +139,20 @@ class DotPullback(PairingPullback):
         self._points, self._centers = (
             np.concatenate([x, np.ones((len(x), 1), x.dtype)], axis=1) for x in (points, centers)
         )
-        self._panels, self._by_row = pack(self._centers), np.zeros_like(self._points)
+        self._by_row = np.zeros_like(self._points)
+        # Wide rows are left to BLAS.
+        self._panels = pack(self._centers) if points.shape[1] < NARROW else None
 
     def add(self, tiles: Tiles) -> ndarray:
         dtype, total, buffer = self._points.dtype, np.zeros(self._centers.shape[::-1]), None
         for tile, slopes, factors in tiles:
             buffer = aligned(slopes.shape, dtype) if buffer is None else buffer
             weights = np.multiply(slopes, factors, out=buffer[: len(slopes)])
-            add_product(dtype)(weights, self._panels, self._by_row[tile])
-            if len(total) > NARROW:
+            if self._panels is None:
+                np.matmul(weights, self._centers, out=self._by_row[tile])
                 total += self._points[tile].T @ weights
             else:
+                add_product(dtype)(weights, self._panels, self._by_row[tile])
                 add_transposed_product(dtype)(self._points[tile], weights, total)
         return total
 
