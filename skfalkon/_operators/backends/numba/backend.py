@@ -222,7 +222,7 @@ class NumbaBackend(TorchBackend):
         factor = factor if few or wide else pack(factor)
         height = self._height(n_columns)
         shape = (n_columns, len(self.centers)) if transposed else (0, 0)
-        reduce = reduce_matrix(self._real, few, few and isinstance(rows, Stored))
+        reduce = reduce_matrix(self._real, few)
         if isinstance(rows, Tensor) and not wide:
             points, centers = self._points(rows), self._dense_centers
             fill_dense = fill_tile(self._real, self.kernel.pairing, self.kernel.formula)

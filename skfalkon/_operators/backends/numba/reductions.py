@@ -31,7 +31,7 @@ def _add_dots(code: Code, tile: Array, coef: Array, scores: Array) -> None:
                 scores.row(i)[k] += total.sum()
 
 
-def _add_combinations(code: Code, tile: Array, scores: Array, total: Array, stored: bool) -> None:
+def _add_combinations(code: Code, tile: Array, scores: Array, total: Array, stored: Value) -> None:
     """total += scoresᵀ·tile for a tile of one group, and in float64 from group to group.
 
     A longer float32 sum of residuals of one sign would round by more than the entries do.
@@ -43,8 +43,9 @@ def _add_combinations(code: Code, tile: Array, scores: Array, total: Array, stor
         factors, into = [factor.spread(code.lanes) for factor in factors], total.row(k)
         for vectors in code.sweep(tile.n_columns, 2):
             # Memory delivers the next group while this one is worked on.
-            for row in next_rows if stored else ():
-                (row + vectors[0].first).prefetch()
+            with code.when(stored):
+                for row in next_rows:
+                    (row + vectors[0].first).prefetch()
             for columns in vectors:
                 halves = [columns.load(rows[i]) * factors[i] for i in range(2)]
                 for i in range(2, GROUP):
@@ -76,13 +77,15 @@ def _job_for_rows(job: list[Array], first: Value, count: Value) -> list[Array]:
 
 
 @routine
-def reduce_matrix(code: Code, few: bool, stored: bool) -> None:
+def reduce_matrix(code: Code, few: bool) -> None:
     """``(K, height, coef, scores, weights, softmax, total)``, `height` rows at a time.
 
     scores += K·coef; then the scores are weighed; then total += scoresᵀ·K. A step is left out
     if its array has no rows. For `few` columns coef comes transposed, and otherwise packed.
     """
     matrix, height, *job = code.begin(code.dtype, int, *_job_parameters(code))
+    # A matrix of several tiles was stored, so it is not in the cache.
+    stored = matrix.n_rows > height
     height = code.index(GROUP) if few else height
     with code.loop(matrix.n_rows, height) as first:
         tile = matrix.rows(first, height)
