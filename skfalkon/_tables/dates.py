@@ -23,7 +23,19 @@ _SHAPES = (
     rf"{_YEAR}[- /]{_MONTH}",
     rf"{_DAY}( of)?[- ./]*{_MONTH}[-, /]*\d\d(\d\d)?",
     rf"{_MONTH}[- /]{_DAY}[-, /]+(\d\d:\d\d:\d\d (\w+ )?)?\d\d(\d\d)?",
-    rf"({_MONTH}[-, /]+|[01]?\d/){_YEAR}",
+    rf"({_MONTH}[-, /]+|[01]?\d[-/]){_YEAR}",
+)
+# What pandas reads only after it is respelled: "2021年3月4日", a web log's "2021:13:30", and
+# the time before the date.
+_RESPELLINGS = (
+    (re.compile(r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?"), r"\1-\2-\3 "),
+    (re.compile(r"(/\d{4}):(?=\d\d:)"), r"\1 "),
+    (re.compile(r"^(\d\d?:[\d:]+(?: ?[ap]m)?),? (.{6,})", re.IGNORECASE), r"\2 \1"),
+)
+_LIKE_A_DATE = re.compile(
+    rf"\b{_MONTH}[-/ ']+\d|\d[-/ ]{_MONTH}|{_YEAR}-?W\d|^\d\d?\.? \w+\.? {_YEAR}"
+    rf"|^{_YEAR}\D\d\d\D\d\d(\D|$)|^\d\d?[-/.]\d\d?[-/.]{_YEAR}",
+    re.IGNORECASE,
 )
 # What follows a date is nothing, or a time.
 _END = r"(?=$|[t ,].*\d|z$)"
@@ -36,6 +48,17 @@ _ZONE = re.compile(r":\d\d(?:\.\d+)? ?(z|utc|gmt|[-+]\d\d(?::?\d\d)?)$", re.IGNO
 _EPOCH = datetime.datetime(1970, 1, 1)
 # From this many texts on, it pays to find their format first.
 _MANY = 200
+
+
+def resembles_date(text: str) -> bool:
+    """Whether a text that could not be read is probably a date all the same."""
+    return bool(_LIKE_A_DATE.search(text))
+
+
+def _respelled(text: str) -> str:
+    for pattern, replacement in _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    return text.rstrip()
 
 
 def seconds_of(times: np.ndarray) -> np.ndarray:
@@ -152,12 +175,17 @@ def read_dates(column: Column, known: Style | None = None) -> Reading:
             texts[place] = str(int(float(cell)))  # As read_csv leaves 20210304.
         else:
             seconds[place] = _object_seconds(cell)
+    orders, matches = {}, {}
     for place, text in texts.items():
-        if _QUARTER.fullmatch(text):
+        if not (_PLAIN_DATE.match(text) or _THREE_NUMBERS.match(text)):
+            text = texts[place] = _respelled(text)
+        if _PLAIN_DATE.match(text):
+            orders[place] = "plain"
+        elif match := _THREE_NUMBERS.match(text):
+            matches[place] = match
+        elif _QUARTER.fullmatch(text):
             year_first = "".join(sorted(re.split("[- ]", text.upper())))
             seconds[place] = _object_seconds(pd.Period(year_first))
-    orders = {place: "plain" for place, text in texts.items() if _PLAIN_DATE.match(text)}
-    matches = {i: m for i in texts if i not in orders and (m := _THREE_NUMBERS.match(texts[i]))}
     doubts: list[str] = []
     if matches:
         own_orders, order, doubts = _orders(matches, style.get("first"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from .cells import Reading, Style, examples
 from .columns import Column
-from .dates import read_dates
+from .dates import read_dates, resembles_date
 from .durations import read_durations
 from .levels import MISSING, folded
 from .numbers import read_numbers
@@ -128,7 +128,13 @@ def check_separator(columns: Sequence[Column]) -> None:
 
 
 def check_numbers(column: Column, distinct: np.ndarray, n_rows: int) -> None:
-    """Warn of numbers that only count the rows. Their values alone cannot tell."""
+    """Warn of integers that are probably codes. Of small ones, only the name can tell."""
+    too_long = column.values.dtype.kind in "iu" and np.abs(distinct).max() > 2**53
+    if too_long and len(np.unique(column.values)) > len(distinct):
+        column.warn(
+            "has integers with so many digits that some were rounded to the same number. Name "
+            "it in categorical_features if they are codes, or subtract their minimum."
+        )
     unique = len(distinct) == n_rows >= _IDENTIFIER_ROWS
     if unique and _IDENTIFIER_NAME.fullmatch(column.name) and not (distinct % 1).any():
         column.warn(
@@ -141,7 +147,11 @@ def check_levels(column: Column, levels: Sequence[str], counts: np.ndarray) -> b
     """Warn of a category that is probably something else, and say whether it did."""
     n_values = int(counts.sum() - (counts[0] if levels[0] == MISSING else 0))
     levels = levels[1:] if levels[0] == MISSING else levels
-    problem = _spelling_problem(levels) or _content_problem(column, levels, n_values)
+    problem = (
+        _spelling_problem(levels)
+        or _date_problem(column, levels)
+        or _content_problem(column, levels, n_values)
+    )
     if problem:
         column.warn(problem)
     return bool(problem)
@@ -161,6 +171,16 @@ def _spelling_problem(levels: Sequence[str]) -> str | None:
     return (
         f"has levels that differ only in case, spaces or a stop: {shown}. They were kept apart. "
         "If they are the same, spell them alike first."
+    )
+
+
+def _date_problem(column: Column, levels: Sequence[str]) -> str | None:
+    sample = levels[:: max(1, len(levels) // _PROBE)]
+    if column.declared or len(levels) <= _MANY_VALUES or not all(map(resembles_date, sample)):
+        return None
+    return (
+        f"holds dates as text, such as {examples(sample)}, but was read as a category. Convert "
+        "it first, with pandas.to_datetime(..., format=...)."
     )
 
 

@@ -10,11 +10,15 @@ import numpy as np
 from .cells import Reading, Style, is_number, settle, sort_cells, unread
 from .columns import Column
 
-_CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN|Rs\.?"
+_CURRENCY = (
+    r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿₦₱₫₴]|(?:Rs|Rp|kr)\.?|zł|Kč"
+    r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|INR|CNY|BRL|MXN|ZAR|SEK|NOK|DKK|PLN"
+)
+_UNIT = r"[%‰°]|°?[^\W\d_]{1,12}(?:[/ ][^\W\d_]{1,4})?[23.]?|/[^\W\d_]{1,8}2?"
 _SPELLING = re.compile(
     rf"(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner_sign>[-+]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>[eE][-+]?\d+)?(?P<last_sign>-$)? ?"
-    rf"(?:(?P<after>{_CURRENCY})|(?P<unit>[%‰]|°?[^\W\d_]{{1,12}}(?:/[^\W\d_]{{1,4}})?[23.]?|°))?"
+    rf"(?P<after>{_CURRENCY})?(?P<unit>{_UNIT})?"
 )
 # Thousands come in threes, or in India in twos before the last three.
 _WITH_POINT = re.compile(r"(\d*|[1-9]\d{0,2}([,' ]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?")

@@ -67,7 +67,9 @@ def test_numbers(name):
     assert_read_alike(AMOUNTS, AMOUNTS.map(NUMBERS[name]), "number")
 
 
-@pytest.mark.parametrize("spelling", ["{}%", "{} %", "{} km/h", "{}kg", "{} m²", "{}°C"])
+@pytest.mark.parametrize(
+    "spelling", ["{}%", "{} %", "{} km/h", "{}kg", "{} m²", "{}°C", "{} sq ft", "{} €/m²"]
+)
 def test_numbers_with_a_unit(spelling):
     actual = TableEncoder().fit_transform(frame(AMOUNTS.map(spelling.format)))
     assert_allclose(actual, TableEncoder().fit_transform(frame(AMOUNTS)))
@@ -90,10 +92,21 @@ def test_booleans(words):
 
 
 DATES = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y"),
+    *(
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y年%m月%d日",
+        "%Y.%m.%d",
+        "%Y%m%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%m-%Y",
+    ),
     *("%m/%d/%y", "%d.%m.%y", "%d %b %Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y", "%A, %d %B %Y"),
 )
 DATES_AND_TIMES = (
+    *("%d/%b/%Y:%H:%M:%S +0000", "%H:%M %d.%m.%Y"),
     *("%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S UTC", "%Y%m%dT%H%M%S"),
     *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%a, %d %b %Y %H:%M:%S GMT", "%a %b %d %H:%M:%S %Y"),
 )
@@ -210,6 +223,7 @@ TEXTS = AMOUNTS.astype(str).tolist()
         ([*TEXTS, "ask us"], "'ask us' cannot be read", [*AMOUNTS, None]),
         ([*(f"{t} kg" for t in TEXTS), "5 g"], "'5 g' cannot be read", [*AMOUNTS, None]),
         ([*(f"${t}" for t in TEXTS), "€5"], "'€5' cannot be read", [*AMOUNTS, None]),
+        ([2**60, 2**60 + 1, 0], "rounded to the same", [1, 1, 0]),
         ([1, 2, np.inf], "infinite", [1, 2, None]),
         (["03/04/2021", "05/01/2021"], "ambiguous.*month", ["2021-03-04", "2021-05-01"]),
         (["03.04.2021", "05.01.2021"], "ambiguous.*day", ["2021-04-03", "2021-01-05"]),
@@ -232,6 +246,9 @@ def test_what_is_doubtful_at_fit(cells, message, read_as):
         ([f"I would buy it again, {i} times if need be" for i in range(50)], "free text"),
         ([f"{i} {'kg' if i % 2 else 'lb'}" for i in range(40)] * 2, "mixes numbers"),
         (["Male", "male", "Female"], "only in case, spaces or a stop: 'Male', 'male'"),
+        (DAYS.dt.strftime("%b-%y"), "holds dates as text.*to_datetime"),
+        (DAYS.dt.strftime("%G-W%V"), "holds dates as text"),
+        (DAYS.dt.strftime("%d. März %Y"), "holds dates as text"),
         ([[1], [1, 2], None], "lists"),
         (pl.Series([{"a": 1, "b": 2}, {"a": 2, "b": 2}]), "nested"),
     ],
