@@ -41,7 +41,7 @@ rent = (
     * (1 + 0.3 * ((flats["year_built"] - 1960) / 60) ** 2)
     * flats["condition"].map({"worn": 0.8, "fair": 1.0, "renovated": 1.25})
     * random.lognormal(0, 0.2, 150)[flats["street"]]
-    * (1 + 0.1 * np.sin(2 * np.pi * flats["listed"].dt.dayofyear / 365))
+    * (1 + 0.1 * np.sin(2 * np.pi * flats["listed"].dt.day_of_year / 365))
     * random.lognormal(0, 0.05, n)
 )
 for column in ("year_built", "condition"):

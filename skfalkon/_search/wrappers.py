@@ -57,7 +57,8 @@ class _Recorder(BaseEstimator):
 def _inform_encoders(shell: Any, structure: Structure, weights: Any, classification: bool) -> None:
     """Tell each `TableEncoder` in an unfitted estimator what the search knows of the rows."""
     for path, part in shell.get_params().items():
-        if isinstance(part, TableEncoder):
+        # One that is still fitted after cloning is frozen, and is the caller's own object.
+        if isinstance(part, TableEncoder) and not hasattr(part, "schema_"):
             by_row = np.asarray(weights, dtype=np.float64) if np.ndim(weights) else None
             part._context = FitContext(structure, by_row, classification, path)
 

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline, make_union
@@ -104,6 +105,13 @@ def test_the_winner_can_be_refitted_on_other_rows(wrapped):
     for part in [*fitted.best_estimator_.get_params().values(), *estimator.get_params().values()]:
         assert "_context" not in getattr(part, "__dict__", ())
     assert all(v is None for k, v in estimator.get_params().items() if k.endswith("schema"))
+
+
+def test_a_frozen_encoder_is_left_alone():
+    encoder = TableEncoder().fit(TABLE)
+    pipeline = make_pipeline(FrozenEstimator(encoder), SMALL)
+    assert Preprocessed(pipeline, TABLE, Y, {}, Structure(N)).settled_params == {}
+    assert encoder.schema is None
 
 
 def test_a_tuning_carries_over_to_an_encoder_with_more_rows():
