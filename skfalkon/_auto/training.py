@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,8 +26,11 @@ from .trials import Trials, rescaled
 _DESCENT_SHARE = 0.4
 # A recipe whose first loss is this many times the best one's is not worth more trials.
 _HOPELESS = 1.5
-# The trials of a recipe that has no descent, so that it costs only a few plain fits.
-_FEW_TRIALS = 4
+# The most trials of a recipe. One that has no descent is to cost only a few plain fits.
+_MOST_TRIALS, _FEW_TRIALS = 7, 4
+# The centres are doubled if halving them raises the loss by this share, but not beyond so many,
+# nor for a recipe of less weight, nor if there are rows for only a few more.
+_LEAST_GAIN_FROM_CENTERS, _MOST_CENTERS, _WEIGHTY, _LEAST_GROWTH = 0.01, 12_000, 0.25, 1.2
 _N_PARTS = 5
 # The rows by which a fold's encoding is matched to that of all rows.
 _MOST_MATCHED = 50_000
@@ -102,21 +106,36 @@ class Trainer:
                 # The recipes still to come get equal shares of what is left.
                 now, n_left = time.monotonic(), len(candidates) - place
                 spare = self.deadline - now - reserved - n_left * self._last_fit_seconds(trials)
-                most = _FEW_TRIALS if trials.recipe.shape == "untuned" else math.inf
+                most = _FEW_TRIALS if trials.recipe.shape == "untuned" else _MOST_TRIALS
                 trials.finish(now + spare / n_left, 1 if loss > _HOPELESS * rival else most)
         return tried
 
-    def _fit(self, trials: Trials) -> BaseFalkon:
+    @property
+    def _more_centers(self) -> int:
+        return min(len(self.rows.y), 2 * automatic_n_centers(len(self.rows.y)), _MOST_CENTERS)
+
+    def _worth_more_centers(self, tried: list[Trials], weights: np.ndarray) -> np.ndarray:
+        """Which recipes are to get them: the weighty ones, if centres are what limits the first."""
+        growth = self._more_centers / automatic_n_centers(len(self.rows.y))
+        larger, leader = weights >= _WEIGHTY, tried[weights.argmax()]
+        seconds = np.array(list(map(self._last_fit_seconds, tried))) * (weights > 0)
+        seconds[larger] *= growth**2
+        late = time.monotonic() + leader.longest + seconds.sum() > self.deadline
+        if growth < _LEAST_GROWTH or late or leader.recipe.shape == "untuned":
+            return np.zeros_like(larger)
+        return larger & (leader.gain_from_centers() > _LEAST_GAIN_FROM_CENTERS)
+
+    def _fit(self, trials: Trials, larger: bool) -> BaseFalkon:
         encodings = []
         for fold in self.folds:
             some = slice(None, None, -(-len(fold.train.y) // _MOST_MATCHED))
             encodings.append((fold.train.X[some], self.rows.X[fold.split[0][some]]))
         values = rescaled(consensus(trials.learned, encodings, trials.kernel.power), trials.factors)
         model: BaseFalkon = clone(trials.model).set_params(**values)
-        import os
-
-        if os.environ.get("PROBE"):
-            print("   gain", trials.recipe.kernel, round(trials.gain_from_centers(), 4))
+        if larger:
+            with suppress(MemoryError):  # The usual number is then lowered to what fits.
+                more = clone(model).set_params(n_centers=self._more_centers)
+                return more.fit(self.rows.X, self.rows.y, self.rows.weights)  # type: ignore[no-any-return]
         return model.fit(self.rows.X, self.rows.y, self.rows.weights)
 
     def _results(self, tried: list[Trials], weights: np.ndarray) -> dict[str, Any]:
@@ -152,8 +171,8 @@ class Trainer:
         best = np.array([trials.best() for trials in tried])
         weights = blend_weights(self.held, best, np.arange(len(self.held.y)))
         results, estimators = self._results(tried, weights), []
-        tracker = Tracker(self.bar, "all rows")
+        tracker, larger = Tracker(self.bar, "all rows"), self._worth_more_centers(tried, weights)
         for place in np.flatnonzero(weights):
             with tracker.phase(tried[place].recipe.kernel, 1 / np.count_nonzero(weights)):
-                estimators.append(self._fit(tried[place]))
+                estimators.append(self._fit(tried[place], larger[place]))
         return Blend(estimators, weights[weights > 0], results)
