@@ -3,23 +3,27 @@
 import argparse
 from pathlib import Path
 
-from . import encoding, estimators, search, solver
+from . import encoding, estimators, passes, search, solver, tables
 
 EIGHT = "kin40k protein elevators pol bike california letter adult"
 # Each benchmark, and the data sets of its published figures.
 BENCHMARKS = {
     "fit": (solver.fit, "kin40k flights fashion_mnist"),
-    "pass": (solver.kernel_pass, ""),
+    "log_loss": (solver.log_loss_scaling, "adult"),
+    "pass": (passes.kernel_pass, ""),
+    "laplacian": (passes.laplacian, ""),
+    "block": (passes.block, ""),
+    "first_fit": (passes.first_fit, ""),
     "latency": (solver.latency, ""),
     "search": (search.accuracy, EIGHT),
-    "kernels": (search.kernels, "bike adult"),
+    "first_try": (search.first_try, ""),
     "grid": (search.grid, "kin40k pol california"),
     "learners": (search.learners, "pol california"),
     "step": (search.step, ""),
     "centers": (search.centers, "kin40k"),
     "small": (search.small, "concrete energy"),
     "units": (search.units, "california"),
-    "tables": (search.tables, "adult california"),
+    "tables": (tables.suite, tables.SUITE),
     "logistic": (estimators.logistic, "adult letter"),
     "calibration": (estimators.calibration, "letter adult"),
     "sparse": (estimators.sparse, "sms_spam"),
@@ -37,11 +41,13 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
-    if not (present := sorted(path.stem for path in arguments.folder.glob("*.npz"))):
-        parser.error(f"{arguments.folder} holds no .npz file")
+    present = sorted(path.stem for path in arguments.folder.glob("*.npz"))
+    raw = [path.stem for path in arguments.folder.glob("tables/*.parquet")]
+    if not (present or raw):
+        parser.error(f"{arguments.folder} holds no .npz file, and no tables/*.parquet")
     for name in arguments.names or ["fit"]:
         function, usual = BENCHMARKS[name]
-        datasets = arguments.data or [each for each in usual.split() if each in present]
+        datasets = arguments.data or [each for each in usual.split() if each in present + raw]
         if not datasets and name in ("fit", "search"):
             datasets = present
         print(f"\n{name}: {function.__doc__}")

@@ -20,7 +20,7 @@ from .peers import falkon_kernel
 
 SEARCHES = {
     "default": {},
-    **{name: {"optimizer": name} for name in ("lbfgs", "autosgd", "natural")},
+    **{name: {"optimizer": name} for name in ("lbfgs", "autosgd", "natural", "natural_cg")},
     "RMSprop": {"optimizer": torch.optim.RMSprop},
     **{name: {"objective": name} for name in ("loo", "gcv", "evidence", "complexity")},
 }
@@ -36,9 +36,7 @@ def our_step(data) -> float:
     method = Method("complexity", "adam", STEP_RATE, 200, None)
     learn = frozenset({"gamma", "alpha", "centers"})
     with torch.no_grad():
-        tuner = Tuner(
-            estimator, data.X, data.y, None, Structure(n_rows), learn, method, 0, lambda _: None
-        )
+        tuner = Tuner(estimator, data.X, data.y, None, Structure(n_rows), learn, method, 0)
         # A tuner's own descents would keep some rows back to watch.
         draw = tuner._batches_from(np.arange(n_rows)).draw_unsplit
         optimizer = tuner._make_optimizer(tuner._initial("diagonal"))
@@ -83,7 +81,7 @@ def main() -> None:
         for name, data in sets.items():
             ours, theirs = our_step(data), falkon_step(data) if installed("falkon") else math.nan
             row(name, ours, theirs, theirs / ours)
-    row("search", "set", "test error", "seconds")
+    row("search", "set", "test error", "seconds", "steps")
     for label in (label for label in args.rows if label != "step"):
         for name, data in sets.items():
             model = estimator
@@ -92,7 +90,7 @@ def main() -> None:
                     estimator, gamma_shape="full", random_state=0, **SEARCHES[label]
                 )
             seconds = timed(model.fit, data.X, data.y)[1]
-            row(label, name, data.error(model), seconds)
+            row(label, name, data.error(model), seconds, model.n_iter_)
 
 
 if __name__ == "__main__":

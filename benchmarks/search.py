@@ -1,21 +1,21 @@
 """The default search beside boosted trees and grid searches."""
 
+import multiprocessing
 from pathlib import Path
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
-from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
-from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, make_preprocessor
+from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 
 from . import peers
-from .common import Dataset, installed, load, row, split, timed
-
-# The raw tables' target columns.
-TABLES = {"adult": -1, "california": "median_house_value"}
+from .common import installed, load, row, timed
 
 
 def default_search(is_classification, model_params=None, **params):
@@ -44,19 +44,6 @@ def accuracy(folder, datasets):
         shape = search.cv_results_["gamma_shape"][search.best_index_]
         row(name, errors[0], seconds, shape, errors[1], theirs, ratios[-1])
     row("geometric mean of the ratios", float(np.exp(np.mean(np.log(ratios)))))
-
-
-def kernels(folder, datasets):
-    """The search with a choice between the Matérn and Laplacian kernels."""
-    _warm_up()
-    row("", "error", "seconds", "kernel")
-    for name in datasets:
-        data = load(folder, name)
-        search = default_search(
-            data.is_classification, param_grid={"kernel": ["matern", "laplacian"]}
-        )
-        _, seconds = timed(search.fit, data.X, data.y)
-        row(name, data.error(search), seconds, search.best_params_["kernel"])
 
 
 def _beside(folder, datasets, rivals):
@@ -156,25 +143,30 @@ def units(folder, datasets):
         row(f"{name}, unscaled, seed 0", raw.error(search.fit(raw.X, raw.y)) / 1e6)
 
 
-def tables(folder, datasets):
-    """Raw CSV files, with text and missing values, through `make_preprocessor`."""
-    import pandas as pd
+def _spin():
+    while True:
+        pass
 
-    row("", "search", "seconds", "trees")
-    for name in datasets:
-        table = pd.read_csv(Path(folder) / f"{name}.csv.gz", na_values="?")
-        target = TABLES.get(name, -1)
-        y = table.pop(table.columns[target] if isinstance(target, int) else target).to_numpy()
-        classes, (train, test) = y.dtype.kind != "f", split(len(y))
-        y = y if classes else (y - y[train].mean()) / y[train].std()
-        table = table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))
-        data = Dataset(table.iloc[train], y[train], table.iloc[test], y[test], classes)
-        search = default_search(classes)
-        search.set_params(estimator=make_pipeline(make_preprocessor(), search.estimator))
-        _, seconds = timed(search.fit, data.X, data.y)
-        row(
-            name,
-            data.error(search),
-            seconds,
-            data.error(peers.boosted_trees(classes).fit(data.X, data.y)),
-        )
+
+def _on_diabetes(n_threads):
+    with threadpool_limits(n_threads):
+        return timed(default_search(False).fit, *load_diabetes(return_X_y=True))[1]
+
+
+def first_try(folder, datasets):
+    """Small searches: 1000 digits beside a grid search on SVC; diabetes on a busy machine."""
+    X, y = load_digits(return_X_y=True)
+    train, test = np.split(np.random.default_rng(0).permutation(len(y)), [1000])
+    grid = GridSearchCV(SVC(), {"C": [1, 10, 100], "gamma": np.logspace(-5, 0, 6)})
+    row("", "seconds", "accuracy")
+    for label, model in (("the search", default_search(True)), ("GridSearchCV(SVC())", grid)):
+        seconds = timed(model.fit, X[train], y[train])[1]
+        row(f"digits, {label}", seconds, float(model.score(X[test], y[test])))
+    for label, n_threads in (("every thread", None), ("one thread", 1)):
+        row(f"diabetes, {label}", min(_on_diabetes(n_threads) for _ in range(2)))
+    busy = multiprocessing.Process(target=_spin, daemon=True)
+    busy.start()
+    try:
+        row("diabetes, beside a busy process", min(_on_diabetes(None) for _ in range(2)))
+    finally:
+        busy.terminate()

@@ -3,17 +3,13 @@
 import time
 
 import numpy as np
-import torch
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 from skfalkon import FalkonClassifier, FalkonRegressor
-from skfalkon._kernels import make_kernel
-from skfalkon._losses import Hessian
-from skfalkon._operators.backends import choose_backend
 
 from . import peers
-from .common import fastest, in_new_process, installed, load, measured, row, timed
+from .common import in_new_process, installed, load, measured, row, timed
 
 N_CENTERS = 4000
 LOG_LOSS_ROWS = 26_000
@@ -90,32 +86,6 @@ def log_loss_scaling(folder, datasets):
             *cells, seconds = in_new_process(_log_loss_fit, folder, dataset, n_centers)
             first = first or seconds
             row(f"  {n_centers} centres", *cells, seconds, seconds / first)
-
-
-def kernel_pass(folder, datasets):
-    """One KᵀK·v with nothing stored, and its arithmetic against a large matrix product's."""
-    square = np.ones((2, 2000, 2000), np.float32)
-    # The best of many short runs, with NumPy's BLAS and with torch's.
-    seconds = (fastest(lambda s=s: s[0] @ s[1], 30) for s in (square, torch.from_numpy(square)))
-    peak = 2 * 2000**3 / min(seconds) / 1e9
-    print(f"float32 matrix product: {peak:.0f} GFLOP/s")
-    row("RBF, 20,000 rows", "ns / entry", "of peak", "Falkon ns", "time / ours")
-    kernel, random = make_kernel("rbf", 1.5, 3, 1.0), torch.Generator().manual_seed(0)
-    for width in (8, 28, 88):
-        X = torch.randn(20_000, width, generator=random) / width**0.5
-        centers, vector = X[:N_CENTERS].clone(), torch.randn(N_CENTERS, 1, generator=random)
-        backend = choose_backend("numba", kernel, X.device, 0)(kernel, centers, X.dtype, 2**30)
-        arguments = X, vector, torch.zeros(len(X), 1), Hessian(torch.ones(len(X), 1))
-        unit = 1e9 / (len(X) * N_CENTERS)
-        ours = unit * fastest(lambda b=backend, a=arguments: b.normal(*a), 15)
-        # The distance; then 2 for the norms, 14 for the exponential and 4 for the products.
-        cells = [ours, f"{(2 * width + 20) / ours / peak:.0%}"]
-        if installed("falkon"):
-            theirs, options = peers.falkon_kernel("rbf", 1.0)
-            arguments = X, centers, vector, None
-            seconds = fastest(lambda k=theirs, a=arguments, o=options: k.dmmv(*a, opt=o))
-            cells += [unit * seconds, unit * seconds / ours]
-        row(f"  d = {width}", *cells)
 
 
 def _rows(n_rows):

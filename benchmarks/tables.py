@@ -45,7 +45,7 @@ class Table(NamedTuple):
 def _read(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     if (path := folder / "tables" / f"{name}.parquet").exists():
         X = pd.read_parquet(path)
-    elif name == "adult":
+    elif name == "adult":  # Its .npz is already encoded.
         X = pd.read_csv(folder / "adult.csv.gz", na_values="?")
     else:
         with np.load(folder / f"{name}.npz") as archive:

@@ -22,12 +22,12 @@ from .._runtime import DeviceSpec
 from .._search.tuning.tracker import task_bar
 from .._state import VersionedState, undone_on_failure
 from .._tables import TableEncoder
-from .folds import Fold, Labelled
 from .importances import sensitivities
 from .reading import labelled_table, refuse_other_containers, splits_for
-from .recipes import Size, recipes_for
-from .scores import HeldOut
-from .training import Trainer
+from .tuning.folds import Fold, Labelled
+from .tuning.recipes import Size, recipes_for
+from .tuning.scores import HeldOut
+from .tuning.training import Trainer
 
 Self = TypeVar("Self", bound="BaseAuto")
 _SHARED = "device", "memory_limit", "random_state", "verbose"
@@ -159,4 +159,8 @@ class BaseAuto(VersionedState, BaseEstimator, metaclass=ABCMeta):
         check_is_fitted(self, "estimators_")
         places = {name: place for place, name in enumerate(self.encoder_.column_to_kind_)}
         sources = np.array([places[name] for name in self.encoder_.output_to_input_.values()])
-        return sensitivities(self._blend, self.estimators_[0].centers_, sources, len(places))
+        made_of = sources == np.arange(len(places))[:, None]
+        layout = self.encoder_._layout
+        for start, pair in zip(layout.pair_starts, layout.pairs, strict=True):
+            made_of[pair.second, start : start + pair.table.shape[1]] = True
+        return sensitivities(self._blend, self.estimators_[0].centers_, made_of)

@@ -11,7 +11,7 @@ from .._estimators.input import Classification
 from .._runtime import DeviceSpec
 from .base import BaseAuto
 from .docstrings import with_table_docs
-from .folds import Labelled
+from .tuning.folds import Labelled
 
 
 @with_table_docs

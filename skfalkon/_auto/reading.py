@@ -15,7 +15,7 @@ from .._estimators.input.tasks import task_type
 from .._estimators.input.validation import check_weights
 from .._search.sampling import MOST_ROWS
 from .._search.tuning.splits import default_splits, given_splits
-from .folds import Labelled
+from .tuning.folds import Labelled
 
 _FEWEST_ROWS = 10
 # A few hundred held-out rows can give all the weight to the wrong recipe.

@@ -15,10 +15,10 @@ from .._compat import StrOptions, validate_params
 from .._state import VersionedState, undone_on_failure
 from .codings import CategoryCoding, Fitted, as_plain, fit_column, from_plain
 from .columns import Column, Table, read_table
-from .context import FitContext
 from .kinds import check_separator
 from .layout import Layout
-from .targets import Target, output_suffixes
+from .pairs import PairCoding, choose_pairs, fit_pair
+from .targets import FitContext, Target, output_suffixes
 
 
 class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
@@ -168,15 +168,20 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
     def _fit_transform(self, X: Any, y: Any, context: FitContext) -> np.ndarray:
         """`fit_transform` for a caller that knows more of the rows. It always gives an array."""
         with undone_on_failure(self):
-            table, fitted = self._fit(X, y, context)
+            table, fitted, of_pairs = self._fit(X, y, context)
             out = self._layout.write(table.columns, [each.rows for each in fitted], table.n_rows)
         for start, (coding, _, crossed) in zip(self._layout.starts, fitted, strict=True):
             if isinstance(coding, CategoryCoding) and crossed is not None:
                 start += coding.n_indicators
                 out[:, start : start + coding.n_targets] = crossed
+        for start, crossed in zip(self._layout.pair_starts, of_pairs, strict=True):
+            out[:, start : start + crossed.shape[1]] = crossed
         return out
 
-    def _fit(self, X: Any, y: Any, context: FitContext) -> tuple[Table, list[Fitted]]:
+    def _fit(
+        self, X: Any, y: Any, context: FitContext
+    ) -> tuple[Table, list[Fitted], list[np.ndarray]]:
+        """Returns the table, its fitted columns, and the cross-fitted values of their pairs."""
         validate_params(self)
         table = read_table(X)
         with undone_on_failure(self):
@@ -194,10 +199,17 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
                 "columns": {name: coding.entry() for name, coding in codings.items()},
                 "targets": deepcopy(outputs),
             }
-            self._layout = Layout(list(codings.values()), output_suffixes(outputs))
+            places = self.schema.get("pairs", []) if self.schema else []
+            if context.pairs and outputs and not self.schema:
+                places = choose_pairs(fitted, len(outputs))
+            pairs = [fit_pair(a, b, fitted, target()) for a, b in places] if target else []
+            self.schema_ |= {"pairs": places} if places else {}
+            self._layout = Layout(
+                list(codings.values()), output_suffixes(outputs), [p for p, _ in pairs]
+            )
             self.column_to_kind_ = {name: coding.kind for name, coding in codings.items()}
             self.output_to_input_ = self._name_outputs(list(codings))
-        return table, fitted
+        return table, fitted, [crossed for _, crossed in pairs]
 
     def _check_header(self, table: Table, reset: bool) -> None:
         """Let scikit-learn record or check the names, which it can always read from pandas."""
@@ -227,7 +239,7 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
         """Each column's entry in the schema, or None if there is no schema."""
         if self.schema is None:
             return [None] * len(columns)
-        if self.schema.keys() != {"columns", "targets"}:
+        if self.schema.keys() - {"pairs"} != {"columns", "targets"}:
             raise ValueError("schema must be the schema_ of a fitted TableEncoder, or None.")
         known, names = list(self.schema["columns"]), [column.name for column in columns]
         unnamed = [f"x{i}" for i in range(len(names))]
@@ -251,8 +263,13 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
     def _name_outputs(self, names: list[str]) -> dict[str, str]:
         outputs: dict[str, str] = {}
         target_names = output_suffixes(self.schema_["targets"])
-        for name, coding in zip(names, self._layout.codings, strict=True):
-            for suffix in coding.suffixes(target_names):
+        named = [
+            (n, c.suffixes(target_names)) for n, c in zip(names, self._layout.codings, strict=True)
+        ]
+        for first, second, *_ in self._layout.pairs:
+            named.append((names[first], [f"_and_{names[second]}{end}" for end in target_names]))
+        for name, suffixes in named:
+            for suffix in suffixes:
                 output = name + suffix
                 while output in outputs or (suffix and output in self.column_to_kind_):
                     output += "_"
@@ -274,10 +291,17 @@ class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
         state = super().__getstate__()
         if layout := state.pop("_layout", None):
             state["_codings"] = [as_plain(coding) for coding in layout.codings]
+            state["_pairs"] = [tuple(pair) for pair in layout.pairs]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({key: value for key, value in state.items() if key != "_codings"})
+        super().__setstate__(
+            {key: value for key, value in state.items() if key not in ("_codings", "_pairs")}
+        )
         if codings := state.get("_codings"):
             names = output_suffixes(self.schema_["targets"])
-            self._layout = Layout([from_plain(coding) for coding in codings], names)
+            self._layout = Layout(
+                [from_plain(coding) for coding in codings],
+                names,
+                [PairCoding(*pair) for pair in state["_pairs"]],
+            )

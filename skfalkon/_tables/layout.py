@@ -6,6 +6,7 @@ import numpy as np
 
 from .codings import PERIODS, CategoryCoding, Coding, NumberCoding
 from .columns import Column
+from .pairs import PairCoding
 from .scaling import Scaling
 
 # A block has about this many outputs, so that it stays in the cache while columns fill it.
@@ -15,10 +16,13 @@ _BLOCK_VALUES = 2**17
 class Layout:
     """Where each coding's outputs go. All the numbers are scaled together, as one matrix."""
 
-    def __init__(self, codings: Sequence[Coding], target_names: list[str]) -> None:
-        self.codings = codings
+    def __init__(
+        self, codings: Sequence[Coding], target_names: list[str], pairs: Sequence[PairCoding]
+    ) -> None:
+        self.codings, self.pairs = codings, pairs
         widths = [len(coding.suffixes(target_names)) for coding in codings]
-        *self.starts, self.width = np.cumsum([0, *widths]).tolist()
+        *starts, self.width = np.cumsum([0, *widths, *[len(target_names)] * len(pairs)]).tolist()
+        self.starts, self.pair_starts = starts[: len(codings)], starts[len(codings) :]
         numbers = {i: c for i, c in enumerate(codings) if isinstance(c, NumberCoding)}
         self._numbers = list(numbers)
         self._scaling = Scaling(*np.array([c.scaling for c in numbers.values()]).T.copy())
@@ -62,6 +66,8 @@ class Layout:
                 block[:, start:stop] = indicators.take(levels.view(np.uint32), axis=0, mode="clip")
                 if width := coding.table.shape[1]:
                     block[:, stop : stop + width] = coding.table.take(levels, axis=0)
+        for start, pair in zip(self.pair_starts, self.pairs, strict=True):
+            out[:, start : start + pair.table.shape[1]] = pair(read)
         for place in sorted(infinite):
             columns[self._numbers[place]].warn(
                 "has infinite values, which count as missing. Replace them with NaN, or with a "

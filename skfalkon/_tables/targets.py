@@ -1,6 +1,7 @@
 """Target encodings: how far the target's mean in each level lies from its overall mean."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import scipy.sparse as sp
 
 from .._data.structure import Structure
 from .columns import Column, read_table
-from .context import FitContext
 from .levels import LevelIndex, level_of
 
 _FOLDS = 10
@@ -35,6 +35,22 @@ def output_suffixes(outputs: Outputs) -> list[str]:
         else:
             suffixes += [f"{stem}_{output['classes'][place]}" for place in output["encoded"]]
     return suffixes
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """What a search knows of the rows, and X and y do not say. None is unknown."""
+
+    #: The groups or the time order that the folds must respect.
+    structure: Structure | None = None
+    #: The rows' weights in the means of the target.
+    sample_weight: np.ndarray | None = None
+    #: Whether y holds classes, and not numbers.
+    classification: bool | None = None
+    #: The encoder's place in a pipeline, as the name of a parameter.
+    path: str = ""
+    #: Whether pairs of categories with many levels are encoded too.
+    pairs: bool = False
 
 
 def _columns_of(y: Any, n_rows: int) -> list[Column]:

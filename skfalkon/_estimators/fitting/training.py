@@ -151,4 +151,5 @@ class Training:
             watcher = Progress("", False, None)
             solution = self._problem.solve(alphas, self._last_trial, monitor=watcher, warn=False)
             self._last_trial = solution.coef
-            return self._fit_of(solution, test_rows and self._link_on(test_rows, solution.coef))
+            link = None if test_rows is None else self._link_on(test_rows, solution.coef)
+            return self._fit_of(solution, link)

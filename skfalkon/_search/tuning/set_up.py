@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._data import LocalRows, Rows
 from ..._estimators.fitting import Data, Plan
-from ..._kernels import InputMap, Warp, to_dense
+from ..._kernels import Warp, to_dense
 from ..._operators import Compute
 from ..._runtime import CPU
 from .learnables import SearchSpace
@@ -134,7 +134,7 @@ def starting_warps(rows: LocalRows, plan: Plan, learned: bool) -> Warps | None:
     device = plan.compute.device
     if not learned:
         given = Warp.of(plan.warp or [])
-        return given and Warps.given(InputMap((given,)).to(device).stage(Warp))
+        return None if given is None else Warps.given(given, device)
     if rows.is_sparse:
         raise Impossible(
             "learn='warp' needs dense rows, since a warp may move a column's zeros. Pass "

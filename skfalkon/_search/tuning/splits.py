@@ -33,7 +33,7 @@ def held_out_share(n_rows: int) -> float:
 def given_splits(
     cv: Any, X: Any, y: Any, classifier: bool, params: dict[str, Any]
 ) -> tuple[list[Split], bool]:
-    """The caller's splits as positions, and whether they go by time. `params` are the splitter's."""
+    """The caller's splits as positions, and whether they go by time. `params` go to `split`."""
     splitter, rows = check_cv(cv, y, classifier=classifier), np.arange(count_rows(X))
     splits = [(rows[a], rows[b]) for a, b in splitter.split(X, y, **params)]
     if not splits:

@@ -1,11 +1,11 @@
 """The learnable warps: where their knots go, and how the heights of their pieces move."""
 
-import os
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.tree import DecisionTreeRegressor
 from torch import Tensor
 
 from ..._kernels import InputMap, Warp
@@ -13,39 +13,35 @@ from ..._kernels.warp import Pairs
 from ..._model import Basis
 from .learnables import Learnable, SearchSpace
 
-N_PIECES = int(os.environ.get("PIECES", 32))
-START = float(os.environ.get("START", 0.5))
-PRIOR0, PRIOR1 = float(os.environ.get("P0", 0.5)), float(os.environ.get("P1", 0.5))
-RATE = float(os.environ.get("WR", 0.08))
-CUTS = int(os.environ.get("CUTS", 3))
+_N_PIECES, _N_THRESHOLDS = 32, 3
 # No piece becomes more than e to this power steeper or flatter than it started.
 _MOST_CHANGE = 12.0
 
 
-def _cuts(column: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The values on both sides of the thresholds at which the targets change most."""
-    from sklearn.tree import DecisionTreeRegressor
-
-    tree = DecisionTreeRegressor(max_leaf_nodes=CUTS + 1, min_samples_leaf=5)
-    tree = tree.fit(column[:, None], targets, weights).tree_
-    values = np.unique(column)
-    above = np.searchsorted(values, tree.threshold[tree.feature >= 0]).clip(1, len(values) - 1)
-    return np.r_[values[above - 1], values[above]]
+def _thresholds(column: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The values on both sides of the places where the targets' mean changes most."""
+    values, ranks = np.unique(column, return_inverse=True)
+    tree = DecisionTreeRegressor(
+        max_leaf_nodes=_N_THRESHOLDS + 1, min_samples_leaf=5, random_state=0
+    )
+    nodes = tree.fit(ranks[:, None], targets, weights).tree_
+    below = nodes.threshold[nodes.feature >= 0].astype(int)
+    return np.asarray(values[np.r_[below, below + 1]])
 
 
 def place_knots(column: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Every value of a column that has few, or else its quantiles."""
-    values = np.unique(column)
-    if len(values) <= N_PIECES + 1:
-        return values
-    levels = np.linspace(0, 1, N_PIECES + 1)
-    knots = np.unique(np.quantile(column, levels, method="nearest"))
-    if len(knots) <= N_PIECES // 2:  # One value is so common that it took most of the quantiles.
-        common = knots[np.argmax([np.sum(column == knot) for knot in knots])]
-        knots = np.union1d(
-            knots, np.quantile(column[column != common], levels[::2], method="nearest")
-        )
-    return np.union1d(knots, _cuts(column, targets, weights)) if CUTS else knots
+    """Every value of a column that has few. Otherwise quantiles, and room for a few jumps."""
+    values, counts = np.unique(column, return_counts=True)
+    if len(values) <= _N_PIECES + 1:
+        return np.asarray(values)
+    # A very common value, such as zero, must not take the quantiles from all the others.
+    totals = np.minimum(counts, (len(column) - counts.max()) / 4).cumsum()
+    places = totals.searchsorted(np.linspace(0, totals[-1], _N_PIECES + 1))
+    return np.union1d(values[places], _thresholds(column, targets, weights))
+
+
+def _on(device: torch.device, warp: Warp) -> Warp:
+    return InputMap((warp,)).to(device).stage(Warp)
 
 
 @dataclass
@@ -58,11 +54,12 @@ class Warps(Learnable):
 
     start: Warp
     shares: Tensor
-    rate = RATE
+    rate = 0.08
 
     @classmethod
-    def given(cls, warp: Warp) -> "Warps":
+    def given(cls, warp: Warp, device: torch.device) -> "Warps":
         """The estimator's own, which stay as they are."""
+        warp = _on(device, warp)
         return cls([], False, warp, warp.knots)
 
     @classmethod
@@ -74,30 +71,27 @@ class Warps(Learnable):
         given: Pairs | None,
         device: torch.device,
     ) -> "Warps | None":
-        """Start from the warps that are `given`, or else from the identity."""
+        """Start from the warps that are `given`, or else halfway from the values to their ranks."""
         pairs: Pairs = list(given or [None] * X.shape[1])
-        for j, column in enumerate(X.T):
-            if pairs[j] is None and len(knots := place_knots(column, targets, weights)) > 2:
+        new = np.array([pair is None for pair in pairs])
+        for j in np.flatnonzero(new):
+            if len(knots := place_knots(X[:, j], targets, weights)) > 2:
                 pairs[j] = knots, knots
-        if (start := Warp.of(pairs)) is None:
+        if (warp := Warp.of(pairs)) is None:
             return None
-        shares = np.zeros_like(start.knots)
-        for row, j, knots in zip(shares, start.columns, start.knots, strict=True):
-            counts = np.bincount(np.searchsorted((knots[1:] + knots[:-1]) / 2, X[:, j]))
-            row[: len(counts)] = counts / len(X)
-        start, shares = (
-            InputMap((start,)).to(device).stage(Warp),
-            torch.tensor(shares, device=device),
+        shares = np.zeros_like(warp.knots)
+        for row, j, knots, (last,) in zip(shares, warp.columns, warp.knots, warp.last, strict=True):
+            middles = knots[: last + 1] + np.diff(knots[: last + 2]) / 2
+            row += np.bincount(middles.searchsorted(X[:, j]), minlength=len(row)) / len(X)
+        widths = np.diff(warp.knots)
+        # The slope of the ranks. A narrow piece between two thresholds has hardly any rows.
+        density = ((shares[:, 1:] + shares[:, :-1]) / 2 + 1e-3) / np.where(widths > 0, widths, 1)
+        logs, masses = (
+            torch.tensor(array, device=device)
+            for array in (np.log(density) / 2 * new[warp.columns, None], shares)
         )
-        logs = torch.zeros_like(shares[:, 1:])
-        result = cls([logs], True, start, shares)
-        if START:
-            h = start.images.diff()
-            m = (shares[:, 1:] + shares[:, :-1]) / 2 + 1e-3
-            f = (m / (h / h.sum(1, keepdim=True))).pow(START).where(h > 0, 0)
-            result.tensors = [f.clamp(min=1e-9).log()]
-            result = cls([logs], True, result.stage(), shares)
-        return result
+        start = cls([logs], True, _on(device, warp), masses).stage()
+        return cls([torch.zeros_like(logs)], True, start, masses)
 
     def _moments(self, images: Tensor) -> tuple[Tensor, Tensor]:
         mean = (self.shares * images).sum(1, keepdim=True)
@@ -123,7 +117,7 @@ class Warps(Learnable):
             return 0.0
         real = self.start.knots.diff() > 0
         logs = self.tensors[0] * real
-        return PRIOR0 * logs.square().sum() + PRIOR1 * (logs.diff() * real[:, 1:]).square().sum()
+        return (logs.square().sum() + (logs.diff() * real[:, 1:]).square().sum()) / 2
 
     def project_(self, space: SearchSpace) -> None:
         self.tensors[0].clamp_(-_MOST_CHANGE, _MOST_CHANGE)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from .._compat import take_rows
-from .._data.structure import Split, Structure
-from .._tables import FitContext, TableEncoder
+from ..._compat import take_rows
+from ..._data.structure import Split, Structure
+from ..._tables import FitContext, TableEncoder
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Labelled:
 
     def encoded(self, encoder: TableEncoder) -> "Labelled":
         """Fit the encoder, and give the rows as it encodes them for training."""
-        context = FitContext(self.structure, self.weights, self.structure.classes is not None)
+        context = FitContext(
+            self.structure, self.weights, self.structure.classes is not None, pairs=True
+        )
         return replace(self, X=encoder._fit_transform(self.X, self.y, context))
 
 

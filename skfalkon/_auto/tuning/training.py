@@ -10,10 +10,10 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import clone
 
-from .._estimators import BaseFalkon
-from .._estimators.fitting.plan import automatic_n_centers
-from .._estimators.fitting.progress import Bar
-from .._search.tuning.tracker import Tracker
+from ..._estimators import BaseFalkon
+from ..._estimators.fitting.plan import automatic_n_centers
+from ..._estimators.fitting.progress import Bar
+from ..._search.tuning.tracker import Tracker
 from .blend import blend_weights, cross_fitted
 from .consensus import consensus
 from .descents import Descent, descend_all

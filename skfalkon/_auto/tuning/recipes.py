@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._search.tuning.hyperparameters import SHAPES
+from ..._search.tuning.hyperparameters import SHAPES
 
 # With more columns than this, given or encoded, a scale and a warp for each cost more than they
 # gain. Such columns are mostly alike, as those of embeddings and pixels are.

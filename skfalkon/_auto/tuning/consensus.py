@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._model.link import Curve
+from ..._model.link import Curve
 from .descents import Values
 
 

@@ -1,17 +1,16 @@
 """Fits a recipe at its real size on every fold, with a few alphas and widths."""
 
-import os
 import time
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from .._estimators import BaseFalkon
-from .._estimators.fitting.plan import automatic_n_centers
-from .._estimators.input import read
-from .._model import KernelParameters
-from .._search.tuning.finish import FAILED, Factors, RealFits, Verdict, best_factors
+from ..._estimators import BaseFalkon
+from ..._estimators.fitting.plan import automatic_n_centers
+from ..._estimators.input import read
+from ..._model import KernelParameters
+from ..._search.tuning.finish import FAILED, Factors, RealFits, Verdict, best_factors
 from .descents import Values
 from .folds import Fold
 from .recipes import Recipe
@@ -28,7 +27,7 @@ def rescaled(values: Values, factors: Factors) -> Values:
 
 
 class Trials:
-    """A recipe, what it `learned` on each fold, and its `predictions` under each pair of factors."""
+    """A recipe, what it `learned` on each fold, and its `predictions` under some factors."""
 
     def __init__(
         self,
@@ -74,19 +73,13 @@ class Trials:
             self.predictions[factors] = np.concatenate(parts)
             seconds = time.monotonic() - began
             self.longest, self.seconds = max(self.longest, seconds), self.seconds + seconds
-            if os.environ.get("SHOW"):
-                print(
-                    "    ",
-                    self.recipe.name,
-                    np.round(factors, 3),
-                    f"a={self.learned[0]['alpha'] * factors[1]:.2g} {self._held.loss(self.predictions[factors]):.5f} {seconds:.1f}s",
-                )
         return Verdict(-self._held.loss(self.predictions[factors]))
 
     def finish(self, deadline: float, most_trials: float) -> None:
         """Settle the factors. A trial is not begun unless it should end by the deadline."""
 
-        def score(*factors: float) -> Verdict:
+        def score(gamma_factor: float, alpha_factor: float) -> Verdict:
+            factors = gamma_factor, alpha_factor
             late = (
                 time.monotonic() + self.longest > deadline or len(self.predictions) >= most_trials
             )

@@ -9,12 +9,12 @@ from joblib import effective_n_jobs
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._estimators import BaseFalkon
-from .._runtime import own_torch_state
-from .._search.tuning.set_up import Method
-from .._search.tuning.side_by_side import Descents, Job, side_by_side
-from .._search.tuning.tracker import Tracker
-from .._search.tuning.tuner import Tuner
+from ..._estimators import BaseFalkon
+from ..._runtime import own_torch_state
+from ..._search.tuning.set_up import Method
+from ..._search.tuning.side_by_side import Descents, Job, side_by_side
+from ..._search.tuning.tracker import Tracker
+from ..._search.tuning.tuner import Tuner
 from .folds import Labelled
 from .recipes import Recipe
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from .._compat import take_rows
+from ..._compat import take_rows
 
 
 class _Regressed(RegressorMixin, BaseEstimator):
