@@ -40,8 +40,6 @@ def consensus(
     """
     alpha = float(np.exp(np.mean([np.log(values["alpha"]) for values in learned])))
     gammas = np.array([values["gamma"] for values in learned])
-    if gammas.ndim == 1:
-        return {"alpha": alpha, "gamma": float(gammas.mean()), "warp": None}
     scales = (gammas if gammas.ndim == 2 else np.diagonal(gammas, 0, 1, 2)) ** (1 / power)
     inverse = 1 / np.where(scales > 0, scales, np.inf)
     curves = []

@@ -5,10 +5,12 @@ import time
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
+from ..._data import Moments
 from ..._estimators import BaseFalkon
 from ..._runtime import own_torch_state
 from ..._search.tuning.set_up import Method
@@ -35,11 +37,20 @@ class Descent(NamedTuple):
     tracker: Tracker
 
 
+def untuned_values(rows: Labelled) -> Values:
+    """The estimators' defaults, as if the encoder's scales had counted the rows' weights."""
+    plain = Moments.of(rows.X, np.ones(len(rows.X))).variance
+    gamma = 1 / (plain.sum() or 1)
+    if rows.weights is not None:
+        gamma *= plain / Moments.of(rows.X, rows.weights).spread ** 2
+    return {"alpha": 0.1, "gamma": gamma}
+
+
 def _job(model: BaseFalkon, seconds: float, descent: Descent, values: Values) -> Job:
     """Fill in the values."""
     recipe, rows, seed, tracker = descent
     if recipe.shape == "untuned":
-        values.update(gamma=1 / (rows.X.var(axis=0).sum() or 1), alpha=0.1, warp=None)
+        values.update(untuned_values(rows))
         return
     model = clone(model).set_params(kernel=recipe.kernel)
     with own_torch_state():

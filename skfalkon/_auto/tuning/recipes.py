@@ -8,8 +8,8 @@ from ..._search.tuning.hyperparameters import SHAPES
 # With more columns than this, given or encoded, a scale and a warp for each cost more than they
 # gain. Such columns are mostly alike, as those of embeddings and pixels are.
 _MOST_INPUTS, _MOST_OUTPUTS = 200, 1000
-# A matrix is learned only from this many rows for each column.
-_ROWS_FOR_A_MATRIX = 20
+# It takes this many rows for each column to learn its scale, and so many to learn a matrix.
+_ROWS_FOR_A_SCALE, _ROWS_FOR_A_MATRIX = 2, 20
 # With more classes than this, a fit under the log loss takes too long for what it adds.
 _MOST_CLASSES_FOR_LOG_FITS = 10
 
@@ -57,7 +57,7 @@ def recipes_for(size: Size) -> list[Recipe]:
     turn to sums and differences of columns.
     """
     squared = "squared_error" if size.n_classes else None
-    if size.wide:
+    if size.wide or size.n_rows < _ROWS_FOR_A_SCALE * size.n_inputs:
         return [Recipe("matern", "untuned", squared)]
     loss = "log_loss" if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS else squared
     matrix = 1 < size.n_outputs <= size.n_rows / _ROWS_FOR_A_MATRIX

@@ -16,7 +16,7 @@ from ..._estimators.fitting.progress import Bar
 from ..._search.tuning.tracker import Tracker
 from .blend import blend_weights, cross_fitted
 from .consensus import consensus
-from .descents import Descent, descend_all
+from .descents import Descent, Values, descend_all, untuned_values
 from .folds import Fold, Labelled
 from .recipes import Recipe
 from .scores import HeldOut
@@ -125,12 +125,18 @@ class Trainer:
             return np.zeros_like(larger)
         return larger & (leader.gain_from_centers() > _LEAST_GAIN_FROM_CENTERS)
 
-    def _fit(self, trials: Trials, larger: bool) -> BaseFalkon:
+    def _values(self, trials: Trials) -> Values:
+        """What the folds learned, for all rows."""
+        if trials.recipe.shape == "untuned":
+            return untuned_values(self.rows)
         encodings = []
         for fold in self.folds:
             some = slice(None, None, -(-len(fold.train.y) // _MOST_MATCHED))
             encodings.append((fold.train.X[some], self.rows.X[fold.split[0][some]]))
-        values = rescaled(consensus(trials.learned, encodings, trials.kernel.power), trials.factors)
+        return consensus(trials.learned, encodings, trials.kernel.power)
+
+    def _fit(self, trials: Trials, larger: bool) -> BaseFalkon:
+        values = rescaled(self._values(trials), trials.factors)
         model: BaseFalkon = clone(trials.model).set_params(**values)
         if larger:
             with suppress(MemoryError):  # The usual number is then lowered to what fits.

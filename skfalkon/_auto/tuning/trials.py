@@ -57,9 +57,10 @@ class Trials:
     def _predict(self, model: Any, X: np.ndarray) -> np.ndarray:
         if (classes := self._held.classes) is None:
             return np.reshape(model.predict(X), (len(X), -1))
-        probabilities = np.zeros((len(X), len(classes)))  # The fold may lack a class.
+        # A class that the fold lacks is given half a row's share.
+        probabilities = np.full((len(X), len(classes)), 0.5 / len(model.centers_))
         probabilities[:, np.searchsorted(classes, model.classes_)] = model.predict_proba(X)
-        return probabilities
+        return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
     def run(self, factors: Factors) -> Verdict:
         if factors not in self.predictions:
