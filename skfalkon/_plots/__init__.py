@@ -1,0 +1,5 @@
+"""Pictures of fitted models, in the manner of scikit-learn's displays."""
+
+from .descent import DescentDisplay
+from .metric import MetricDisplay
+from .warps import WarpDisplay
