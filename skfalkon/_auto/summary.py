@@ -1,0 +1,32 @@
+"""What a notebook shows of a fitted table estimator."""
+
+import html
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from .._printing import Summarised, Summary, score_name
+
+
+class BlendSummary(Summarised):
+    """Shows each recipe with its weight and score."""
+
+    cv_results_: dict[str, Any]
+    scoring: Any
+
+    def _diagram(self) -> str:
+        # scikit-learn's reads every fitted attribute, and so would compute the importances.
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+    def _summary(self) -> Summary | None:
+        if not hasattr(self, "cv_results_"):
+            return None
+        score = score_name(self.scoring, "neg_log_loss" if is_classifier(self) else "r2")
+        columns = (self.cv_results_[key] for key in ("recipe", "weight", "mean_test_score"))
+        *recipes, blend = zip(*columns, strict=True)
+        recipes.sort(key=lambda row: -row[1])
+        rows = [
+            (name, f"{weight:.2f}", f"{value:.4g}") for name, weight, value in [*recipes, blend]
+        ]
+        headline = f"Held-out {score}: {blend[2]:.4g}. Most weight: {recipes[0][0]}."
+        return Summary(headline, [("recipe", "weight", score), *rows])
