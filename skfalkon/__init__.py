@@ -2,8 +2,9 @@
 
 from ._auto import AutoFalkonClassifier, AutoFalkonRegressor
 from ._estimators import FalkonClassifier, FalkonRegressor
+from ._plots import DescentDisplay, MetricDisplay, WarpDisplay
 from ._preprocessing import make_preprocessor
-from ._search import DescentDisplay, GradientKernelSearchCV, MetricDisplay
+from ._search import GradientKernelSearchCV
 from ._tables import TableEncoder
 
 __version__ = "0.1.0"
@@ -17,5 +18,6 @@ __all__ = [
     "GradientKernelSearchCV",
     "MetricDisplay",
     "TableEncoder",
+    "WarpDisplay",
     "make_preprocessor",
 ]

@@ -13,6 +13,7 @@ import skfalkon
 ROOT = Path(skfalkon.__file__).parent
 # From the top down. A room may import those on later lines.
 LAYERS = """
+_plots
 _auto
 _search
 _estimators
@@ -24,7 +25,7 @@ _operators
 _data
 _model
 _kernels _losses
-_state
+_state _printing
 _runtime _compat
 """
 LEVEL = {room: -i for i, line in enumerate(LAYERS.splitlines()) for room in line.split()}

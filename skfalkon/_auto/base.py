@@ -24,6 +24,7 @@ from .._state import VersionedState, undone_on_failure
 from .._tables import TableEncoder
 from .importances import sensitivities
 from .reading import labelled_table, refuse_other_containers, splits_for
+from .summary import BlendSummary
 from .tuning.folds import Fold, Labelled
 from .tuning.recipes import Size, recipes_for
 from .tuning.scores import HeldOut
@@ -33,7 +34,7 @@ Self = TypeVar("Self", bound="BaseAuto")
 _SHARED = "device", "memory_limit", "random_state", "verbose"
 
 
-class BaseAuto(VersionedState, BaseEstimator, metaclass=ABCMeta):
+class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     """An encoder, and a weighted mean of Falkon models. Subclasses say what y means."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

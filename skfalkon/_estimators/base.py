@@ -22,6 +22,7 @@ from .._dask import computed, is_dask
 from .._kernels import KERNEL_NAMES, Matrix
 from .._model import KernelModel
 from .._operators import BACKEND_NAMES
+from .._printing import ShortRepr
 from .._runtime import DeviceSpec, own_torch_state
 from .._runtime.devices import release_memory
 from .._solvers import DirectSolver
@@ -54,7 +55,7 @@ _SHOWN = {
 }
 
 
-class BaseFalkon(VersionedState, BaseEstimator, metaclass=ABCMeta):
+class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
     """The model f(x) = Σⱼ cⱼ·k(x, zⱼ) + b. Subclasses say what y means."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

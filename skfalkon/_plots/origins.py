@@ -77,13 +77,11 @@ def _untamed(knots: np.ndarray, images: np.ndarray, values: np.ndarray) -> np.nd
 
 
 def _through_encoder(encoder: TableEncoder, origins: list[Origin]) -> list[Origin]:
-    layout, result = encoder._layout, []
-    widths = np.diff([*layout.starts, layout.width])
-    for origin, coding, width in zip(origins, layout.codings, widths, strict=True):
-        outputs = [replace(origin, kind="derived")] * width
+    named, layout = dict(zip(encoder.column_to_kind_, origins, strict=True)), encoder._layout
+    result = [replace(named[name], kind="derived") for name in encoder.output_to_input_.values()]
+    for origin, coding, start in zip(origins, layout.codings, layout.starts, strict=True):
         if isinstance(coding, NumberCoding) and coding.has_value:
-            outputs[0] = origin.read_as(coding.kind).after(partial(_unscaled, coding.scaling))
-        result += outputs
+            result[start] = origin.read_as(coding.kind).after(partial(_unscaled, coding.scaling))
     return result
 
 

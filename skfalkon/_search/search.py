@@ -40,6 +40,7 @@ from .._state import VersionedState, undone_on_failure
 from .candidates import GridPoint, grid_points
 from .evaluation import Evaluator, Outcome, Task
 from .judging import Scoring
+from .printing import SearchSummary
 from .results import tabulate
 from .sampling import Sample, bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
@@ -58,7 +59,7 @@ _NOTHING_LEARNED = (
 )
 
 
-class GradientKernelSearchCV(VersionedState, BaseSearchCV):
+class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
     """Learn a kernel's metric and penalty by gradients, in place of `GridSearchCV`.
 
     A candidate is a recipe: a point of `param_grid` with one shape of gamma, or left

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._compat import StrOptions, validate_params
+from .._printing import ShortRepr
 from .._state import VersionedState, undone_on_failure
 from .codings import CategoryCoding, Fitted, as_plain, fit_column, from_plain
 from .columns import Column, Table, read_table
@@ -21,7 +22,7 @@ from .pairs import PairCoding, choose_pairs, fit_pair
 from .targets import FitContext, Target, output_suffixes
 
 
-class TableEncoder(VersionedState, TransformerMixin, BaseEstimator):
+class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
     """Turn a raw table into dense numbers that suit a kernel.
 
     `fit` decides once whether each column is a number, a category, a date or a duration, or is
