@@ -2,6 +2,8 @@
 
 import re
 
+from sphinx.util.logging import get_node_location
+
 import skfalkon
 
 project = "skfalkon"
@@ -55,7 +57,9 @@ def _escape_shapes(app, what, name, obj, options, lines):
 
 def _unlink_scikit_learn(app, env, node, text):
     """Inherited docstrings point into scikit-learn's own manual."""
-    return text if node["reftype"] == "term" or node["reftarget"] == "metadata_routing" else None
+    inherited = "docstring of sklearn." in (get_node_location(node) or "")
+    theirs = inherited or node["reftype"] == "term" or node["reftarget"] == "metadata_routing"
+    return text if theirs else None
 
 
 def setup(app):
