@@ -26,6 +26,7 @@ from tests.reference import curve
     ],
 )
 def test_recipes(size, shapes, loss):
+    assert recipes_for(size)[0].log_steps == (size == Size(1000, 20, 60, 2))
     assert [(each.shape, each.loss) for each in recipes_for(size)] == [(s, loss) for s in shapes]
 
 
@@ -42,7 +43,11 @@ def test_a_thousand_rows_are_tested_or_else_all(n_rows, n_splits):
 def test_the_consensus_is_the_same_model_in_the_final_encoding(gamma):
     X, y = curve(60)
     knots = np.sort(X[:, 0])[[0, 20, 30, 59]]
-    values = {"alpha": 0.2, "gamma": gamma, "warp": [(knots, np.array([0, 0.1, 2, 2.5])), None, None]}
+    values = {
+        "alpha": 0.2,
+        "gamma": gamma,
+        "warp": [(knots, np.array([0, 0.1, 2, 2.5])), None, None],
+    }
     final = X * [3, 2, 0.1] + 7
     # The second fold has the same map, but splits it otherwise between the warp and gamma.
     twice = np.array([0.5, 1, 1])
@@ -64,4 +69,6 @@ def test_weights_follow_the_errors_and_few_rows_are_doubted(n_rows, errors, expe
     y, *noises = np.random.default_rng(0).standard_normal((3, n_rows))
     held = HeldOut(None, np.arange(n_rows), y, None, None, None)
     predictions = (y + np.array(errors)[:, None] * noises)[:, :, None]
-    assert blend_weights(held, predictions, held.rows) == pytest.approx([expected, 1 - expected], abs=0.01)
+    assert blend_weights(held, predictions, held.rows) == pytest.approx(
+        [expected, 1 - expected], abs=0.01
+    )

@@ -95,7 +95,9 @@ def test_weights_count_and_rows_of_weight_zero_do_not():
     X, y = curve(200)
     spoiled, weights = np.r_[y, y + 50], np.repeat([1.0, 0.0], 200)
     model = AutoFalkonRegressor(random_state=0).fit(np.r_[X, X], spoiled, weights)
-    assert_allclose(model.predict(X), AutoFalkonRegressor(random_state=0).fit(X, y).predict(X), atol=1e-6)
+    assert_allclose(
+        model.predict(X), AutoFalkonRegressor(random_state=0).fit(X, y).predict(X), atol=1e-6
+    )
     model = AutoFalkonRegressor(**ONCE).fit(np.r_[X, X], spoiled, np.repeat([1.0, 4.0], 200))
     assert np.mean(model.predict(X) - y) == pytest.approx(40, abs=1)
     rare = np.arange(200) % 10 == 0
@@ -115,9 +117,13 @@ def test_groups_hide_what_only_a_groups_own_rows_could_tell():
 @brief
 def test_time_order_reaches_the_encoder_and_the_minibatches(monkeypatch):
     ordered, make_tuner = [], descents.Tuner
-    monkeypatch.setattr(descents, "Tuner", lambda *a: ordered.append(a[4].ordered) or make_tuner(*a))
+    monkeypatch.setattr(
+        descents, "Tuner", lambda *a: ordered.append(a[4].ordered) or make_tuner(*a)
+    )
     table = pd.DataFrame({"day": np.arange(200.0) / 7, "shop": list("abcdefghij") * 20})
-    model = AutoFalkonRegressor(cv=TimeSeriesSplit(2), random_state=0).fit(table, np.arange(200) % 10)
+    model = AutoFalkonRegressor(cv=TimeSeriesSplit(2), random_state=0).fit(
+        table, np.arange(200) % 10
+    )
     assert ordered == [True] * 4
     centers, names = model.estimators_[0].centers_, model.encoder_.get_feature_names_out().tolist()
     earliest = centers[centers[:, 0].argsort()[:10]]
@@ -133,12 +139,16 @@ def test_scoring_steers_the_blend():
         def closeness(truth, guess):
             return -sign * np.mean((truth - guess) ** 2)
 
-        seen[sign] = AutoFalkonRegressor(scoring=make_scorer(closeness), **ONCE).fit(X, y).cv_results_
+        seen[sign] = (
+            AutoFalkonRegressor(scoring=make_scorer(closeness), **ONCE).fit(X, y).cv_results_
+        )
 
     fit(1), fit(-1)
     better = seen[1]["mean_test_score"][:2].argmax()
     assert seen[1]["weight"][better] > 0.5 > seen[-1]["weight"][better]
-    accuracy = AutoFalkonClassifier(scoring="accuracy", **ONCE).fit(X[:200], y[:200] > 0).best_score_
+    accuracy = (
+        AutoFalkonClassifier(scoring="accuracy", **ONCE).fit(X[:200], y[:200] > 0).best_score_
+    )
     assert accuracy > 0.8 and 60 * accuracy == pytest.approx(round(60 * accuracy))
 
 

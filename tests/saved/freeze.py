@@ -12,7 +12,15 @@ import scipy.sparse as sp
 import sklearn
 from sklearn.pipeline import make_pipeline
 
-from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, make_preprocessor
+from skfalkon import (
+    AutoFalkonClassifier,
+    AutoFalkonRegressor,
+    FalkonClassifier,
+    FalkonRegressor,
+    GradientKernelSearchCV,
+    TableEncoder,
+    make_preprocessor,
+)
 from skfalkon._state import FORMAT_VERSION
 from tests.reference import curve
 
@@ -32,6 +40,7 @@ def models():
         "sparse regressor": (FalkonRegressor(kernel="poly", **SMALL), sparse, y),
         "classifier": (FalkonClassifier(kernel="laplacian", **SMALL), X, labels),
         "multilabel": (FalkonClassifier(loss="log_loss", kernel="rbf", **SMALL), X, X > 0),
+        "warped": (FalkonRegressor(warp=[([-1, 0, 1], [0, 2, 3]), None, None], **SMALL), X, y),
         "search": (GradientKernelSearchCV(FalkonRegressor(**SMALL), **SEARCH), X, y),
         "classifier search": (
             GradientKernelSearchCV(FalkonClassifier(**SMALL), **SEARCH),
@@ -58,6 +67,28 @@ def pipelines():
     yield "pipeline", regressor.fit(as_rows(columns), y), columns, y
     classifier = make_pipeline(make_preprocessor(), FalkonClassifier(**SMALL))
     search = GradientKernelSearchCV(classifier, keep_cv_estimators=True, **SEARCH)
+    encoded = make_pipeline(TableEncoder(), FalkonRegressor(**SMALL))
+    table = columns | {
+        "street": [f"s{i % 10}" for i in range(40)],
+        "listed": [f"2024-03-{1 + i % 28:02}" for i in range(40)],
+        "price": [f"${1000 + 7 * i:,}.50" for i in range(40)],
+    }
+    yield "encoder pipeline", encoded.fit(as_rows(table), y), table, y
+    once = {"cv": [(np.arange(30), np.arange(30, 40))], "random_state": 0, "device": "cpu"}
+    yield "auto regressor", AutoFalkonRegressor(**once).fit(as_rows(table), y), table, y
+    yield "auto classifier", AutoFalkonClassifier(**once).fit(as_rows(table), y > 0), table, y > 0
+    codes = np.random.default_rng(0).integers(26, size=(2, 300))
+    paired = {
+        name: [f"{name}{code}" for code in row] for name, row in zip("ab", codes, strict=True)
+    }
+    schema = TableEncoder().fit(as_rows(paired), codes.prod(axis=0)).schema_ | {"pairs": [[0, 1]]}
+    encoded = make_pipeline(TableEncoder(schema=schema), FalkonRegressor(**SMALL))
+    yield (
+        "pairs pipeline",
+        encoded.fit(as_rows(paired), codes.prod(axis=0)),
+        paired,
+        codes.prod(axis=0),
+    )
     yield "pipeline search", search.fit(as_rows(columns), y > 0), columns, y > 0
 
 

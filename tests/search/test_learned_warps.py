@@ -28,7 +28,7 @@ def search(estimator=None, **params):
 
 
 def test_a_warp_finds_a_threshold_and_is_a_plain_parameter():
-    X, y = step(400)
+    X, y = step(800)
     warped, plain = search().fit(X, y), search(learn="auto").fit(X, y)
     assert 1 - warped.score(*step(2000, 1)) < 0.5 * (1 - plain.score(*step(2000, 1)))
     assert "warp" not in plain.best_params_ and plain.best_estimator_.warp_ is None

@@ -319,7 +319,7 @@ def test_default_splits():
         (quick(make_pipeline(StandardScaler(), SVC())), TypeError, "GridSearchCV"),
         (quick(param_grid={"C": [1, 10]}), ValueError, "alpha, which is about 1 / C"),
         (quick(WRAPPERS["m__"](FalkonRegressor()), {"m__C": [1]}), ValueError, "delete"),
-        (quick(learn=["coef0"]), ValueError, r"can learn \['alpha', 'centers', 'gamma'\]"),
+        (quick(learn=["coef0"]), ValueError, r"can learn \['alpha', 'centers', 'gamma', 'warp'\]"),
         (quick(learn="width"), ValueError, "any of"),
         (quick(FalkonRegressor(kernel="laplacian"), gamma_shape="full"), ValueError, "'diagonal'"),
         (quick(FalkonRegressor(alpha=-1)), ValueError, "'alpha' parameter"),

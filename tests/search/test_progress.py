@@ -24,8 +24,9 @@ def test_the_bar_names_its_work_and_moves_during_real_size_fits(monkeypatch, cap
     settings = {"gamma_shape": "diagonal", "max_iter": 8, "cv": 2, "verbose": 1, "random_state": 0}
     GradientKernelSearchCV(model, {"nu": [0.5]}, **settings).fit(*curve(200))
     labels, places = map(np.array, zip(*seen, strict=True))
-    for phase in ("untuned", "diagonal, descent", "diagonal, real-size fits", "diagonal, scoring"):
-        assert len(set(places[labels == f"fold 2/2, nu=0.5: {phase}"])) > 2
+    assert {"fold 1/2, nu=0.5: untuned", "fold 1/2, nu=0.5: diagonal, scoring"} <= set(labels)
+    for phase in ("diagonal, descent", "diagonal, real-size fits"):
+        assert len(set(places[labels == f"fold 2/2, nu=0.5: {phase}"])) > 5
     assert "all rows: diagonal, refit" in labels
     assert (np.diff(places) >= 0).all() and places[-1] == pytest.approx(3)
     assert "3.0/3 [" in capsys.readouterr().err

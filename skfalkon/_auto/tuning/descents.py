@@ -52,7 +52,9 @@ def _job(model: BaseFalkon, seconds: float, descent: Descent, values: Values) ->
     if recipe.shape == "untuned":
         values.update(untuned_values(rows))
         return
-    model = clone(model).set_params(kernel=recipe.kernel)
+    model = clone(model).set_params(
+        **recipe.params if recipe.log_steps else {"kernel": recipe.kernel}
+    )
     with own_torch_state():
         tuner = Tuner(
             model, rows.X, rows.y, rows.weights, rows.structure, _LEARN, _METHOD, seed, tracker
@@ -61,7 +63,7 @@ def _job(model: BaseFalkon, seconds: float, descent: Descent, values: Values) ->
         lambda: tuner.descend([recipe.shape], time.monotonic() + seconds), tuner.threadable
     )
     values.update({"warp": None} | tuner.constructor_values(paths[recipe.shape].values))
-    if recipe.loss == "log_loss":
+    if recipe.loss == "log_loss" and not recipe.log_steps:
         values["alpha"] *= _ALPHA_FOR_LOG_LOSS
     tracker.close()
 

@@ -10,6 +10,9 @@ from ..._search.tuning.hyperparameters import SHAPES
 _MOST_INPUTS, _MOST_OUTPUTS = 200, 1000
 # It takes this many rows for each column to learn its scale, and so many to learn a matrix.
 _ROWS_FOR_A_SCALE, _ROWS_FOR_A_MATRIX = 2, 20
+# A step under the log loss takes several solves for each class. It learns a better map from few
+# rows; from many, the squared loss on larger batches learns as good a one sooner.
+_MOST_ROWS_FOR_LOG_STEPS, _MOST_CLASSES_FOR_LOG_STEPS = 2500, 3
 # With more classes than this, a fit under the log loss takes too long for what it adds.
 _MOST_CLASSES_FOR_LOG_FITS = 10
 
@@ -31,13 +34,14 @@ class Size(NamedTuple):
 class Recipe:
     """A kernel and a shape of gamma. "untuned" has no descent, and so no warps.
 
-    A classifier is fitted under `loss`. Its descent is under the squared loss all the same, which
-    takes one solve a step and learns about as good a map.
+    A classifier is fitted under `loss`. Its descent is under the squared loss, unless it takes
+    `log_steps`.
     """
 
     kernel: str
     shape: str
     loss: str | None = None
+    log_steps: bool = False
 
     @property
     def name(self) -> str:
@@ -60,8 +64,9 @@ def recipes_for(size: Size) -> list[Recipe]:
     if size.wide or size.n_rows < _ROWS_FOR_A_SCALE * size.n_inputs:
         return [Recipe("matern", "untuned", squared)]
     loss = "log_loss" if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS else squared
+    few = 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_STEPS
     matrix = 1 < size.n_outputs <= size.n_rows / _ROWS_FOR_A_MATRIX
     return [
-        Recipe("laplacian", "diagonal", loss),
+        Recipe("laplacian", "diagonal", loss, few and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS),
         Recipe("matern", "full" if matrix else "diagonal", loss),
     ]

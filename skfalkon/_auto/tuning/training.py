@@ -90,25 +90,30 @@ class Trainer:
         of_trial = sum(entries(len(fold.train.y)) for fold in self.folds)
         return trials.longest * entries(len(self.rows.y)) / of_trial
 
-    def _try(self, candidates: list[Trials]) -> list[Trials]:
-        """Fit the recipes that there is time for, the first at any rate, and finish them."""
-        tried: list[Trials] = []
-        for place, trials in enumerate(candidates):
-            reserved = sum(map(self._last_fit_seconds, tried))
-            wanted = tried[-1].longest + self._last_fit_seconds(tried[-1]) if tried else -math.inf
-            if time.monotonic() + reserved + wanted > self.deadline:
+    def _try(self, candidates: list[Trials]) -> dict[Trials, Tracker]:
+        """Fit each recipe once if there is time for it, and the first at any rate."""
+        tried: dict[Trials, Tracker] = {}
+        wanted = -math.inf
+        for trials in candidates:
+            if time.monotonic() + wanted > self.deadline:
                 break
-            tracker = Tracker(self.bar, trials.recipe.kernel)
-            with tracker.phase("real-size fits", 1.0, 100):
-                loss = -trials.run((1.0, 1.0)).score
-                rival = min((self.held.loss(each.best()) for each in tried), default=math.inf)
-                tried.append(trials)
-                # The recipes still to come get equal shares of what is left.
-                now, n_left = time.monotonic(), len(candidates) - place
-                spare = self.deadline - now - reserved - n_left * self._last_fit_seconds(trials)
-                most = _FEW_TRIALS if trials.recipe.shape == "untuned" else _MOST_TRIALS
-                trials.finish(now + spare / n_left, 1 if loss > _HOPELESS * rival else most)
+            tried[trials] = Tracker(self.bar, trials.recipe.kernel)
+            with tried[trials].phase("real-size fits", 0.2):
+                trials.run((1.0, 1.0))
+            # The next should take as long as this one, and all must be fitted on all rows.
+            wanted = trials.longest + sum(map(self._last_fit_seconds, [*tried, trials]))
         return tried
+
+    def _finish(self, tried: dict[Trials, Tracker]) -> None:
+        """Settle the factors of those that could matter, in equal shares of the time."""
+        least = min(self.held.loss(trials.best()) for trials in tried)
+        for place, (trials, tracker) in enumerate(tried.items()):
+            now, reserved = time.monotonic(), sum(map(self._last_fit_seconds, tried))
+            until = now + (self.deadline - reserved - now) / (len(tried) - place)
+            most = _FEW_TRIALS if trials.recipe.shape == "untuned" else _MOST_TRIALS
+            hopeless = self.held.loss(trials.best()) > _HOPELESS * least
+            with tracker.phase("real-size fits", 0.8, 100):
+                trials.finish(until, 1 if hopeless else most)
 
     @property
     def _more_centers(self) -> int:
@@ -173,7 +178,8 @@ class Trainer:
         }
 
     def run(self) -> Blend:
-        tried = self._try(self._descend())
+        self._finish(trackers := self._try(self._descend()))
+        tried = list(trackers)
         best = np.array([trials.best() for trials in tried])
         weights = blend_weights(self.held, best, np.arange(len(self.held.y)))
         results, estimators = self._results(tried, weights), []

@@ -43,11 +43,11 @@ class Trials:
         self.predictions: dict[Factors, np.ndarray] = {}
         #: The factors for the fit on all rows.
         self.factors: Factors = (1.0, 1.0)
-        #: How long the slowest trial took on all folds, and all trials together.
-        self.longest = self.seconds = 0.0
+        #: The seconds that the slowest trial took, on all folds.
+        self.longest = 0.0
         self._fits: list[RealFits] = []
         n_bytes = 16 * sum(len(fold.train.y) ** 2 for fold in folds)
-        self._keeps = len(folds) == 1 or (model.memory_limit is None and n_bytes <= _MOST_KEPT)
+        self._keeps = model.memory_limit is None and (len(folds) == 1 or n_bytes <= _MOST_KEPT)
 
     def _fits_on(self, fold: Fold, **params: Any) -> RealFits:
         model = clone(self.model).set_params(**params)
@@ -72,8 +72,7 @@ class Trials:
                 if not self._keeps:
                     fits.release()
             self.predictions[factors] = np.concatenate(parts)
-            seconds = time.monotonic() - began
-            self.longest, self.seconds = max(self.longest, seconds), self.seconds + seconds
+            self.longest = max(self.longest, time.monotonic() - began)
         return Verdict(-self._held.loss(self.predictions[factors]))
 
     def finish(self, deadline: float, most_trials: float) -> None:
@@ -90,7 +89,7 @@ class Trials:
                 return FAILED
 
         self.factors = best_factors(score, self.kernel, True, True, _LEAST_GAIN)
-        self.release()
+        self._fits = []
 
     def gain_from_centers(self) -> float:
         """The share of the best trial's loss that the first fold loses with half its centres."""
@@ -102,9 +101,6 @@ class Trials:
         before = self._held.loss(predictions, own)
         predictions[own] = self._predict(model, fold.test.X)
         return self._held.loss(predictions, own) / before - 1 if before else 0.0
-
-    def release(self) -> None:
-        self._fits = []
 
     def best(self, part: Any = slice(None)) -> np.ndarray:
         """The predictions of the trial that does best on some of the rows."""

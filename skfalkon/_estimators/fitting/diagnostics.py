@@ -37,7 +37,7 @@ def warn_if_outliers_set_gamma(
             "A few outlying rows decide gamma='scale', which comes from the variances of X, "
             f"most of all that of column {data.features.variance.argmax()}. The kernel is "
             f"{ratio:.3g} times as wide as the other rows are spread, and can hardly tell them "
-            "apart. Drop or clip those rows, put skfalkon.make_preprocessor() before the "
+            "apart. Drop or clip those rows, put skfalkon.TableEncoder() before the "
             "model, set gamma, or let GradientKernelSearchCV learn it.",
             stacklevel=stacklevel + 1,
         )

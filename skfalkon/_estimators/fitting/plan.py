@@ -24,6 +24,8 @@ from .centers import choose_centers
 from .training_data import Data
 from .warping import warped_moments
 
+_LEAST_TOL_FOR_FLOAT32 = 1e-4
+
 
 def draw_seed(random_state: Any) -> int:
     """One draw from the caller's generator; with None, the global one is left alone."""
@@ -148,9 +150,12 @@ def _n_centers(
 
 def _choose_dtype(parameters: Parameters, data: Data, n_entries: int) -> torch.dtype:
     """The precision of the kernel entries, with a warning if it would hide a column."""
+    # Newton's method takes many solves, so float32 pays on smaller problems.
+    iterated = not data.task.loss.quadratic and parameters.tol >= _LEAST_TOL_FOR_FLOAT32
+    small = SMALL_PROBLEM / 20 if iterated else SMALL_PROBLEM
     rough = parameters.dtype == "float32" or (
         parameters.dtype == "auto"
-        and (n_entries > SMALL_PROBLEM or data.rows.dtype in (np.float32, np.float16))
+        and (n_entries > small or data.rows.dtype in (np.float32, np.float16))
     )
     variance, share = data.features.variance, 1.0
     dense = data.rows.width(dense=False) == data.rows.width(dense=True)

@@ -117,7 +117,7 @@ class Warps(Learnable):
             return 0.0
         real = self.start.knots.diff() > 0
         logs = self.tensors[0] * real
-        return (logs.square().sum() + (logs.diff() * real[:, 1:]).square().sum()) / 2
+        return logs.square().sum() + (logs.diff() * real[:, 1:]).square().sum()
 
     def project_(self, space: SearchSpace) -> None:
         self.tensors[0].clamp_(-_MOST_CHANGE, _MOST_CHANGE)
