@@ -10,9 +10,9 @@ from ..._search.tuning.hyperparameters import SHAPES
 _MOST_INPUTS, _MOST_OUTPUTS = 200, 1000
 # It takes this many rows for each column to learn its scale, and so many to learn a matrix.
 _ROWS_FOR_A_SCALE, _ROWS_FOR_A_MATRIX = 2, 20
-# A step under the log loss takes several solves for each class. It learns a better map from few
-# rows; from many, the squared loss on larger batches learns as good a one sooner.
-_MOST_ROWS_FOR_LOG_STEPS, _MOST_CLASSES_FOR_LOG_STEPS = 2500, 3
+# A step under the log loss takes several solves. For two classes and few rows it learns a better
+# map; otherwise the squared loss on larger batches learns about as good a one much sooner.
+_MOST_ROWS_FOR_LOG_STEPS = 2500
 # With more classes than this, a fit under the log loss takes too long for what it adds.
 _MOST_CLASSES_FOR_LOG_FITS = 10
 
@@ -64,9 +64,9 @@ def recipes_for(size: Size) -> list[Recipe]:
     if size.wide or size.n_rows < _ROWS_FOR_A_SCALE * size.n_inputs:
         return [Recipe("matern", "untuned", squared)]
     loss = "log_loss" if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS else squared
-    few = 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_STEPS
+    log_steps = size.n_classes == 2 and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS
     matrix = 1 < size.n_outputs <= size.n_rows / _ROWS_FOR_A_MATRIX
     return [
-        Recipe("laplacian", "diagonal", loss, few and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS),
+        Recipe("laplacian", "diagonal", loss, log_steps),
         Recipe("matern", "full" if matrix else "diagonal", loss),
     ]
