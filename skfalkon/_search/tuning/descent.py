@@ -20,6 +20,8 @@ NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
 _PATIENCE, _LEAST_GAIN = 3, 0.004
 # A descent that has not yet gained on its start gets fewer checks, and one of two numbers fewest.
 _FIRST_PATIENCE, _ISOTROPIC_PATIENCE = 2, 1
+# On few rows, a descent that has only lost this much is overfitting, which no decay will mend.
+_MOST_ROWS_TO_OVERFIT, _OVERFITTED = 1000, 0.01
 _MOST_FAILURES = 8
 # With more columns than this, the history keeps their length scales' geometric mean.
 _MOST_COLUMNS_KEPT = 2048
@@ -135,4 +137,7 @@ def descend(
         patience = _PATIENCE if mark < start.loss else _FIRST_PATIENCE
         if n_idle >= (_ISOTROPIC_PATIENCE if n_values <= 2 else patience) and not first:
             top, first, last = level, n_steps, min(last, n_steps + max(interval, n_steps // 3))
+            few_rows = start.values.space.n_rows <= _MOST_ROWS_TO_OVERFIT
+            if few_rows and mark == min(start.loss, rival) and loss > mark + _OVERFITTED:
+                break
     return replace(best, stalled=bool(first) or n_idle >= _FIRST_PATIENCE)

@@ -108,7 +108,7 @@ def step_compute(
         compute,
         dtype=torch.float32 if single else torch.float64,
         # Compiling pays over many steps, but not if each is so small that it is mostly overhead.
-        n_entries=n_entries * min(max_iter, 50),
+        n_entries=n_entries * min(max_iter, 200),
         reuse=n_entries <= _KEPT_ENTRIES,
     )
 

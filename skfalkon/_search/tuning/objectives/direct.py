@@ -18,6 +18,7 @@ from ...._model import Basis
 from ...._operators import Compute
 from ...._operators.backends import Work, choose_backend
 from ...._operators.gradients import KnownGradients
+from ...._runtime.devices import exact_dtype
 from ...._runtime.gram import gram_of
 from ..batches import Minibatch
 from ..hyperparameters import Hyperparameters
@@ -167,7 +168,8 @@ class DirectHoldout(Holdout):
             left, right, of_alpha = ridge.slopes(of_coef, of_scores)
             inputs, gradients = [alpha], [of_alpha]
             if moves_rows:
-                found = pullback(left.to(points) @ right.to(points).T)
+                exact = exact_dtype(compute.dtype, device)
+                found = pullback(left.to(exact) @ right.to(exact).T)
                 of_points = found.rows.double()
                 of_points[-basis.n_centers :] += found.centers
                 inputs, gradients = [alpha, mapped], [of_alpha, of_points]
