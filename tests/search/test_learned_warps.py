@@ -33,7 +33,10 @@ def test_a_warp_finds_a_threshold_and_is_a_plain_parameter():
     assert 1 - warped.score(*step(2000, 1)) < 0.5 * (1 - plain.score(*step(2000, 1)))
     assert "warp" not in plain.best_params_ and plain.best_estimator_.warp_ is None
     (knots, images), _, two_valued = warped.best_params_["warp"]
-    assert knots[np.argmax(np.diff(images) / np.diff(knots))] == pytest.approx(0.3, abs=0.05) and two_valued is None
+    assert (
+        knots[np.argmax(np.diff(images) / np.diff(knots))] == pytest.approx(0.3, abs=0.05)
+        and two_valued is None
+    )
     assert np.interp(X[:, 0], knots, images).std() == pytest.approx(X[:, 0].std(), rel=0.1)
     again = clone(warped.estimator).set_params(**warped.best_params_).fit(X, y)
     assert_close(again.predict(X), warped.predict(X), 1e-9)

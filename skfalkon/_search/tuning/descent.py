@@ -18,8 +18,8 @@ from .optimizers import Optimizer
 NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
 # Progress has ended when this many checks have not gained this much in log loss.
 _PATIENCE, _LEAST_GAIN = 3, 0.004
-# A descent that has not yet gained on its start gets fewer checks, and one of two numbers fewest.
-_FIRST_PATIENCE, _ISOTROPIC_PATIENCE = 2, 1
+# A descent that has not yet gained on its start gets fewer checks.
+_FIRST_PATIENCE = 2
 # On few rows, a descent that has only lost this much is overfitting, which no decay will mend.
 _MOST_ROWS_TO_OVERFIT, _OVERFITTED = 1000, 0.01
 _MOST_FAILURES = 8
@@ -92,6 +92,7 @@ def descend(
     values, steps = start.values.copy(), list(start.steps)
     optimizer = make_optimizer(values)
     interval, n_values = optimizer.check_every, sum(leaf.numel() for leaf in optimizer.leaves)
+    n_rows = values.space.n_rows
     if optimizer.fixed_batch:
         draw = itertools.repeat(draw()).__next__
     mark, n_idle, n_failures = min(start.loss, rival), 0, 0
@@ -134,10 +135,12 @@ def descend(
         if watch is None or loss < best.loss:
             best = Path(values.copy(), loss, list(steps))
         mark, n_idle = (loss, 0) if loss < mark - _LEAST_GAIN else (mark, n_idle + 1)
-        patience = _PATIENCE if mark < start.loss else _FIRST_PATIENCE
-        if n_idle >= (_ISOTROPIC_PATIENCE if n_values <= 2 else patience) and not first:
+        overfits = n_rows <= _MOST_ROWS_TO_OVERFIT and loss > mark + _OVERFITTED
+        # A width and an alpha have a flat optimum, which a decay would hardly come nearer to.
+        if watch and n_idle and n_values <= 2:
+            break
+        if n_idle >= (_PATIENCE if mark < start.loss else _FIRST_PATIENCE) and not first:
             top, first, last = level, n_steps, min(last, n_steps + max(interval, n_steps // 3))
-            few_rows = start.values.space.n_rows <= _MOST_ROWS_TO_OVERFIT
-            if few_rows and mark == min(start.loss, rival) and loss > mark + _OVERFITTED:
+            if overfits and mark == min(start.loss, rival):
                 break
     return replace(best, stalled=bool(first) or n_idle >= _FIRST_PATIENCE)

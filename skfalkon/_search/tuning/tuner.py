@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -114,7 +114,9 @@ class Tuner:
         self.threadable = short and compute.devices == (CPU,) and n_entries > _FEWEST_FOR_THREADS
         if self._optimizer.fixed_batch:  # No minibatch noise hides the error of inexact solves.
             self._objective.tol = 1e-5
-        self._holdout = holdout(compute, task.loss)
+        # One direct step serves both, so that they share its scratch arrays.
+        shared = isinstance(self._objective, DirectHoldout)
+        self._holdout = self._objective if shared else holdout(compute, task.loss)
 
         pool, groups = self._split[0], self._structure.groups
         # A minibatch fits on one row or group and validates on another, so it needs two.
@@ -122,6 +124,12 @@ class Tuner:
             pool = np.arange(n_rows)
         self._batches = self._batches_from(pool)
         self._watched = self._batches.against(self._split[1])
+
+    @contextmanager
+    def _stepping(self) -> Iterator[None]:
+        with self._threads():
+            yield
+        self._holdout.release()
 
     def _batches_from(self, pool: np.ndarray) -> Minibatches:
         sizes = None if self._method.batch_size is None else self._size.n_fit, self._size.n_centers
@@ -192,7 +200,7 @@ class Tuner:
         if not start.values.learned:  # Only warps were asked for, and no column can have one.
             return start
         draw, watch = self._draw_from(self._batches), self._watch
-        with self.tracker.phase(f"{start.values.shape}, descent", 0.12, max_iter), self._threads():
+        with self.tracker.phase(f"{start.values.shape}, descent", 0.12, max_iter), self._stepping():
             path = descend(
                 start,
                 self._make_optimizer,
@@ -223,7 +231,7 @@ class Tuner:
                 lead_in = paths["diagonal"]
                 start = replace(lead_in, values=lead_in.values.with_mixing(self._random))
             else:
-                with self._threads():
+                with self._stepping():
                     start = scanned = self._scan(shape)
             now = time.monotonic()
             until = now + (deadline - now) / (len(stages) + again - position)
@@ -242,7 +250,7 @@ class Tuner:
             return path
         draw = self._draw_from(self._batches_from(np.arange(self._rows.n_rows)))
         n_steps = min(self._method.max_iter, _POLISH_STEPS)
-        with self.tracker.phase(f"{path.values.shape}, descent", 0.2, n_steps), self._threads():
+        with self.tracker.phase(f"{path.values.shape}, descent", 0.2, n_steps), self._stepping():
             return descend(
                 path, self._make_optimizer, draw, None, n_steps, deadline, self.tracker.tick, 0.15
             )

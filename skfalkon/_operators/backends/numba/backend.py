@@ -38,6 +38,8 @@ _TILE_BYTES = 2**19
 _QUICKLY_READ_BYTES = 2**20
 # Fewer entries than this are not worth waking a thread for.
 _TASK_ENTRIES = 2**21
+# Where the entries are also written out or pulled back, a thread pays sooner.
+_HELD_LAPS = 4
 # An entry takes about twice as long with this many features as with none.
 _FEATURES_OF_AN_ENTRY = 16
 
@@ -283,7 +285,7 @@ class NumbaBackend(TorchBackend):
         """The gradients of factor·Σ W ∘ pairing, given the tiles of W for a thread's rows."""
         assert isinstance(self.centers, Tensor)
         sums = PULLBACKS[self.kernel.pairing](self._points(rows), _array(self.centers))
-        by_center = self._map(lambda share: sums.add(tiles_of(share)), len(rows), laps=2)
+        by_center = self._map(lambda share: sums.add(tiles_of(share)), len(rows), _HELD_LAPS)
         found = sums.finish(np.sum(by_center, axis=0), factor)
         of_rows, of_centers, *of_offset = map(torch.from_numpy, found)
         return Pullback(of_rows, of_centers, tuple(of_offset[: len(self.kernel.tensors)]))
@@ -315,7 +317,11 @@ class NumbaBackend(TorchBackend):
         formulas = (formula,) if isinstance(formula, Exponential) else (formula, formula.slope())
         fill = fill_tile(self._real, self.kernel.pairing, *formulas)
         outs = [self._buffer(len(rows)) for _ in formulas]
-        self._map(lambda part: fill(points[part], *centers, *(x[part] for x in outs)), len(rows))
+        self._map(
+            lambda part: fill(points[part], *centers, *(x[part] for x in outs)),
+            len(rows),
+            _HELD_LAPS,
+        )
 
         def tiles_of(weights: ndarray, share: slice) -> Tiles:
             tiles = _tiles_of(share, self._gradient_height())

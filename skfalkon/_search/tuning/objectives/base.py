@@ -25,6 +25,9 @@ class Objective(ABC):
     def __init__(self, compute: Compute, loss: Loss) -> None:
         self.compute, self.loss = compute, loss
 
+    def release(self) -> None:  # noqa: B027  (most hold nothing)
+        """Free what only makes the next step faster."""
+
     @abstractmethod
     def __call__(self, values: Hyperparameters, batch: Minibatch) -> Tensor:
         """The logarithm of a mean loss, differentiable if gradients are enabled."""

@@ -5,7 +5,10 @@ one kernel block, one factorisation and one pullback. It never waits for a devic
 shows as NaN.
 """
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -29,6 +32,22 @@ from .holdout import Holdout
 _NUGGET = {torch.float32: 2e-5, torch.float64: 1e-12}
 # The same for the normal equations, as a share of their diagonal.
 _JITTER = 1e-14
+
+
+class _Scratch:
+    """Arrays that each step uses again, since fresh memory is slow to touch."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._arrays: dict[tuple[str, torch.dtype], Tensor] = {}
+
+    def __call__(
+        self, name: str, shape: Sequence[int], dtype: torch.dtype = torch.float64
+    ) -> Tensor:
+        size, array = math.prod(shape), self._arrays.get((name, dtype))
+        if array is None or len(array) < size:
+            array = self._arrays[name, dtype] = torch.empty(size, dtype=dtype, device=self._device)
+        return array[:size].view(*shape)
 
 
 class _Slopes(NamedTuple):
@@ -66,10 +85,16 @@ class _OnAllRows(_Ridge):
     """Every row is a centre, so (K + alpha·W⁻¹)·c + b = y, with Σc = 0 if there is a b."""
 
     def __init__(
-        self, block: Tensor, targets: Tensor, weights: Tensor, alpha: Tensor, intercept: bool
+        self,
+        block: Tensor,
+        targets: Tensor,
+        weights: Tensor,
+        alpha: Tensor,
+        intercept: bool,
+        scratch: _Scratch,
     ) -> None:
         self._weights, self._intercept = weights, intercept
-        matrix = block.to(torch.float64, copy=True)
+        matrix = scratch("centers", block.shape).copy_(block)
         matrix.diagonal().add_(alpha / weights[:, 0] + _NUGGET[block.dtype])
         self._factorise(matrix)
         solved = self._solve(torch.cat([targets, torch.ones_like(weights)], dim=1))
@@ -92,14 +117,20 @@ class _OnCenters(_Ridge):
     """The normal equations (ΦᵀWΦ + alpha·P)·c = ΦᵀWy. The block's last rows are the centres'."""
 
     def __init__(
-        self, block: Tensor, targets: Tensor, weights: Tensor, alpha: Tensor, intercept: bool
+        self,
+        block: Tensor,
+        targets: Tensor,
+        weights: Tensor,
+        alpha: Tensor,
+        intercept: bool,
+        scratch: _Scratch,
     ) -> None:
         n_rows, n_centers = len(targets), block.shape[1]
         self._roots, self._alpha = weights.sqrt(), alpha
-        self._penalty = block[n_rows:].to(torch.float64, copy=True)
+        self._penalty = scratch("centers", (n_centers, n_centers)).copy_(block[n_rows:])
         self._penalty.diagonal().add_(_NUGGET[block.dtype])
         self._targets = targets * self._roots
-        self._features = features = targets.new_empty((n_rows, n_centers + 1))
+        self._features = features = scratch("fit", (n_rows, n_centers + 1))
         features[:, :-1], features[:, -1] = block[:n_rows], float(intercept)
         matrix = gram_of(features.mul_(self._roots))
         matrix[:-1, :-1].addcmul_(self._penalty, alpha)
@@ -130,10 +161,17 @@ def _targets_and_weights(rows: LocalRows, device: torch.device) -> tuple[Tensor,
 class DirectHoldout(Holdout):
     """`Holdout` for the cases that `serves` names."""
 
+    @cached_property
+    def _scratch(self) -> _Scratch:
+        return _Scratch(self.compute.device)
+
+    def release(self) -> None:
+        vars(self).pop("_scratch", None)
+
     @staticmethod
     def serves(compute: Compute, loss: Loss, basis: Basis, n_entries: int) -> bool:
         """A stationary kernel's entries are at most 1, so that a fixed jitter is enough."""
-        fits = 32 * n_entries <= compute.budget.total and len(compute.devices) == 1
+        fits = 48 * n_entries <= compute.budget.total and len(compute.devices) == 1
         dense = not basis.input_map.keep_sparse
         return loss.quadratic and basis.kernel.stationary and dense and compute.reuse and fits
 
@@ -149,16 +187,20 @@ class DirectHoldout(Holdout):
         differentiate, moves_rows = torch.is_grad_enabled(), mapped.requires_grad
 
         with torch.no_grad():
-            points = mapped.detach()
+            scratch, points = self._scratch, mapped.detach()
             centers = points[-basis.n_centers :]
             work = Work.of(centers, compute.dtype)
             make = choose_backend(compute.backend, basis.kernel, device, compute.n_entries, work)
             backend = make(basis.kernel, centers, compute.dtype, compute.budget.tiles)
             block, pullback = backend.matrix_with_pullback(points)
             ridge = (_OnAllRows if on_all_rows else _OnCenters)(
-                block[held.n_rows :], *_targets_and_weights(fit, device), alpha, basis.intercept
+                block[held.n_rows :],
+                *_targets_and_weights(fit, device),
+                alpha,
+                basis.intercept,
+                scratch,
             )
-            features = block[: held.n_rows].double()
+            features = scratch("held", (held.n_rows, basis.n_centers)).copy_(block[: held.n_rows])
             scores = torch.addmm(ridge.coef[-1], features, ridge.coef[:-1])
             value, of_scores = self._validate(scores, *_targets_and_weights(held, device))
             if not differentiate:
@@ -169,7 +211,8 @@ class DirectHoldout(Holdout):
             inputs, gradients = [alpha], [of_alpha]
             if moves_rows:
                 exact = exact_dtype(compute.dtype, device)
-                found = pullback(left.to(exact) @ right.to(exact).T)
+                weights = scratch("weights", block.shape, exact)
+                found = pullback(torch.mm(left.to(exact), right.to(exact).T, out=weights))
                 of_points = found.rows.double()
                 of_points[-basis.n_centers :] += found.centers
                 inputs, gradients = [alpha, mapped], [of_alpha, of_points]
