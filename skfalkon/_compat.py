@@ -1,5 +1,6 @@
 """The one place for scikit-learn's private names, and for differences between versions."""
 
+from inspect import signature
 from typing import Any
 
 from sklearn.metrics._scorer import _BaseScorer, _MultimetricScorer, _PassthroughScorer
@@ -36,6 +37,10 @@ def is_plain_scorer(scorer: Any) -> bool:
     """Whether a scorer does nothing with X but pass it to the estimator."""
     parts = named_scorers(scorer).values() or [scorer]
     return all(isinstance(part, _BaseScorer | _PassthroughScorer) for part in parts)
+
+
+def takes_weights(scorer: Any) -> bool:
+    return "sample_weight" in signature(getattr(scorer, "_score_func", scorer)).parameters
 
 
 class SearchAdapter:

@@ -78,9 +78,13 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     def _model(self) -> BaseFalkon:
         """The estimator that every recipe starts from."""
 
+    @abstractmethod
     def _with_targets(self, table: Labelled) -> Labelled:
         """Record what y holds, and give the table as the recipes are to be fitted to it."""
-        return table
+
+    @abstractmethod
+    def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
+        """What one of `estimators_` adds to the blend, before its weight."""
 
     def fit(
         self: Self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -97,7 +101,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             Weights that are not negative, for the fits and the scores.
         groups : array-like of shape (n_samples,), default=None
             Rows of one group are never on both sides of a split, in the encoder and the
-            minibatches either.
+            minibatches either. If `cv` is a splitter, it must be one of groups.
 
         Returns
         -------
@@ -110,7 +114,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         model = self._model().set_params(
             device=self.device, memory_limit=self.memory_limit, random_state=seed
         )
-        scorer = None if self.scoring is None else check_scoring(self, self.scoring)
+        # The built-in scores also serve a split that lacks a class, or has one row.
+        built_in = self.scoring in (None, "neg_log_loss" if is_classifier(self) else "r2")
+        scorer = None if built_in else check_scoring(self, self.scoring)
         with undone_on_failure(self), ExitStack() as stack:
             for name in [name for name in vars(self) if name.endswith("_")]:
                 delattr(self, name)
@@ -135,6 +141,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             tested = np.concatenate([test for _, test in splits])
             weights = None if table.weights is None else table.weights[tested]
             held = HeldOut(table.X, tested, table.y[tested], weights, classes, scorer)
+            held.check_scorer()
             bar = stack.enter_context(task_bar(2 * len(recipes) + 1)) if self.verbose else None
             trainer = Trainer(model, recipes, folds, held, rows, deadline, self.n_jobs, seed, bar)
             self.estimators_, self.weights_, self.cv_results_ = trainer.run()
@@ -145,9 +152,8 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         return self
 
     def _blend(self, encoded: np.ndarray) -> np.ndarray:
-        method = "predict_proba" if is_classifier(self) else "predict"
-        pairs = zip(self.weights_, self.estimators_, strict=True)
-        return np.asarray(sum(weight * getattr(each, method)(encoded) for weight, each in pairs))
+        outputs = (self._member_output(each, encoded) for each in self.estimators_)
+        return np.asarray(sum(map(np.multiply, self.weights_, outputs)))
 
     def _output(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "estimators_")

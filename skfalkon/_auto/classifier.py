@@ -93,6 +93,13 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         structure = replace(table.structure, classes=np.asarray(rows.y, np.intp))
         return replace(table, weights=rows.sample_weight, structure=structure)
 
+    def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
+        # It does not know a class whose rows all have the weight zero.
+        probabilities = np.zeros((len(encoded), len(self.classes_)))
+        known = np.searchsorted(self.classes_, estimator.classes_)
+        probabilities[:, known] = estimator.predict_proba(encoded)
+        return probabilities
+
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.
 

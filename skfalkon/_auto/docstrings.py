@@ -13,7 +13,8 @@ cv : int, splitter or iterable of splits, default=None
     in time order pass a `TimeSeriesSplit`.
 scoring : str or callable, default=None
     What the blend's weights maximise, and `cv_results_` reports. None is R² for the
-    regressor and the negative log loss for the classifier.
+    regressor and the negative log loss for the classifier. A callable can ask only for the
+    predictions of the X that it is given.
 max_time : float, default=None
     Seconds for the whole fit. However short, one recipe is fitted on each split and on all
     rows. The result then depends on the machine's speed.

@@ -1,6 +1,8 @@
 """Validates what `fit` is given, and splits it."""
 
+import warnings
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,13 @@ from sklearn.utils import indexable
 
 from .._compat import count_rows
 from .._dask import is_dask
-from .._data.structure import Split, Structure
+from .._data.structure import Split, Structure, group_numbers
 from .._estimators.input import from_foreign, require_y
 from .._estimators.input.tasks import task_type
 from .._estimators.input.validation import check_weights
 from .._search.sampling import MOST_ROWS
 from .._search.tuning.splits import default_splits, given_splits
+from .._tables import as_frame
 from .tuning.folds import Labelled
 
 _FEWEST_ROWS = 10
@@ -37,20 +40,23 @@ def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) ->
     """The table as it was given, with validated targets, weights and groups."""
     refuse_other_containers(estimator, X)
     y = task_type(estimator).check_y(require_y(estimator, y), "y")
+    as_frame(X)  # It refuses a frame whose rows cannot be counted.
     X, y, groups = indexable(from_foreign(X), y, groups)
     if (n_rows := count_rows(X)) < _FEWEST_ROWS:
         raise ValueError(
             f"Cannot tune and validate on n_samples={n_rows}: it takes at least {_FEWEST_ROWS} "
             "rows. Fit a FalkonRegressor or FalkonClassifier itself."
         )
-    numbers = None if groups is None else np.unique(groups, return_inverse=True)[1].ravel()
+    numbers = None if groups is None else group_numbers(groups)
     return Labelled(X, y, check_weights(weights, y), Structure(n_rows, groups=numbers))
 
 
 def splits_for(table: Labelled, cv: Any, groups: Any, seed: int) -> tuple[Labelled, list[Split]]:
     """The table less its rows of weight zero, knowing whether it is in time order; and splits."""
     kept = np.ones(len(table.y), bool) if table.weights is None else table.weights > 0
-    if cv is not None:
+    random = np.random.default_rng(seed)
+    folds_of_groups = isinstance(cv, Integral) and groups is not None
+    if cv is not None and not folds_of_groups:
         classifier = table.structure.classes is not None
         splits, ordered = given_splits(cv, table.X, table.y, classifier, {"groups": groups})
         table = replace(table, structure=replace(table.structure, ordered=ordered))
@@ -59,13 +65,32 @@ def splits_for(table: Labelled, cv: Any, groups: Any, seed: int) -> tuple[Labell
     table = table if kept.all() else table.take(np.flatnonzero(kept))
     if cv is None:
         splits = _enough_splits(table.structure, seed)
+    elif folds_of_groups:
+        splits = table.structure.folds(cv, random)
     if not all(len(train) > 1 and len(test) for train, test in splits):
         raise ValueError(
             "A split of cv has no test rows, or fewer than 2 training rows, of weight above zero. "
             "Use fewer splits."
         )
-    random = np.random.default_rng(seed)
-    return table, [(_at_most(train, MOST_ROWS, random), test) for train, test in splits]
+    splits = [(_at_most(train, MOST_ROWS, random), test) for train, test in splits]
+    return table, splits if table.structure.classes is None else _with_two_classes(table, splits)
+
+
+def _with_two_classes(table: Labelled, splits: list[Split]) -> list[Split]:
+    """Those splits that a classifier can be trained on."""
+    usable = [split for split in splits if len(np.unique(table.y[split[0]])) > 1]
+    if not usable:
+        raise ValueError(
+            "The training rows of every split have one class only. Add rows of the rare classes, "
+            "in several groups if there are groups, or pass a cv that trains on some of them."
+        )
+    if len(usable) < len(splits):
+        warnings.warn(
+            f"{len(splits) - len(usable)} of {len(splits)} splits were left out, as their training "
+            "rows have one class only. The scores come from the others.",
+            stacklevel=4,
+        )
+    return usable
 
 
 def _enough_splits(structure: Structure, seed: int) -> list[Split]:

@@ -1,5 +1,6 @@
 """Regression on a raw table, with no settings."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from .._estimators import FalkonRegressor
 from .._runtime import DeviceSpec
 from .base import BaseAuto
 from .docstrings import with_table_docs
+from .tuning.folds import Labelled
 
 
 @with_table_docs
@@ -74,6 +76,12 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
 
     def _model(self) -> FalkonRegressor:
         return FalkonRegressor()
+
+    def _with_targets(self, table: Labelled) -> Labelled:
+        return replace(table, y=np.asarray(table.y, np.float64))  # Squares must not overflow.
+
+    def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
+        return np.asarray(estimator.predict(encoded))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.

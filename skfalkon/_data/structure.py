@@ -1,12 +1,25 @@
 """Splits of rows that keep classes in proportion, groups whole, and time in order."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .reservoir import rank_within
 
 Split = tuple[np.ndarray, np.ndarray]
+
+
+def group_numbers(groups: Any) -> np.ndarray:
+    """A number for each row's group. The rows that have no label make one group."""
+    labels = np.asarray(groups)
+    if labels.size != len(labels):
+        raise ValueError(
+            f"groups has the shape {labels.shape}, but must have one label for each row. Join its "
+            "columns into one, as with frame.groupby(columns).ngroup()."
+        )
+    return np.asarray(pd.factorize(labels.ravel(), sort=True, use_na_sentinel=False)[0])
 
 
 @dataclass(frozen=True)

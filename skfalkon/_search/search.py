@@ -27,7 +27,7 @@ from .._compat import (
     take_params,
     validate_params,
 )
-from .._data.structure import Split, Structure
+from .._data.structure import Split, Structure, group_numbers
 from .._estimators import BaseFalkon
 from .._estimators.fitting import draw_seed
 from .._estimators.fitting.progress import Bar
@@ -360,9 +360,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         labels, groups = np.asarray(y), routed.splitter.split.get("groups")
         structure = Structure(count_rows(X))
         if groups is not None:
-            structure = replace(
-                structure, groups=np.unique(indexable(X, groups)[1], return_inverse=True)[1].ravel()
-            )
+            structure = replace(structure, groups=group_numbers(indexable(X, groups)[1]))
         if self.cv is None:
             strata = structure
             if is_classifier(self.estimator) and labels.size == len(labels):

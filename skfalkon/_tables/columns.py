@@ -57,11 +57,22 @@ class Table(NamedTuple):
     labels: list[Any] | None
 
 
-def read_table(X: Any, types_matter: bool = True) -> Table:
-    """Split X. Once the kinds are decided, only the cells matter, and not the columns' types."""
+def as_frame(X: Any) -> Any:
+    """pandas' frame or narwhals', if X is a frame; otherwise X. It must have cells to read."""
     frame = X if isinstance(X, pd.DataFrame) else nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Call its collect() or compute() first.")
+    if isinstance(frame, nw.DataFrame) and nw.get_level(frame) != "full":
+        raise TypeError(
+            f"X is a {type(X).__name__}, whose cells cannot be read. Convert it to a pandas or "
+            "polars frame, or to a pyarrow.Table."
+        )
+    return frame
+
+
+def read_table(X: Any, types_matter: bool = True) -> Table:
+    """Split X. Once the kinds are decided, only the cells matter, and not the columns' types."""
+    frame = as_frame(X)
     if not isinstance(frame, pd.DataFrame | nw.DataFrame):
         array = _as_array(X)
         columns = [_from_array(f"x{i}", values) for i, values in enumerate(array.T)]
@@ -127,8 +138,6 @@ def _from_array(name: str, values: np.ndarray, declared: bool = False) -> Column
             f"Complex data not supported, in the column {name!r}. Give its real and imaginary "
             "parts a column each."
         )
-    if values.ndim > 1:  # A column of arrays or records, which is read as one of lists is.
-        values = np.fromiter(values.tolist(), dtype=object)
     if values.dtype.kind in "biufmM":
         return Column(name, values, declared=declared)
     return _listed_once(name, values.astype(object, copy=False), declared)
@@ -151,6 +160,8 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
 
 
 def _from_narwhals(name: str, series: Any) -> Column:
+    if series.dtype.is_nested():  # As Python's lists and dicts, which is how single rows give them.
+        return _listed_once(name, np.fromiter(series.to_list(), dtype=object))
     declared = series.dtype in (nw.Categorical, nw.Enum)
     column = _from_array(
         name, (series.cast(nw.String) if declared else series).to_numpy(), declared

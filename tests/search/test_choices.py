@@ -141,9 +141,11 @@ def test_a_shape_that_could_win_is_tuned_to_the_end(finished, monkeypatch):
 def test_a_shape_that_was_cut_short_says_so_and_is_delivered_as_scored(finished, monkeypatch):
     monkeypatch.setattr(tuner, "_LEAD_IN_STEPS", 8)
     X = curve(400)[0]
-    fitted = search(max_iter=32, refit=lambda results: 2).fit(X, np.sin(2 * X.sum(axis=1)))
+    # The diagonal shape gains by dropping a column, and the full shape gains far more.
+    y = np.sin(3 * (X[:, 0] + X[:, 1]))
+    fitted = search(max_iter=32, refit=lambda results: 2).fit(X, y)
     assert fitted.cv_results_["cut_short"].tolist() == [False, True, True, False]
-    assert winner(fitted) == "diagonal" and finished == ["full"] and fitted.n_iter_ <= 8
+    assert winner(fitted) == "diagonal" and finished == ["full"] and 1 < fitted.n_iter_ <= 8
     assert fitted.best_params_["alpha"] == pytest.approx(fitted.history_["alpha"][-1])
 
 

@@ -96,13 +96,16 @@ def test_minibatches_validate_on_later_rows(batches):
     assert all(fit.max() < validation.min() for fit, validation in map(halves, batches))
 
 
-def test_rare_classes_are_in_both_halves_of_every_minibatch(batches):
+def test_rare_classes_are_in_both_halves_of_every_minibatch(monkeypatch):
+    batches, draw = [], Minibatches.draw
+    monkeypatch.setattr(Minibatches, "draw", lambda self: batches.append(draw(self)) or batches[-1])
     X, _ = curve(1500)
     labels = (
         np.r_[np.ones(12), X[12:, 1] > 0 + np.zeros(1488)] * np.r_[np.full(12, 2), np.ones(1488)]
     )
     quick(FalkonClassifier(n_centers=30), batch_size=60, max_time=30).fit(X, labels.astype(int))
-    for batch in batches[1:5]:
+    assert len(batches) > 10
+    for batch in batches:
         for rows in (batch.fit, batch.validation):
             assert (rows.targets(slice(None)) > 0).any(axis=0).all()
 

@@ -316,3 +316,13 @@ def test_the_fit_settles_how_later_cells_are_read(fitted, later, meant):
 def test_one_unseen_level_among_many_rare_ones_is_no_surprise():
     encoder = TableEncoder().fit(frame([f"c{i}" for i in RANDOM.integers(300, size=400)]))
     assert not encoder.transform(frame(["new"]))[:, :-1].any()
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("cells", [[{"a": 1}, {"a": 2}], [[1, 2], [3, 4]]])
+def test_nested_cells_are_the_same_levels_in_a_short_table(make, cells):
+    encoder = TableEncoder()
+    with pytest.warns(UserWarning, match="nested"):
+        whole = encoder.fit_transform(make({"c": cells * 10}))
+    assert (whole[0] != whole[1]).any()
+    assert_array_equal(encoder.transform(make({"c": cells})), whole[:2])

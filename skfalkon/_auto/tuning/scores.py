@@ -1,35 +1,47 @@
 """Judges predictions of the held-out rows."""
 
+import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
-from ..._compat import take_rows
+from ..._compat import take_rows, takes_weights
 
 
-class _Regressed(RegressorMixin, BaseEstimator):
-    """Hands a scorer predictions that are already made."""
+class _Made(BaseEstimator):
+    """Hands a scorer the predictions that were already made for the rows X."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        self.values = values
+    def __init__(self, X: Any, values: np.ndarray, classes: np.ndarray | None) -> None:
+        self.X, self.values, self.classes = X, values, classes
 
-    def predict(self, X: Any) -> np.ndarray:
+    def _values_for(self, X: Any) -> np.ndarray:
+        if X is not self.X:
+            raise TypeError(
+                "The scorer asked for predictions of other rows than it was given, but only those "
+                "have held-out predictions. Call predict(X) with that very X, and then pick rows."
+            )
         return self.values
 
 
-class _Classified(ClassifierMixin, BaseEstimator):
-    """The same for probabilities."""
+class _Regressed(RegressorMixin, _Made):
+    def predict(self, X: Any) -> np.ndarray:
+        return self._values_for(X)
 
-    def __init__(self, values: np.ndarray, classes: np.ndarray) -> None:
-        self.values, self.classes_ = values, classes
+
+class _Classified(ClassifierMixin, _Made):
+    @property
+    def classes_(self) -> Any:
+        return self.classes
 
     def predict(self, X: Any) -> np.ndarray:
-        return np.asarray(self.classes_[self.values.argmax(axis=1)])
+        return np.asarray(self.classes_[self._values_for(X).argmax(axis=1)])
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self.values
+        return self._values_for(X)
 
 
 @dataclass(frozen=True)
@@ -61,14 +73,46 @@ class HeldOut:
         return float(np.average(self.losses(predictions)[part], weights=weights))
 
     def score(self, predictions: np.ndarray, part: Any = slice(None)) -> float:
-        """The score of some of the rows, where higher is better."""
-        if self.scorer is None:
-            return (self.classes is None) - self.loss(predictions, part)
-        values, y = predictions[part], self.y[part]
+        """The score of some of the rows, where higher is better. NaN if the scorer refuses them."""
+        if self.scorer is not None:
+            try:
+                return self._callers_score(predictions, part)
+            except ValueError:
+                return math.nan
+        y, weights = self.y[part], None if self.weights is None else self.weights[part]
+        if self.classes is None and len(y) > 1:
+            return float(r2_score(y, predictions[part], sample_weight=weights))
+        return (self.classes is None) - self.loss(predictions, part)
+
+    def _callers_score(self, predictions: np.ndarray, part: Any) -> float:
+        X, values, y = take_rows(self.X, self.rows[part]), predictions[part], self.y[part]
         model = (
-            _Regressed(values.reshape(y.shape))
+            _Regressed(X, values.reshape(y.shape), None)
             if self.classes is None
-            else _Classified(values, self.classes)
+            else _Classified(X, values, self.classes)
         )
-        weights = {} if self.weights is None else {"sample_weight": self.weights[part]}
-        return float(self.scorer(model, take_rows(self.X, self.rows[part]), y, **weights))
+        if self.weights is None or not takes_weights(self.scorer):
+            return float(self.scorer(model, X, y))
+        return float(self.scorer(model, X, y, sample_weight=self.weights[part]))
+
+    def check_scorer(self) -> None:
+        """Try it on a constant's predictions, so that it fails before the tuning if it must."""
+        if self.scorer is None:
+            return
+        if self.weights is not None and not takes_weights(self.scorer):
+            warnings.warn(
+                f"scoring={self.scorer!r} takes no sample_weight, so its scores count every row "
+                "alike. The fits are weighted all the same.",
+                stacklevel=3,
+            )
+        targets = self.y if self.classes is None else self.y[:, None] == self.classes
+        constant = np.tile(targets.mean(axis=0), (len(targets), 1))
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("ignore")  # Many scores are ill-defined for a constant.
+                self._callers_score(constant, slice(None))
+        except ValueError as error:
+            raise ValueError(
+                f"scoring={self.scorer!r} cannot score the held-out rows, so choose another or "
+                f"set its options with make_scorer. It says: {error}"
+            ) from error

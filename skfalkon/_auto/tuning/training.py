@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -167,13 +168,22 @@ class Trainer:
                 for k in range(len(sizes))
             ]
         )
-        means = scores.mean(axis=0)
+        scored = ~np.isnan(scores[:, -1])
+        if not scored.all():
+            warnings.warn(
+                f"scoring failed on {np.count_nonzero(~scored)} of {len(sizes)} splits, whose test "
+                "rows may lack a class or have predictions that it does not take. The mean scores "
+                "leave those splits out. Use fewer splits, or another score.",
+                stacklevel=4,
+            )
+        counted = scores[scored] if scored.any() else scores
+        means = counted.mean(axis=0)
         return {
             "recipe": [*(trials.recipe.name for trials in tried), "blend"],
             "weight": np.r_[weights, 1.0],
             **{f"split{k}_test_score": row for k, row in enumerate(scores)},
             "mean_test_score": means,
-            "std_test_score": scores.std(axis=0),
+            "std_test_score": counted.std(axis=0),
             "rank_test_score": rankdata(np.nan_to_num(-means, nan=np.inf), "min").astype(np.int32),
         }
 
