@@ -11,6 +11,7 @@ from skfalkon._auto.tuning.consensus import consensus
 from skfalkon._auto.tuning.recipes import Size, recipes_for
 from skfalkon._auto.tuning.scores import HeldOut
 from skfalkon._data.structure import Structure
+from skfalkon._search.tuning.finish import Verdict, _climb
 from tests.reference import curve
 
 
@@ -72,3 +73,8 @@ def test_weights_follow_the_errors_and_few_rows_are_doubted(n_rows, errors, expe
     assert blend_weights(held, predictions, held.rows) == pytest.approx(
         [expected, 1 - expected], abs=0.01
     )
+
+
+@pytest.mark.parametrize(("gain", "place"), [(0.01, 6), (-0.01, -1), (-0.03, -6)])
+def test_small_gains_are_not_followed_into_dearer_fits(gain, place):
+    assert _climb(lambda k: Verdict(gain * k - 1), Verdict(-1), 0.005, 0.02)[0] == place

@@ -81,18 +81,22 @@ class RealFits:
 
 
 def _climb(
-    judge: Callable[[int], Verdict], first: Verdict, least_gain: float = _LEAST_GAIN
+    judge: Callable[[int], Verdict],
+    first: Verdict,
+    least_gain: float = _LEAST_GAIN,
+    least_far_down: float = 0.0,
 ) -> tuple[float, Verdict]:
     """Walk from 0 while that gains something. Returns the best place and its verdict.
 
-    Higher places are better conditioned, and so cheaper to fit: they win near ties.
+    Higher places are better conditioned, and so cheaper to fit: they win near ties. Past the first
+    step down, each must also gain `least_far_down`.
     """
     verdicts, gains, best = {0: first}, {0: 0.0}, 0
     for direction in (1, -1):
         for place in range(direction, direction * (_MOST_MOVES + 1), direction):
             verdicts[place] = judge(place)
             gains[place] = verdicts[place].gain_over(first)
-            if not gains[place] > gains[best] + least_gain:
+            if not gains[place] > gains[best] + max(least_gain, least_far_down * (place < -1)):
                 break
             best = place
         if gains[1] >= -least_gain:  # Flat or rising: the other way has nothing.
@@ -130,8 +134,12 @@ def best_factors(
     if of_gamma:
         # A wide Matérn kernel depends on gamma^nu / alpha alone, so follow that ridge.
         power, start = of_alpha * (kernel.nu if isinstance(kernel, Matern) else 1.0), alpha_factor
+        # Far down that ridge the gains fade, while every fit needs more digits and time.
         place, _ = _climb(
-            lambda k: score(_GAMMA_STEP**k, start * _GAMMA_STEP ** (k * power)), best, least_gain
+            lambda k: score(_GAMMA_STEP**k, start * _GAMMA_STEP ** (k * power)),
+            best,
+            least_gain,
+            least_far_down=_LEAST_GAIN,
         )
         gamma_factor = _GAMMA_STEP**place
         alpha_factor *= gamma_factor**power
