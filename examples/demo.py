@@ -10,13 +10,13 @@ from sklearn.preprocessing import StandardScaler
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 
 JOBS = [
-    ("diabetes, R²", load_diabetes, FalkonRegressor(), 3),
-    ("digits, accuracy", load_digits, FalkonClassifier(), 1),
+    ("diabetes, R²", load_diabetes, FalkonRegressor()),
+    ("digits, accuracy", load_digits, FalkonClassifier()),
 ]
 
-for name, load, untuned, n_splits in JOBS:
+for name, load, untuned in JOBS:
     X, y = load(return_X_y=True)
-    cv = ShuffleSplit(n_splits, test_size=0.4, random_state=0)
+    cv = ShuffleSplit(1, test_size=0.5, random_state=0)
     tuned = GradientKernelSearchCV(untuned, random_state=0)
     for label, model in (("untuned", untuned), ("tuned", tuned)):
         began = time.perf_counter()
