@@ -16,7 +16,7 @@ JOBS = [
 
 for name, load, untuned in JOBS:
     X, y = load(return_X_y=True)
-    cv = ShuffleSplit(1, test_size=0.5, random_state=0)
+    cv = ShuffleSplit(1, test_size=0.6, random_state=0)
     tuned = GradientKernelSearchCV(untuned, random_state=0)
     for label, model in (("untuned", untuned), ("tuned", tuned)):
         began = time.perf_counter()

@@ -10,12 +10,14 @@ import scipy.sparse as sp
 import torch
 from sklearn.base import clone
 
-from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
+from skfalkon import AutoFalkonClassifier, FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
+from skfalkon._auto.tuning import descents, training
 from skfalkon._data import LocalRows
 from skfalkon._operators import Compute, Penalty, make_operator
 from skfalkon._runtime import budget
 from skfalkon._runtime.budget import Budget
 from skfalkon._runtime.transfer import Uploader
+from skfalkon._solvers.costs import Costs
 from tests.gpu.pretend import PretendCuda
 from tests.operators.test_products import Case, check_gradients
 from tests.reference import KERNELS, assert_close, curve, make_basis
@@ -24,11 +26,13 @@ X, y = curve(600, n_features=6)
 LABELS = np.digitize(y, [-0.5, 0.5])
 FIRST, SECOND = torch.device("cuda:0"), torch.device("cuda:1")
 COMMON = {"n_centers": 40, "random_state": 0, "device": "cpu", "tol": 1e-9}
+BEND = np.array([-1.0, 0.0, 1.0]), np.array([0.0, 0.2, 2.0])
 MODELS = {
     "direct": FalkonRegressor(**COMMON),
     "cg": FalkonRegressor(solver="cg", **COMMON),
     "dual": FalkonClassifier(**COMMON | {"n_centers": 600}),
     "rough": FalkonRegressor(nu=0.5, gamma=np.eye(6) + 0.1, **COMMON),
+    "warped": FalkonRegressor(kernel="laplacian", warp=[BEND, None] * 3, **COMMON),
     "sigmoid": FalkonRegressor(kernel="sigmoid", **COMMON),
     "callable": FalkonRegressor(kernel=lambda A, B: (1 + A @ B.T) ** 2, **COMMON),
     "calibrated": FalkonClassifier(**COMMON),
@@ -66,13 +70,27 @@ def test_partial_fit(gpu):
     assert_close(*(model.predict(X) for model in models), 1e-7)
 
 
-def test_a_search(gpu):
+@pytest.mark.parametrize("learn", ["auto", ["gamma", "alpha", "warp"]], ids=str)
+def test_a_search(gpu, learn):
     def search(device):
         model = FalkonRegressor(n_centers=30, random_state=0, device=device)
         options = {"gamma_shape": "full", "max_iter": 4, "cv": 2, "error_score": "raise"}
-        return GradientKernelSearchCV(model, random_state=0, **options).fit(X, y)
+        return GradientKernelSearchCV(model, learn=learn, random_state=0, **options).fit(X, y)
 
     assert_close(search(gpu).history_["objective"], search("cpu").history_["objective"], 1e-3)
+
+
+def test_the_log_loss_preconditioned_by_the_centres(gpu, monkeypatch):
+    monkeypatch.setattr(Costs, "newton_prefers_sketch", False)
+    on_gpu, on_cpu = (outputs(MODELS["log loss"], device=each, tol=1e-5) for each in (gpu, "cpu"))
+    assert_close(on_gpu, on_cpu, 1e-3)
+
+
+def test_a_table_estimator(gpu, monkeypatch):
+    monkeypatch.setattr(descents, "_METHOD", replace(descents._METHOD, max_iter=2))
+    monkeypatch.setattr(training, "_MOST_TRIALS", 1)
+    models = (AutoFalkonClassifier(cv=2, device=each, random_state=0) for each in (gpu, "cpu"))
+    assert_close(*(model.fit(X[:100], y[:100] > 0).predict_proba(X) for model in models), 2e-2)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
