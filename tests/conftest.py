@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import zlib
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +23,15 @@ WORKER = os.environ.get("PYTEST_XDIST_WORKER", "main")
 ENVIRONMENT = zlib.crc32(f"{sys.prefix} {sys.version}".encode())
 KEOPS_FOLDER = Path(__file__).parents[1] / ".pytest_cache" / f"keops_{ENVIRONMENT:x}_{WORKER}"
 KEOPS_HEADERS = "pybind11/pybind11.h", "cmath", "omp.h"
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """Few steps and trials for the table estimators, in tests that are not about accuracy."""
+    from skfalkon._auto.tuning import descents, training
+
+    monkeypatch.setattr(descents, "_METHOD", replace(descents._METHOD, max_iter=2))
+    monkeypatch.setattr(training, "_MOST_TRIALS", 2)
 
 
 @cache

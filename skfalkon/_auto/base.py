@@ -115,7 +115,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             device=self.device, memory_limit=self.memory_limit, random_state=seed
         )
         # The built-in scores also serve a split that lacks a class, or has one row.
-        built_in = self.scoring in (None, "neg_log_loss" if is_classifier(self) else "r2")
+        built_in = self.scoring in (None, self._default_scoring)
         scorer = None if built_in else check_scoring(self, self.scoring)
         with undone_on_failure(self), ExitStack() as stack:
             for name in [name for name in vars(self) if name.endswith("_")]:
@@ -152,8 +152,10 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         return self
 
     def _blend(self, encoded: np.ndarray) -> np.ndarray:
-        outputs = (self._member_output(each, encoded) for each in self.estimators_)
-        return np.asarray(sum(map(np.multiply, self.weights_, outputs)))
+        pairs = zip(self.weights_, self.estimators_, strict=True)
+        return np.asarray(
+            sum(weight * self._member_output(each, encoded) for weight, each in pairs)
+        )
 
     def _output(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "estimators_")

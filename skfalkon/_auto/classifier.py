@@ -12,6 +12,7 @@ from .._runtime import DeviceSpec
 from .base import BaseAuto
 from .docstrings import with_table_docs
 from .tuning.folds import Labelled
+from .tuning.scores import probabilities_of
 
 
 @with_table_docs
@@ -45,6 +46,7 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     ['minor', 'adult']
     """
 
+    _default_scoring = "neg_log_loss"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseAuto._parameter_constraints,
         "class_weight": FalkonClassifier._parameter_constraints["class_weight"],
@@ -95,10 +97,7 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
 
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         # It does not know a class whose rows all have the weight zero.
-        probabilities = np.zeros((len(encoded), len(self.classes_)))
-        known = np.searchsorted(self.classes_, estimator.classes_)
-        probabilities[:, known] = estimator.predict_proba(encoded)
-        return probabilities
+        return probabilities_of(self.classes_, estimator, encoded)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.

@@ -42,6 +42,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     array([800.])
     """
 
+    _default_scoring = "r2"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseAuto._parameter_constraints,
         "loss": [StrOptions({"squared_error"})],

@@ -1,9 +1,7 @@
 """What a notebook shows of a fitted table estimator."""
 
 import html
-from typing import Any
-
-from sklearn.base import is_classifier
+from typing import Any, ClassVar
 
 from .._printing import Summarised, Summary, score_name
 
@@ -13,6 +11,8 @@ class BlendSummary(Summarised):
 
     cv_results_: dict[str, Any]
     scoring: Any
+    #: The name of the score that `scoring=None` stands for.
+    _default_scoring: ClassVar[str]
 
     def _diagram(self) -> str:
         # scikit-learn's reads every fitted attribute, and so would compute the importances.
@@ -21,7 +21,7 @@ class BlendSummary(Summarised):
     def _summary(self) -> Summary | None:
         if not hasattr(self, "cv_results_"):
             return None
-        score = score_name(self.scoring, "neg_log_loss" if is_classifier(self) else "r2")
+        score = score_name(self.scoring, self._default_scoring)
         columns = (self.cv_results_[key] for key in ("recipe", "weight", "mean_test_score"))
         *recipes, blend = zip(*columns, strict=True)
         recipes.sort(key=lambda row: -row[1])

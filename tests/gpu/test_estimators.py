@@ -11,7 +11,6 @@ import torch
 from sklearn.base import clone
 
 from skfalkon import AutoFalkonClassifier, FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._auto.tuning import descents, training
 from skfalkon._data import LocalRows
 from skfalkon._operators import Compute, Penalty, make_operator
 from skfalkon._runtime import budget
@@ -86,9 +85,8 @@ def test_the_log_loss_preconditioned_by_the_centres(gpu, monkeypatch):
     assert_close(on_gpu, on_cpu, 1e-3)
 
 
-def test_a_table_estimator(gpu, monkeypatch):
-    monkeypatch.setattr(descents, "_METHOD", replace(descents._METHOD, max_iter=2))
-    monkeypatch.setattr(training, "_MOST_TRIALS", 1)
+@pytest.mark.usefixtures("brief")
+def test_a_table_estimator(gpu):
     models = (AutoFalkonClassifier(cv=2, device=each, random_state=0) for each in (gpu, "cpu"))
     assert_close(*(model.fit(X[:100], y[:100] > 0).predict_proba(X) for model in models), 2e-2)
 

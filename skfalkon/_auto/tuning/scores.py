@@ -12,11 +12,20 @@ from sklearn.metrics import r2_score
 from ..._compat import take_rows, takes_weights
 
 
+def probabilities_of(
+    classes: np.ndarray, model: Any, X: np.ndarray, unknown: float = 0.0
+) -> np.ndarray:
+    """A column for each of the classes, which is `unknown` where the model never met one."""
+    probabilities = np.full((len(X), len(classes)), unknown)
+    probabilities[:, np.searchsorted(classes, model.classes_)] = model.predict_proba(X)
+    return probabilities
+
+
 class _Made(BaseEstimator):
     """Hands a scorer the predictions that were already made for the rows X."""
 
-    def __init__(self, X: Any, values: np.ndarray, classes: np.ndarray | None) -> None:
-        self.X, self.values, self.classes = X, values, classes
+    def __init__(self, X: Any, values: np.ndarray) -> None:
+        self.X, self.values = X, values
 
     def _values_for(self, X: Any) -> np.ndarray:
         if X is not self.X:
@@ -33,9 +42,9 @@ class _Regressed(RegressorMixin, _Made):
 
 
 class _Classified(ClassifierMixin, _Made):
-    @property
-    def classes_(self) -> Any:
-        return self.classes
+    def __init__(self, X: Any, values: np.ndarray, classes: np.ndarray) -> None:
+        super().__init__(X, values)
+        self.classes_ = classes
 
     def predict(self, X: Any) -> np.ndarray:
         return np.asarray(self.classes_[self._values_for(X).argmax(axis=1)])
@@ -87,7 +96,7 @@ class HeldOut:
     def _callers_score(self, predictions: np.ndarray, part: Any) -> float:
         X, values, y = take_rows(self.X, self.rows[part]), predictions[part], self.y[part]
         model = (
-            _Regressed(X, values.reshape(y.shape), None)
+            _Regressed(X, values.reshape(y.shape))
             if self.classes is None
             else _Classified(X, values, self.classes)
         )

@@ -14,7 +14,7 @@ from ..._search.tuning.finish import FAILED, Factors, RealFits, Verdict, best_fa
 from .descents import Values
 from .folds import Fold
 from .recipes import Recipe
-from .scores import HeldOut
+from .scores import HeldOut, probabilities_of
 
 # A trial must lower the loss by this share to be followed by another in its direction.
 _LEAST_GAIN = 0.005
@@ -58,8 +58,7 @@ class Trials:
         if (classes := self._held.classes) is None:
             return np.reshape(model.predict(X), (len(X), -1))
         # A class that the fold lacks is given half a row's share.
-        probabilities = np.full((len(X), len(classes)), 0.5 / len(model.centers_))
-        probabilities[:, np.searchsorted(classes, model.classes_)] = model.predict_proba(X)
+        probabilities = probabilities_of(classes, model, X, 0.5 / len(model.centers_))
         return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
     def run(self, factors: Factors) -> Verdict:
