@@ -2,6 +2,7 @@
 
 from ._auto import AutoFalkonClassifier, AutoFalkonRegressor
 from ._estimators import FalkonClassifier, FalkonRegressor
+from ._export import to_onnx, to_torch
 from ._plots import DescentDisplay, MetricDisplay, WarpDisplay
 from ._preprocessing import make_preprocessor
 from ._search import GradientKernelSearchCV
@@ -20,4 +21,6 @@ __all__ = [
     "TableEncoder",
     "WarpDisplay",
     "make_preprocessor",
+    "to_onnx",
+    "to_torch",
 ]

@@ -13,7 +13,7 @@ import skfalkon
 ROOT = Path(skfalkon.__file__).parent
 # From the top down. A room may import those on later lines.
 LAYERS = """
-_plots
+_plots _export
 _auto
 _search
 _estimators
@@ -83,6 +83,7 @@ def test_no_folder_has_more_than_14_files():
         ({"numba", "llvmlite"}, "skfalkon._operators.backends.numba."),
         ({"triton"}, "skfalkon._operators.backends.triton."),
         ({"pykeops"}, "skfalkon._operators.backends.keops."),
+        ({"onnx"}, "skfalkon._export."),
     ],
 )
 def test_one_place_knows_a_library(libraries, home):

@@ -17,8 +17,8 @@ from .columns import Column
 #: The level of the cells that are missing or blank.
 MISSING = ""
 # What one reader of a file leaves as text, and another takes for a gap.
-_GAPS = frozenset(["", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?")
+GAPS = frozenset(["", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?")
 _UNSEEN, _AMBIGUOUS = -1, -2
 # Unseen levels are reported if they would be so many by a chance of under exp(-this).
 _SURPRISE = 3.0
@@ -46,16 +46,16 @@ def folded(text: str) -> str:
     return as_text(text).casefold().rstrip(".,;")
 
 
-def _as_parsed(text: str) -> str:
+def as_parsed(text: str) -> str:
     """What is left of a text after a trip through a CSV reader: "01" and "1.0" are both 1."""
     text = folded(text)
-    if _NUMBER.fullmatch(text):
+    if NUMBER.fullmatch(text):
         return str(Decimal(text).normalize())
-    return MISSING if text in _GAPS else {"true": "1", "false": "0"}.get(text, text)
+    return MISSING if text in GAPS else {"true": "1", "false": "0"}.get(text, text)
 
 
 # Each forgives more than the one before.
-_SPELLINGS: tuple[Callable[[str], str], ...] = (as_text, folded, _as_parsed)
+_SPELLINGS: tuple[Callable[[str], str], ...] = (as_text, folded, as_parsed)
 
 
 def count_levels(column: Column) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -120,7 +120,7 @@ class LevelIndex:
 
     def _is_ambiguous(self, number: str) -> bool:
         """Whether several levels spell this number, as "1" and "01" do."""
-        return number != MISSING and self._loose[-1].get(_as_parsed(number)) == _AMBIGUOUS
+        return number != MISSING and self._loose[-1].get(as_parsed(number)) == _AMBIGUOUS
 
     def _check_unseen(self, column: Column, unseen: np.ndarray, present: np.ndarray) -> None:
         n_unseen, n_present = (int(column.by_row(mask).sum()) for mask in (unseen, present))

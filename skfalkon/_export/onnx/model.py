@@ -1,0 +1,122 @@
+"""A blueprint as an ONNX model: its inputs, its steps, and the loops over tiles."""
+
+import json
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from ..._kernels import Warp
+from ..blueprint import Blueprint, Member
+from ..links import Step
+from ..terms import CustomEntries, Terms
+from .graph import Graph, Value
+from .tables import encoded_table
+
+# The numbers in an intermediate result of a tile, which then stays in the cache.
+_TILE_VALUES = 2**16
+# The rows of a tile: many for a matrix product, and few where each pair has a number per column.
+_ROWS_IN_A_PRODUCT, _ROWS_IN_DIFFERENCES = 64, 8
+# A tile of sparse centres starts with the rows' norms, so it does this many times their work.
+_WORK_PER_NORM = 4
+
+
+def write_model(blueprint: Blueprint) -> onnx.ModelProto:
+    encoder, classes = blueprint.encoder, blueprint.classes
+    inputs = ["X"] if encoder is None else list(encoder.column_to_kind_)
+    output = "prediction" if classes is None else "probabilities"
+    while output in inputs:
+        output += "_"
+    graph = Graph([*inputs, output])
+    if encoder is None:
+        rows = graph.input("X", TensorProto.DOUBLE, ["rows", blueprint.n_columns])
+    else:
+        rows = encoded_table(graph, encoder)
+    scaled = _through(blueprint.scaling, rows, blueprint.n_columns)
+    outputs = (_member_output(member, scaled, blueprint.n_columns) for member in blueprint.members)
+    # An infinite value is far from every centre, and would give the intercept in silence.
+    result = reduce(operator.add, outputs) + (rows - rows).sum(1, keepdim=True)
+    result = result if blueprint.output_shape else result.op("Squeeze", [1])
+    model = graph.model(result, output, ["rows", *blueprint.output_shape])
+    for key, labels in (("classes", classes), ("feature_names", blueprint.names)):
+        if labels is not None:
+            model.metadata_props.add(key=key, value=json.dumps(labels.tolist(), default=str))
+    return model
+
+
+def _member_output(member: Member, rows: Value, n_columns: int) -> Value:
+    mapped = _through(member.before, rows, n_columns)
+    scores = reduce(operator.add, (_scores(terms, mapped, n_columns) for terms in member.terms))
+    return _through(member.after, scores, len(member.terms[0].coef))
+
+
+def _through(steps: Iterable[Step], rows: Value, n_columns: int) -> Value:
+    """Apply the steps. No step before a warp changes the number of columns."""
+    for step in steps:
+        rows = _warped(step, rows, n_columns) if isinstance(step, Warp) else step(rows)
+    return rows
+
+
+def _warped(warp: Warp, rows: Value, n_columns: int) -> Value:
+    """ONNX has no sorted search, so this bisects, in all columns at once."""
+    unchanged = np.array([0.0, 1.0]), np.array([0.0, 1.0])
+    pairs = [pair or unchanged for pair in warp.pairs(n_columns)]
+    n_halvings = (max(len(knots) for knots, _ in pairs) - 2).bit_length()
+    # The start, image and slope of each piece. No value reaches a piece that starts at NaN.
+    tables = np.full((3, n_columns, 2**n_halvings), np.nan)
+    for column, (knots, images) in enumerate(pairs):
+        slopes = np.diff(images) / np.diff(knots)
+        tables[:, column, : len(slopes)] = knots[:-1], images[:-1], slopes
+    start, image, slope = (partial(rows.graph.constant(t.ravel()).op, "Gather") for t in tables)
+    piece = rows.graph.constant(np.arange(n_columns)[None] << n_halvings)
+    for power in reversed(range(n_halvings)):
+        later = piece + 2**power
+        piece = later.where(rows >= start(later), piece)
+    return image(piece) + slope(piece) * (rows - start(piece))
+
+
+def _scores(terms: Terms, rows: Value, n_columns: int) -> Value:
+    if isinstance(terms.entries, CustomEntries):
+        function = terms.entries.function
+        raise ValueError(
+            f"The custom kernel {getattr(function, '__name__', type(function).__name__)} cannot "
+            "be exported to ONNX. Use a built-in kernel, or to_torch."
+        )
+    height = _ROWS_IN_A_PRODUCT if terms.depth == 1 else _ROWS_IN_DIFFERENCES
+    width = max(_TILE_VALUES // height, _WORK_PER_NORM * n_columns) // terms.depth
+    n_targets, n_centers = terms.coef.shape
+    n_tiles = -(-n_centers // max(1, width))
+    # The last tile is filled up with copies of the last centre, whose coefficients are zero.
+    stacks = [_tiles(array, n_tiles, "edge") for array in terms.arrays]
+    stacks.append(_tiles(terms.coef, n_tiles, "constant").swapaxes(1, 2))
+
+    def of_block(block: Value) -> Value:
+        def add_tile(total: Value, *tile: Value) -> Value:
+            return total + terms.entries(block, *tile[:-1]) @ tile[-1]
+
+        shape = block.op("Shape", end=1).op("Concat", [n_targets], axis=0)
+        return block.graph.scan(add_tile, stacks, block.graph.add("Expand", 0.0, shape))
+
+    return _by_blocks(of_block, rows, height, n_targets)
+
+
+def _tiles(array: np.ndarray, n_tiles: int, padding: str) -> np.ndarray:
+    """The array's columns, in a stack of equally wide tiles."""
+    padded = np.pad(array, ((0, 0), (0, -array.shape[1] % n_tiles)), padding)  # type: ignore[call-overload]
+    return np.asarray(padded.reshape(len(array), n_tiles, -1).swapaxes(0, 1))
+
+
+def _by_blocks(function: Callable[[Value], Value], rows: Value, most: int, width: int) -> Value:
+    """The function of at `most` so many rows at a time. It gives `width` columns."""
+    graph, n_rows = rows.graph, rows.op("Shape", end=1)
+    # The blocks are equally high, with rows of zeros at the end. No block is ever empty.
+    less_one = n_rows.op("Max", [1]).op("Sub", [1])
+    n_blocks = less_one.op("Div", [most]).op("Add", [1])
+    height = less_one.op("Div", n_blocks).op("Add", [1])
+    n_padded = n_blocks.op("Mul", height).op("Sub", n_rows)
+    padded = rows.op("Pad", graph.add("Concat", [0, 0], n_padded, [0], axis=0))
+    blocks = padded.op("Reshape", graph.add("Concat", n_blocks, height, [-1], axis=0))
+    return graph.scan(function, [blocks]).op("Reshape", [-1, width]).op("Slice", [0], n_rows)

@@ -1,0 +1,127 @@
+"""A fitted `TableEncoder` as a part of a graph, with an input for each column."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from ..._tables import TableEncoder
+from ..._tables.codings import CategoryCoding, Coding, NumberCoding
+from ..._tables.scaling import Scaling
+from .graph import Graph, Value
+from .spellings import known_spellings, near_spellings
+
+_LARGEST = np.finfo(np.float64).max
+# The place of a level that fit did not see, and that of a text that the graph has no entry for.
+_UNSEEN, _UNLISTED = -1, -2
+
+
+def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
+    """What `encoder.transform` gives."""
+    layout = encoder._layout
+    codings = dict(zip(encoder.column_to_kind_, layout.codings, strict=True))
+    if problems := [f"{n!r} {p}" for n, c in codings.items() if (p := _problem(n, c))]:
+        raise ValueError(
+            f"An ONNX graph takes named columns of plain numbers and of categories, but the column "
+            f"{'; the column '.join(problems)}. Convert such columns before the fit, for example "
+            "dates to numbers of days, or export the steps after the encoder, or use to_torch."
+        )
+    numbers, places = [], {}
+    # Blocks of outputs, each with the positions of its columns among the encoder's.
+    blocks: list[tuple[Value, Sequence[int]]] = []
+    for i, ((name, coding), start) in enumerate(zip(codings.items(), layout.starts, strict=True)):
+        kind = TensorProto.DOUBLE if isinstance(coding, NumberCoding) else TensorProto.STRING
+        cells = graph.input(name, kind, ["rows"])
+        if isinstance(coding, NumberCoding):
+            numbers.append((cells, coding, start))
+        elif isinstance(coding, CategoryCoding):
+            places[i] = _places(cells, coding.levels)
+            blocks += _category_blocks(places[i], coding, start)
+    if numbers:
+        blocks += _number_blocks(*zip(*numbers, strict=True))
+    for pair, start in zip(layout.pairs, layout.pair_starts, strict=True):
+        keys = places[pair.first].op("Mul", 2**32).op("Add", places[pair.second])
+        found = _look_up(keys, _UNSEEN, np.arange(len(pair.keys)), keys_int64s=pair.keys.tolist())
+        blocks.append(_table_block(pair.table, found, start))
+    values, positions = zip(*blocks, strict=True)
+    return graph.add("Concat", *values, axis=1)[:, np.argsort(np.concatenate(positions))]
+
+
+def _problem(name: str, coding: Coding) -> str | None:
+    """Why a graph cannot read the column as the encoder does."""
+    if not name:
+        return "has no name"
+    if not isinstance(coding, NumberCoding):
+        return None
+    if coding.kind != "number":
+        return f"holds {coding.kind}s"
+    if mark := coding.style.get("currency") or coding.style.get("unit"):
+        return f"is written with {mark!r}"
+    return "is written with a decimal comma" if coding.style.get("decimal") == "," else None
+
+
+def _number_blocks(
+    columns: Sequence[Value], codings: Sequence[NumberCoding], starts: Sequence[int]
+) -> list[tuple[Value, Sequence[int]]]:
+    """The scaled values, and the indicators of gaps."""
+    numbers = columns[0].graph.add("Concat", *(cells.unsqueeze(1) for cells in columns), axis=1)
+    scaling = Scaling(*np.array([coding.scaling for coding in codings]).T)
+    present = numbers.abs().op("LessOrEqual", _LARGEST)
+    numbers = numbers.where(present, scaling.median)
+    inner = numbers.clamp(scaling.low, scaling.high)
+    excess = ((numbers - inner) / scaling.width).clamp(-_LARGEST, _LARGEST)
+    scaled = (inner - scaling.center + _asinh(excess) * scaling.width) / scaling.scale
+    has_value, has_indicator = np.array([(c.has_value, c.has_indicator) for c in codings]).T
+    outputs = (
+        (scaled, has_value, np.array(starts)),
+        (present.op("Not").double(), has_indicator, np.array(starts) + has_value),
+    )
+    return [(block[:, np.flatnonzero(has)], at[has]) for block, has, at in outputs if has.any()]
+
+
+def _asinh(x: Value) -> Value:
+    """onnxruntime has none for float64. Large values are scaled down before they are squared."""
+    size = x.abs().clamp(min=1.0)
+    part, unit = x.abs() / size, size.reciprocal()
+    return x.op("Sign") * (size.log() + (part + (part * part + unit * unit).sqrt()).log())
+
+
+def _look_up(cells: Value, default: int, places: Any, **keys: Any) -> Value:
+    values = list(map(int, places))
+    return cells.op(
+        "LabelEncoder", domain="ai.onnx.ml", default_int64=default, values_int64s=values, **keys
+    )
+
+
+def _places(cells: Value, levels: Sequence[str]) -> Value:
+    """Each text's place among the levels. The run fails on one that may be a respelled level."""
+    known = known_spellings(levels)
+    places = _look_up(cells, _UNLISTED, known.values(), keys_strings=list(known))
+    unlisted = cells.op("Compress", places.op("Equal", _UNLISTED))
+    near = [unlisted.op("RegexFullMatch", pattern=pattern) for pattern in near_spellings(levels)]
+    n_near = cells.graph.add("Concat", *near, axis=0).op("Cast", to=TensorProto.INT64).sum(0)
+    # ONNX has no assertion. An index out of bounds stands in, as its error names the node.
+    complaint = (
+        f"Column {cells.name!r} has a text that may be one of its levels, with other case, spaces, "
+        "zeros or Unicode forms. Spell the levels as at fit."
+    )
+    return places.op("Max", cells.graph.add("Gather", [_UNSEEN], n_near, name=complaint))
+
+
+def _category_blocks(
+    places: Value, coding: CategoryCoding, start: int
+) -> list[tuple[Value, Sequence[int]]]:
+    """The indicators, and the target encodings with the count."""
+    stop, blocks = start + coding.n_indicators, []
+    if coding.table.shape[1]:
+        blocks.append(_table_block(coding.table, places, stop))
+    if coding.n_indicators:
+        indicators = places.unsqueeze(1).op("Equal", np.arange(coding.n_indicators)).double()
+        blocks.append((indicators, range(start, stop)))
+    return blocks
+
+
+def _table_block(table: np.ndarray, places: Value, start: int) -> tuple[Value, Sequence[int]]:
+    """A row of the table for each place. That of the unseen is the last."""
+    return places.graph.add("Gather", table, places), range(start, start + table.shape[1])
