@@ -100,9 +100,18 @@ def _names(labels: Sequence[Any]) -> list[str]:
 
 
 def _cells(frame: Any) -> np.ndarray:
-    if isinstance(frame, pd.DataFrame):
-        return np.asarray(frame.to_numpy(dtype=object))
-    return np.array([np.fromiter(row, dtype=object) for row in frame.rows()])
+    if not isinstance(frame, pd.DataFrame):
+        return np.array([np.fromiter(row, dtype=object) for row in frame.rows()])
+    # For one row, pandas' public ways take two or three times as long as this private one.
+    if len(frame) == 1 and hasattr(pd.DataFrame, "_iter_column_arrays"):
+        return np.fromiter(map(_first_cell, frame._iter_column_arrays()), dtype=object)[None]
+    return np.asarray(frame.to_numpy(dtype=object))
+
+
+def _first_cell(array: Any) -> Any:
+    """As `to_numpy(dtype=object)` gives it, with Python's numbers for NumPy's."""
+    cell = array[0]
+    return cell.item() if isinstance(cell, np.generic) and array.dtype != object else cell
 
 
 def _as_array(X: Any) -> np.ndarray:

@@ -98,6 +98,12 @@ class LevelIndex:
     def find(self, column: Column) -> np.ndarray:
         """Each row's place among the levels, or -1. It warns of what may be a misreading."""
         column = column.distinct()
+        if (
+            len(column.values) == 1
+            and type(cell := column.values[0]) is str
+            and cell in self._exact
+        ):
+            return column.by_row(np.array([self._exact[cell]], dtype=np.int32))
         texts = list(map(level_of, column.values))
         places = list(map(self.place_of, texts))
         doubtful = [

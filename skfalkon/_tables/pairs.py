@@ -38,7 +38,12 @@ class PairCoding(NamedTuple):
 
     def __call__(self, read: Sequence[np.ndarray]) -> np.ndarray:
         """The outputs, from the levels that were `read` in each column."""
-        keys = _keys(read[self.first], read[self.second])
+        first, second = read[self.first], read[self.second]
+        if len(first) == 1:  # Python's integers are several times as fast as arrays of one.
+            place = self.keys.searchsorted(key := first.item() << 32 | second.item())
+            known = place < len(self.keys) and self.keys.item(place) == key
+            return self.table[place if known else -1, None]
+        keys = _keys(first, second)
         places = self.keys.searchsorted(keys)
         return np.asarray(
             self.table[np.where(self.keys.take(places, mode="clip") == keys, places, -1)]

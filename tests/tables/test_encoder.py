@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils import estimator_checks
 
 from skfalkon import TableEncoder
+from skfalkon._tables import FitContext
 from skfalkon._tables.codings import indicator_levels, phases_of
 from skfalkon._tables.levels import too_many_unseen
 
@@ -76,6 +77,26 @@ def test_every_kind_of_table_gives_the_same_array(name):
     assert_allclose(encoder.fit_transform(table, Y), reference.fit_transform(TABLE, Y))
     for rows in (slice(40), slice(3), slice(39, 40)):
         assert_allclose(encoder.transform(table[rows]), reference.transform(TABLE)[rows])
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_row_alone_is_encoded_as_among_others(name):
+    table = TABLES[name]
+    encoder = TableEncoder().fit(table, Y)
+    alone = [encoder.transform(table[i : i + 1])[0] for i in range(40)]
+    assert_allclose(alone, encoder.transform(table), rtol=1e-12)
+
+
+def test_a_row_alone_keeps_long_codes_and_finds_its_pairs():
+    a, b = np.random.default_rng(0).integers(30, size=(2, 400))
+    table = pd.DataFrame({"a": 2**60 + a, "b": pd.Categorical(b), "c": np.float32(a / 7)})
+    encoder = TableEncoder(categorical_features=["a"])
+    encoder._fit_transform(table[:300], a[:300] * b[:300] % 5 / 2, FitContext(pairs=True))
+    table.loc[399, "b"] = None
+    together = encoder.transform(table)[280:]
+    assert encoder._layout.pairs and 0 < np.count_nonzero(together[:, -1]) < len(together)
+    alone = [encoder.transform(table[i : i + 1])[0] for i in range(280, 400)]
+    assert_allclose(alone, together, rtol=1e-12)
 
 
 def test_names_and_kinds():
