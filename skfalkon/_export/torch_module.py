@@ -73,7 +73,8 @@ class TermsLayer(_WithArrays):
         return self.entries(rows, *arrays) @ coef.T
 
     def forward(self, rows: Tensor) -> Any:
-        if len(rows) * self.coef.shape[1] * self.depth <= _TILE_VALUES:
+        # One row needs no more than the centres' own memory, and `torch.func` needs plain autograd.
+        if len(rows) <= 1 or len(rows) * self.coef.shape[1] * self.depth <= _TILE_VALUES:
             return self.scores(rows, slice(None))
         return _ByTiles.apply(rows, self)
 
@@ -154,7 +155,8 @@ class FalkonModule(nn.Module):
                 f"X has the shape {tuple(X.shape)}, but its last axis must have the "
                 f"{self.n_columns} columns{source or ' that the model was fitted on'}."
             )
-        rows = X.to_dense().reshape(-1, self.n_columns).double()
+        dense = X if X.layout == torch.strided else X.to_dense()
+        rows = dense.reshape(-1, self.n_columns).double()
         # An infinite value is far from every centre, and would give the intercept in silence.
         unless_finite = (rows.detach() * 0).sum(1, keepdim=True)
         output: Tensor = self.members(self.scaling(rows)) + unless_finite

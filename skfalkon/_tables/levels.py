@@ -90,7 +90,14 @@ class LevelIndex:
         """The level's place, which is negative if there is none, or more than one."""
         if (place := self._exact.get(text)) is not None:
             return place
-        for table, spelling in zip(self._loose, _SPELLINGS, strict=True):
+        return self._loose_place(text, _SPELLINGS.index(as_text))
+
+    def place_in_any_case(self, text: str) -> int:
+        """The place of a text that differs from every level by more than spaces."""
+        return self._loose_place(text, _SPELLINGS.index(folded))
+
+    def _loose_place(self, text: str, first: int) -> int:
+        for table, spelling in zip(self._loose[first:], _SPELLINGS[first:], strict=True):
             if (place := table.get(key := spelling(text))) is not None:
                 return place if key != MISSING or place >= 0 else self._exact.get(key, _UNSEEN)
         return _UNSEEN

@@ -175,7 +175,7 @@ def test_a_text_is_read_as_the_encoder_reads_it_or_refused(server, monkeypatch, 
 @pytest.mark.parametrize(
     ("levels", "texts"),
     [
-        (["Ayr", "Ely", ""], ["ELY", "ely", "nan", "None", "Rye Ltd.", " Rye", "Gießen", "東京"]),
+        (["Ayr", "Ely", ""], ["ELY", "eLy", "nan", "None", "Rye Ltd.", " Rye", "Gießen", "東京"]),
         (["Zürich", "東京", "दिल्ली"], ["Köln", "Zurich", "京都", "मुम्बई", "ZÜRICH"]),
         (["01", "02", "2A", "12"], ["1", "2.0", "12.0", "2a", "03", "0120", "1.5"]),
     ],

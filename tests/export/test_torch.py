@@ -68,7 +68,8 @@ def test_a_smooth_kernel_has_its_curvature_at_a_centre(kernel):
     assert_close(torch.autograd.functional.hessian(module, center), expected, 1e-4)
 
 
-def test_function_transforms():
+def test_function_transforms_of_one_row(monkeypatch):
+    monkeypatch.setattr(torch_module, "_TILE_VALUES", 10)
     module = to_torch(fitted(nu=0.5))
     for transform in (torch.func.grad, torch.func.jacfwd):
         assert_close(torch.func.vmap(transform(module))(NEW), gradient(module, NEW), 1e-10)

@@ -58,7 +58,8 @@ class Graph:
     ) -> "Value":
         """A loop over the first axis of the `stacks`, which holds one slice's work at a time.
 
-        It stacks each `body(*slices)`. With a `start`, it gives the last of `body(last, *slices)`.
+        It stacks the matrices that `body(*slices)` gives. With a `start`, it calls
+        `body(last_result, *slices)` instead, and gives the last result.
         """
         operands = [*([] if start is None else [start]), *stacks]
         outer = self._inputs, self._nodes, self._constants
@@ -68,11 +69,11 @@ class Graph:
             for o in operands
         )
         result = body(*[self.input(next(self._names), kind, None) for kind in kinds])
-        inner = self._finish(next(self._names), result.name, None)
+        inner = self._finish(next(self._names), result.name, [None, None])
         self._inputs, self._nodes, self._constants = outer
         return self.add("Scan", *operands, body=inner, num_scan_inputs=len(stacks))
 
-    def _finish(self, title: str, name: str, shape: Sequence[int | str] | None) -> onnx.GraphProto:
+    def _finish(self, title: str, name: str, shape: Sequence[int | str | None]) -> onnx.GraphProto:
         output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
         return helper.make_graph(self._nodes, title, self._inputs, [output], self._constants)
 

@@ -19,7 +19,7 @@ from .tables import encoded_table
 # The numbers in an intermediate result of a tile, which then stays in the cache.
 _TILE_VALUES = 2**16
 # The rows of a tile: many for a matrix product, and few where each pair has a number per column.
-_ROWS_IN_A_PRODUCT, _ROWS_IN_DIFFERENCES = 64, 8
+_ROWS_IN_A_PRODUCT, _ROWS_IN_DIFFERENCES = 64, 2
 # A tile of sparse centres starts with the rows' norms, so it does this many times their work.
 _WORK_PER_NORM = 4
 

@@ -1,8 +1,8 @@
 """Which texts a graph can read as the encoder does, among the levels of a category.
 
-The encoder forgives case, spaces, zeros and Unicode forms, and ONNX cannot rewrite a text in those
-ways. So a graph looks up the usual spellings in a table. Of the other texts, those that match a
-pattern may be a level and are refused, and the rest are unseen for the encoder too.
+The encoder forgives case, spaces, zeros and Unicode forms, and ONNX can rewrite only the case. So
+a graph looks up the usual spellings in tables. Of the other texts, those that match a pattern may
+be a level and are refused, and the rest are unseen for the encoder too.
 """
 
 import re
@@ -17,27 +17,29 @@ from ..._tables.levels import GAPS, MISSING, NUMBER, LevelIndex, as_parsed
 # The patterns are in the syntax of RE2, which compiles this many characters within its memory.
 _LONGEST_PATTERN = 30_000
 _SPACE, _STOPS = r"[\s\x0b\x1c-\x1f]", "[.,;]*"
-# What Python and pandas print for a gap or a boolean.
-_PRINTED = "nan", "NaN", "None", "<NA>", "NA", "N/A", "NULL", "True", "False"
+_CASES = str.lower, str.upper, str.title
 # No character beyond this has another case or form.
 _LAST_VARIED = 0x2FFFF
 # Numbers are written out only up to this exponent, and `Decimal` rounds them to this many digits.
 _LARGEST_EXPONENT, _DIGITS = 30, 28
 
 
-def known_spellings(levels: Sequence[str]) -> dict[str, int]:
-    """The levels and their usual variants, each with the place that the encoder finds, or -1."""
-    texts = [*levels, *sorted(GAPS), *_PRINTED]
-    for level in levels:
-        plain = as_text(level)
-        texts += [plain, plain.lower(), plain.upper(), plain.title()]
-        if number := _written_out(as_parsed(level)):
-            texts += [number] if "." in number else [number, f"{number}.0"]
-    index = LevelIndex(levels)
-    return {
-        text: max(index.place_of(text if text.strip() else MISSING), -1)
-        for text in dict.fromkeys(texts)
-    }
+def known_spellings(levels: Sequence[str]) -> tuple[dict[str, int], dict[str, int]]:
+    """Texts, each with the place that the encoder finds for it, or -1.
+
+    The first table is for a text as it stands. The second is for the others, in lower case.
+    """
+    index, plain = LevelIndex(levels), list(map(as_text, levels))
+    texts = [*levels, *plain, MISSING]
+    # A graph can change the case of ASCII letters only.
+    texts += [case(t) for t in plain if not t.isascii() for case in _CASES]
+    lowered = [*(t.lower() for t in plain if t.isascii()), *sorted(GAPS), "true", "false"]
+    for number in filter(None, map(_written_out, map(as_parsed, levels))):
+        lowered += [number] if "." in number else [number, f"{number}.0"]
+    return (
+        {text: max(index.place_of(text), -1) for text in texts},
+        {text: max(index.place_in_any_case(text), -1) for text in lowered},
+    )
 
 
 def near_spellings(levels: Sequence[str]) -> list[str]:

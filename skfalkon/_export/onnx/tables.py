@@ -94,16 +94,30 @@ def _look_up(cells: Value, default: int, places: Any, **keys: Any) -> Value:
     )
 
 
+def _in_lower_case(cells: Value) -> Value:
+    # The operator takes no empty vector. Its default locale is missing from many servers.
+    padded = cells.op("Concat", np.array(["a"], dtype=object), axis=0)
+    lowered = padded.op(
+        "StringNormalizer", case_change_action="LOWER", is_case_sensitive=1, locale="C"
+    )
+    return lowered.op("Slice", [0], [-1])
+
+
 def _places(cells: Value, levels: Sequence[str]) -> Value:
     """Each text's place among the levels. The run fails on one that may be a respelled level."""
-    known = known_spellings(levels)
-    places = _look_up(cells, _UNLISTED, known.values(), keys_strings=list(known))
+    exact, loose = (
+        _look_up(texts, _UNLISTED, known.values(), keys_strings=list(known))
+        for texts, known in zip(
+            (cells, _in_lower_case(cells)), known_spellings(levels), strict=True
+        )
+    )
+    places = loose.where(exact.op("Equal", _UNLISTED), exact)
     unlisted = cells.op("Compress", places.op("Equal", _UNLISTED))
     near = [unlisted.op("RegexFullMatch", pattern=pattern) for pattern in near_spellings(levels)]
     n_near = cells.graph.add("Concat", *near, axis=0).op("Cast", to=TensorProto.INT64).sum(0)
     # ONNX has no assertion. An index out of bounds stands in, as its error names the node.
     complaint = (
-        f"Column {cells.name!r} has a text that may be one of its levels, with other case, spaces, "
+        f"Column {cells.name!r} has a text that may be one of its levels, with other spaces, stops, "
         "zeros or Unicode forms. Spell the levels as at fit."
     )
     return places.op("Max", cells.graph.add("Gather", [_UNSEEN], n_near, name=complaint))
