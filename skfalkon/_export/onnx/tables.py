@@ -117,8 +117,8 @@ def _places(cells: Value, levels: Sequence[str]) -> Value:
     n_near = cells.graph.add("Concat", *near, axis=0).op("Cast", to=TensorProto.INT64).sum(0)
     # ONNX has no assertion. An index out of bounds stands in, as its error names the node.
     complaint = (
-        f"Column {cells.name!r} has a text that may be one of its levels, with other spaces, stops, "
-        "zeros or Unicode forms. Spell the levels as at fit."
+        f"Column {cells.name!r} has a text that may be one of its levels, with other spaces, "
+        "stops, zeros or Unicode forms. Spell the levels as at fit."
     )
     return places.op("Max", cells.graph.add("Gather", [_UNSEEN], n_near, name=complaint))
 
