@@ -34,6 +34,16 @@ def brief(monkeypatch):
     monkeypatch.setattr(training, "_MOST_TRIALS", 2)
 
 
+@pytest.fixture
+def matrix_free(monkeypatch):
+    """Makes a few hundred rows go the way of many under ``n_centers="all"``."""
+    from skfalkon._estimators.fitting import size
+    from skfalkon._solvers.exact import sizes
+
+    monkeypatch.setattr(size, "MOST_FACTORISED", {"cpu": 0, "cuda": 0})
+    monkeypatch.setattr(sizes, "LADDER", (sizes.Sizes(30, 12, 36), sizes.Sizes(60, 24, 96)))
+
+
 @cache
 def compile_keops_quickly():
     """Most of a formula's time goes into parsing and optimising pybind11, so spare it both.

@@ -1,6 +1,7 @@
 """Naive dense float64 formulas, which every backend and solver is held to."""
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 import torch
 
@@ -58,6 +59,13 @@ def objective(model, X, y, weights=1.0):
     residuals += model.intercept_ - y
     penalty = (model.dual_coef_ * (K @ model.dual_coef_)).sum(axis=0)
     return (weights * residuals.T**2).T.sum(axis=0) + model.alpha * penalty
+
+
+def exact_fit(K, y, noise, intercept=True):
+    """The coefficients and the intercept with every row a centre. `noise` is alpha over weight."""
+    solved = scipy.linalg.solve(K + np.diag(noise), np.c_[y, np.ones(len(K))], assume_a="pos")
+    bias = intercept * solved[:, :-1].sum(axis=0) / solved[:, -1].sum()
+    return (solved[:, :-1] - solved[:, -1:] * bias).reshape(y.shape), bias.reshape(y.shape[1:])
 
 
 def make_basis(Z, gamma, kernel, nu=1.5, degree=3, coef0=1.0, intercept=True):

@@ -29,8 +29,8 @@ from .._solvers import DirectSolver
 from .._state import VersionedState, all_or_nothing
 from .fitting import Data, Fit, Parameters, Plan, Training
 from .fitting.centers import CENTER_METHODS
-from .fitting.diagnostics import warn_if_outliers_set_gamma
-from .fitting.partial_fit import Stream, plan_stream
+from .fitting.diagnostics import warn_if_outliers_set_gamma, warn_if_slow
+from .fitting.streams import Stream, plan_stream
 from .input import (
     Tally,
     Task,
@@ -42,7 +42,7 @@ from .input import (
     read_validation,
     to_matrix,
 )
-from .migration import from_format_1, from_format_2
+from .migration import from_format_1, from_format_2, from_format_3
 from .prediction import Finish, Predictor
 
 Self = TypeVar("Self", bound="BaseFalkon")
@@ -70,7 +70,7 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         "nu": [Options(Real, {0.5, 1.5, 2.5})],
         "degree": [Interval(Integral, 1, None, closed="left")],
         "coef0": [Interval(Real, None, None, closed="neither")],
-        "n_centers": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "n_centers": [StrOptions({"auto", "all"}), Interval(Integral, 1, None, closed="left")],
         "centers": [StrOptions(set(CENTER_METHODS)), "array-like", "sparse matrix"],
         "fit_intercept": ["boolean"],
         "solver": [StrOptions({"auto", "cholesky", "cg"})],
@@ -178,7 +178,8 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         state = from_format_1(state) if version < 2 else state
-        return from_format_2(state) if version < 3 else state
+        state = from_format_2(state) if version < 3 else state
+        return from_format_3(state) if version < 4 else state
 
     @abstractmethod
     def _task(self) -> Task:
@@ -263,16 +264,21 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
                 earlier = self._current_model()
             rows, task = read(self, X, y, sample_weight, reset=earlier is None)
             with closing(rows):
-                data = Data.of(rows, task, self.fit_intercept)
+                data = Data.of(rows, task, self.fit_intercept, all_rows=parameters.all_rows)
                 validation = None if X_val is None else read_validation(self, X_val, y_val, task)
                 if validation is not None and validation.n_targets != rows.n_targets:
                     raise ValueError("y_val must have as many columns as y.")
                 alphas = parameters.alphas(rows.n_targets)
-                training = Training(parameters, data, earlier and earlier.centers)
+                kept = None if earlier is None or parameters.all_rows else earlier.centers
+                training = Training(parameters, data, kept)
+                warn_if_slow(training.estimated_seconds(), data.rows.n_rows, stacklevel=2)
                 warn_if_outliers_set_gamma(parameters, data, training.plan, stacklevel=2)
                 title = type(self).__name__ if self.verbose else None
                 with training.threads():
-                    self._record_fit(training.fit(alphas, earlier, validation, title))
+                    fit = training.fit(alphas, earlier, validation, title)
+                    self._record_fit(
+                        training.with_spread(fit, alphas) if parameters.uncertainty else fit
+                    )
                 self._record_plan(training.plan, task)
         devices = training.plan.compute.devices
         del training
@@ -308,14 +314,20 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         return Predictor(self._current_model(), device, self.backend, self.memory_limit)
 
     def _output(self, X: Any, finish: Finish = np.asarray) -> Any:
-        """`finish` of the scores of X. For a Dask X it is lazy, and keeps today's model."""
+        """`finish` of the scores of X."""
+        return self._by_row(X, Predictor.output, finish)
+
+    def _by_row(
+        self, X: Any, method: Callable[[Predictor, Any, Matrix], Any], argument: Any
+    ) -> Any:
+        """A method of the predictor on X. For a Dask X it is lazy, and keeps today's model."""
         self._settle()
         if not is_dask(X):
-            return self._predictor().output(finish, check_features(self, X, reset=False))
+            return method(self._predictor(), argument, check_features(self, X, reset=False))
         from .._dask.output import lazy_output
 
-        predictor = self._for_workers(X)._predictor()
-        return lazy_output(partial(predictor.on_chunk, finish), self.centers_[:1], X)
+        bound = partial(method, self._for_workers(X)._predictor(), argument)
+        return lazy_output(partial(_on_chunk, bound), self.centers_[:1], X)
 
     def _for_workers(self: Self, X: Any) -> Self:
         """A copy that predicts on the chunks of X, on the devices of whoever holds them."""
@@ -332,7 +344,7 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         if is_dask(X):
             from .._dask.output import predictions_and_truth
 
-            predict = partial(_predict_chunk, self._for_workers(X))
+            predict = partial(_on_chunk, self._for_workers(X).predict)
             truth = from_foreign(y), from_foreign(weights)
             predicted, y, weights = predictions_and_truth(predict, self.centers_[:1], X, *truth)
         else:
@@ -340,8 +352,9 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         return float(metric(y, predicted, sample_weight=weights))
 
 
-def _predict_chunk(estimator: BaseFalkon, X: Any) -> Any:
-    return estimator.predict(to_matrix(X))
+def _on_chunk(function: Callable[[Matrix], Any], X: Any) -> Any:
+    """An output for rows whose columns were checked, but not their values."""
+    return function(to_matrix(X))
 
 
 def fitted_copy(estimator: Self, training: Training, fit: Fit) -> Self:

@@ -19,9 +19,11 @@ degree : int, default=3
     The degree of the polynomial kernel.
 coef0 : float, default=1.0
     The offset of the polynomial and sigmoid kernels.
-n_centers : int or "auto", default="auto"
+n_centers : int, "auto" or "all", default="auto"
     The number of centres, and never more than there are distinct rows. "auto" is
-    ``max(4000, 10 * sqrt(n_samples))``, up to 20,000 or what fits in memory.
+    ``max(4000, 10 * sqrt(n_samples))``, up to 20,000 or what fits in memory. "all"
+    is the exact kernel machine. Under the squared loss and "matern", "rbf" or "laplacian",
+    its memory grows as the rows do, and its time as their square.
 centers : {"uniform", "rpcholesky", "kmeans"} or array-like, default="uniform"
     How to choose the centres; or the centres themselves, of shape
     (n_centers, n_features), which overrides `n_centers`.

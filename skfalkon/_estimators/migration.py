@@ -42,3 +42,10 @@ def from_format_2(state: State) -> State:
         stream = state["_stream"]
         state["_stream"] = stream | {"fixed": stream["fixed"] | {"warp": None}}
     return state
+
+
+def from_format_3(state: State) -> State:
+    """Format 3 had no spreads."""
+    if "_stream" in state:
+        state["_stream"] = state["_stream"] | {"uncertainty": False}
+    return state

@@ -4,8 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,11 +12,11 @@ import torch
 from .._data import LocalRows
 from .._data.gpu_array import view_rows
 from .._kernels import Matrix
-from .._model import KernelModel
-from .._operators import Compute, make_operator
+from .._model import KernelModel, Spread
+from .._operators import Compute, KernelBlocks, make_operator
 from .._runtime import CPU, Budget, DeviceSpec, own_torch_state, resolve_devices, row_slices
 from .._runtime.threads import threads_for
-from .input import to_matrix
+from .._solvers.posterior import LocalPosterior, Posterior
 
 # Turns a block of scores into labels or probabilities.
 Finish = Callable[[np.ndarray], np.ndarray]
@@ -91,6 +90,27 @@ class Predictor:
         assert result is not None
         return result
 
-    def on_chunk(self, finish: Finish, X: Any) -> np.ndarray:
-        """An output for rows whose columns were checked, but not their values."""
-        return self.output(finish, to_matrix(X))
+    def deviations(self, spread: Spread, X: Matrix) -> np.ndarray:
+        """The posterior standard deviation of f, in the shape of the scores."""
+        rows, compute = LocalRows(X), replace(self.compute(X.shape[0]), dtype=torch.float64)
+        compute = replace(compute, devices=(compute.device,))
+        result = np.empty((rows.n_rows, len(spread.alphas)))
+
+        def on_device(array: np.ndarray) -> torch.Tensor:
+            # joblib may have loaded it as a read-only map, which torch cannot wrap.
+            return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(compute.device)
+
+        with own_torch_state():
+            blocks, whitener = KernelBlocks(self.model.basis(), compute), on_device(spread.whitener)
+            for alpha, factor in zip(np.unique(spread.alphas), spread.factors, strict=True):
+                shared = blocks, blocks.centers[: len(whitener)], whitener, on_device(factor)
+                posterior = (
+                    Posterior(*shared)
+                    if spread.weights is None
+                    else LocalPosterior(*shared, on_device(alpha / spread.weights))
+                )
+                for part in rows.blocks():
+                    variances = posterior.variances(blocks.mapped(rows.features(part)))
+                    result[part, spread.alphas == alpha] = variances.cpu().numpy()[:, None]
+        result = np.sqrt(result * (spread.noise_variances / spread.alphas))
+        return result[:, 0] if self.model.flat else result

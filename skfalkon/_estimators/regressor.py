@@ -1,16 +1,23 @@
 """Kernel ridge regression on Nyström centres."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
+from torch import Tensor
 
+from .._kernels import Matrix
 from .._losses import SquaredLoss
+from .._model import Spread
+from .._runtime import DeviceSpec
 from .base import BaseFalkon
 from .docstrings import with_shared_docs
+from .fitting import Fit
 from .input import Regression
+from .prediction import Predictor
 
 
 @with_shared_docs
@@ -27,10 +34,16 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     alpha : float or array-like of shape (n_targets,), default=0.1
         The strength of the penalty, as in `Ridge`.
     <parameters>
+    uncertainty : bool, default=False
+        Whether to keep what ``predict(X, return_std=True)`` needs. That takes a slower pass
+        over the rows, and two matrices of shape (n_centers, n_centers) in the model.
 
     Attributes
     ----------
     <attributes>
+    noise_variance_ : float or ndarray of shape (n_targets,)
+        With `uncertainty`, the estimated variance of a target of weight 1 about f. The
+        variance of the signal is this over `alpha`.
 
     Examples
     --------
@@ -45,7 +58,82 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseFalkon._parameter_constraints,
         "alpha": [*BaseFalkon._parameter_constraints["alpha"], "array-like"],
+        "uncertainty": ["boolean"],
     }
+
+    def __init__(
+        self,
+        alpha: float | ArrayLike = 0.1,
+        *,
+        kernel: str | Callable[[Tensor, Tensor], Tensor] = "matern",
+        gamma: str | float | ArrayLike | None = "scale",
+        nu: float = 1.5,
+        degree: int = 3,
+        coef0: float = 1.0,
+        n_centers: int | str = "auto",
+        centers: str | Matrix = "uniform",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 200,
+        warm_start: bool = False,
+        device: DeviceSpec = "auto",
+        backend: str = "auto",
+        dtype: str = "auto",
+        memory_limit: int | str | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        warp: Sequence[Any] | None = None,
+        uncertainty: bool = False,
+    ) -> None:
+        super().__init__(
+            alpha,
+            kernel=kernel,
+            gamma=gamma,
+            nu=nu,
+            degree=degree,
+            coef0=coef0,
+            n_centers=n_centers,
+            centers=centers,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            warm_start=warm_start,
+            device=device,
+            backend=backend,
+            dtype=dtype,
+            memory_limit=memory_limit,
+            random_state=random_state,
+            verbose=verbose,
+            warp=warp,
+        )
+        self.uncertainty = uncertainty
+
+    @classmethod
+    def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"uncertainty": False} | super()._migrated(state, version)
+
+    def _record_fit(self, fit: Fit) -> None:
+        self.__dict__.pop("_spread", None)
+        if fit.spread is not None:
+            self._spread = fit.spread._asdict()
+        super()._record_fit(fit)
+
+    def _fitted_spread(self, asked: str, error: type[Exception]) -> Spread:
+        self._settle()
+        if "_spread" not in vars(self):
+            raise error(
+                f"{asked} needs a model that was fitted with uncertainty=True. Set that on the "
+                "FalkonRegressor, and fit again."
+            )
+        return Spread(**self._spread)
+
+    @property
+    def noise_variance_(self) -> Any:
+        """The variance of a target of weight 1 about f."""
+        variances = self._fitted_spread("noise_variance_", AttributeError).noise_variances
+        return float(variances[0]) if self._flat_output else variances
 
     def _task(self) -> Regression:
         return Regression(SquaredLoss(), self._flat_output)
@@ -77,20 +165,28 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         self._add_chunk(X, y, sample_weight, None)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, return_std: bool = False) -> Any:
         """Predict the targets.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows to predict for.
+        return_std : bool, default=False
+            Whether to return the spread too, which needs ``uncertainty=True``.
 
         Returns
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions, in float64. For a Dask X, a lazy Dask array.
+        std : ndarray of the same shape
+            With `return_std`, the standard deviation of f under the Gaussian process that the
+            model is the mean of. For that of a new target, add `noise_variance_` to its square.
         """
-        return self._output(X)
+        if not return_std:
+            return self._output(X)
+        spread = self._fitted_spread("return_std=True", ValueError)
+        return self._output(X), self._by_row(X, Predictor.deviations, spread)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Compute the coefficient of determination, R², of the predictions.

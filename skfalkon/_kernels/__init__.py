@@ -12,5 +12,5 @@ from .kernels import (
     formula_of,
     make_kernel,
 )
-from .points import Matrix, Points, SparsePoints, to_dense, values_of, with_values
+from .points import Matrix, Points, SparsePoints, to_dense, to_host, values_of, with_values
 from .warp import Warp, check_warp

@@ -34,13 +34,22 @@ class SparsePoints:
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
-    def __getitem__(self, rows: slice) -> "SparsePoints":
+    def __getitem__(self, rows: slice | Tensor) -> "SparsePoints":
+        if isinstance(rows, Tensor):
+            return self._gathered(rows)
         start, stop, _ = rows.indices(len(self))
         indptr = self.indptr[start : stop + 1]
         stored = slice(int(indptr[0]), int(indptr[-1]))
         return SparsePoints(
             self.values[stored], self.columns[stored], indptr - indptr[0], self.n_columns
         )
+
+    def _gathered(self, rows: Tensor) -> "SparsePoints":
+        counts = self.indptr[rows + 1] - self.indptr[rows]
+        indptr = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+        shifts = (self.indptr[rows] - indptr[:-1]).repeat_interleave(counts)
+        stored = shifts + torch.arange(len(shifts), device=shifts.device)
+        return SparsePoints(self.values[stored], self.columns[stored], indptr, self.n_columns)
 
     @cached_property
     def rows(self) -> Tensor:
@@ -68,6 +77,14 @@ def values_of(points: Points) -> Tensor:
 def with_values(points: Points, values: Tensor) -> Points:
     """Points of the same pattern with other numbers."""
     return values if isinstance(points, Tensor) else replace(points, values=values)
+
+
+def to_host(points: Points) -> Matrix:
+    """As a NumPy array or a SciPy matrix, which may share their memory."""
+    if isinstance(points, Tensor):
+        return points.cpu().numpy()
+    indices = (index.cpu().numpy().astype(np.int32) for index in (points.columns, points.indptr))
+    return sp.csr_matrix((points.values.cpu().numpy(), *indices), (len(points), points.n_columns))
 
 
 def to_dense(X: Matrix, device: torch.device) -> Tensor:

@@ -3,3 +3,4 @@
 from .basis import Basis
 from .kernel_model import KernelModel, KernelParameters
 from .link import Curve, Link, winners
+from .spread import Spread

@@ -7,3 +7,4 @@ from .gradients import Gradients
 from .local import LocalOperator
 from .penalty import Penalty
 from .sharded import CompositeOperator, ShardPass, Without, add_sums, make_operator
+from .symmetric import KernelBlocks, SymmetricOperator

@@ -46,6 +46,11 @@ class Budget:
         return self.total - self.system
 
     @property
+    def most_system(self) -> int:
+        """The most that can be set aside."""
+        return int(_SYSTEM_SHARE * self.total)
+
+    @property
     def tiles(self) -> int:
         """A backend's temporaries."""
         return self.rest // 8
@@ -130,8 +135,11 @@ class Budget:
 
     def with_held_system(self, n_centers: int, n_matrices: int) -> "Budget":
         """The same for matrices that may exist already, and so be missing from the total."""
-        most = self.total - self.total // 5
-        return replace(self, system=min(self._system_bytes(n_centers, n_matrices), most))
+        return self.setting_aside(self._system_bytes(n_centers, n_matrices))
+
+    def setting_aside(self, n_bytes: float) -> "Budget":
+        """With so many bytes for the system, or as many as it may have."""
+        return replace(self, system=min(int(n_bytes), self.most_system))
 
     def shared_by(self, n_tasks: int) -> "Budget":
         """The budget of each of several tasks that work on one device at once."""

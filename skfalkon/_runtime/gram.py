@@ -24,3 +24,10 @@ def gram_of(rows: Tensor) -> Tensor:
 
     first, *others = thread_map(task, row_slices(len(array), -(-len(array) // n_tasks)), n_tasks)
     return torch.from_numpy(sum(others, first))
+
+
+def row_grams(stack: Tensor) -> Tensor:
+    """A·Aᵀ for each matrix A of a stack. On a CPU NumPy computes only one triangle of each."""
+    if stack.device.type != "cpu":
+        return stack @ stack.mT
+    return torch.from_numpy(stack.numpy() @ stack.numpy().swapaxes(1, 2))

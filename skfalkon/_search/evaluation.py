@@ -12,11 +12,13 @@ import numpy as np
 
 from .._compat import (
     count_rows,
+    is_plain_scorer,
     named_scorers,
     score_fitted,
 )
 from .._data.structure import Split
-from .._estimators.fitting.diagnostics import GAMMA_IS_TUNED
+from .._estimators.fitting import Parameters
+from .._estimators.fitting.diagnostics import GAMMA_IS_TUNED, N_FITS
 from .._runtime import own_torch_state
 from .candidates import GridPoint, shapes_to_try
 from .columns import Columns, match_columns
@@ -34,6 +36,8 @@ from .wrappers import Preprocessed
 _DESCENT_SHARE = 0.6
 # Below this many rows, tuning afresh is cheap and makes use of every row.
 _FEWEST_TO_CONTINUE = 2500
+# About how many fits at the real size a task takes.
+_FITS_OF_A_TUNING = 8
 
 
 class Task(NamedTuple):
@@ -63,7 +67,7 @@ class Outcome:
 class Evaluator:
     """Everything that the search's tasks share, apart from the data.
 
-    `seconds` is the time for one task's tuning.
+    `seconds` is the time for one task's tuning, and `n_rounds` the tasks that a worker gets.
     """
 
     method: Method
@@ -73,6 +77,7 @@ class Evaluator:
     train_scores: bool
     keep_estimators: bool
     seconds: float = math.inf
+    n_rounds: int = 1
 
     def _tuner(
         self, point: GridPoint, prepared: Preprocessed, sample: Sample, seed: int, tracker: Tracker
@@ -92,15 +97,22 @@ class Evaluator:
         paths: dict[str, Path],
         deadline: float,
     ) -> dict[str, Factors]:
-        """A finish of its own for each shape that could win."""
+        """A finish of its own for each shape that could win.
+
+        With every row a centre that takes too long, so the others follow the likeliest shape.
+        """
         factors = dict.fromkeys(paths, (1.0, 1.0))
         if count_rows(prepared.X) != sample.structure.n_rows:
             return factors
         judge = partial(self.scoring.judge, prepared, sample)
-        for shape in sorted(paths, key=lambda shape: paths[shape].loss):
+        shapes = sorted(paths, key=lambda shape: paths[shape].loss)
+        for shape in shapes:
             if hopeless(paths[shape], paths.values()):
                 paths[shape].cut_short = True
                 del factors[shape]
+                continue
+            if shape != shapes[0] and Parameters.of(prepared.falkon).all_rows:
+                factors[shape] = factors[shapes[0]]
                 continue
             with tuner.tracker.phase(f"{shape}, real-size fits", 0.35 / len(paths), 80):
                 factors[shape] = tuner.finish(paths[shape].values, judge, deadline)
@@ -131,6 +143,12 @@ class Evaluator:
         """Fit and score a candidate whose tuning took `seconds`."""
         began, test = time.monotonic() - seconds, sample.take(split[1])
         n_test = test.structure.n_rows
+        if (
+            not self.keep_estimators
+            and Parameters.of(prepared.falkon).uncertainty
+            and is_plain_scorer(self.scoring.scorer)
+        ):
+            values = values | {"uncertainty": False}  # Nothing would ask for its spread.
         try:
             estimator = prepared.fit(values)
         except Exception:
@@ -159,6 +177,7 @@ class Evaluator:
                 prepared = train.preprocessed(point.estimator)
                 context = copy_context()
                 context.run(GAMMA_IS_TUNED.set, "gamma" in point.learn)
+                context.run(N_FITS.set, self.n_rounds * (_FITS_OF_A_TUNING if point.learn else 1))
                 outcome.results["untuned"] = context.run(
                     self._result, prepared, {}, sample, split, time.monotonic() - began
                 )

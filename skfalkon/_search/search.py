@@ -16,7 +16,9 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold, PredefinedSplit
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MethodMapping
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
 
 from .._compat import (
     BaseSearchCV,
@@ -50,7 +52,7 @@ from .tuning.optimizers import OPTIMIZERS, check_combination
 from .tuning.set_up import Method
 from .tuning.splits import default_splits, given_splits
 from .tuning.tracker import Tracker, task_bar
-from .wrappers import locate
+from .wrappers import locate, predict_with_spread
 
 _MOST_ROWS_SIDE_BY_SIDE = 5000
 _NOTHING_LEARNED = (
@@ -349,6 +351,29 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
                     self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
 
+    @available_if(lambda search: hasattr(super(), "predict"))
+    def predict(self, X: Any, *, return_std: bool = False) -> Any:
+        """Predict with `best_estimator_`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to predict for.
+        return_std : bool, default=False
+            Whether to return the spread too, which needs a ``FalkonRegressor(uncertainty=True)``.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions.
+        std : ndarray of the same shape
+            With `return_std`, as in `FalkonRegressor.predict`.
+        """
+        if not return_std:
+            return super().predict(X)
+        check_is_fitted(self)
+        return predict_with_spread(self.best_estimator_, X)
+
     def _sample_and_splits(
         self, points: list[GridPoint], X: Any, y: Any, params: dict[str, Any], seed: int
     ) -> tuple[Sample, list[Split]]:
@@ -387,6 +412,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
             self.return_train_score,
             self.keep_cv_estimators,
             math.inf if self.max_time is None else self.max_time / rounds,
+            rounds - 1,
         )
 
     def _evaluate(

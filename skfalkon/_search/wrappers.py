@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
 from .._data.structure import Structure
-from .._estimators import BaseFalkon
+from .._estimators import BaseFalkon, FalkonRegressor
 from .._tables import FitContext, TableEncoder
 
 
@@ -32,6 +32,19 @@ def locate(estimator: Any) -> tuple[str, BaseFalkon]:
         )
     prefix, falkon = locate(inner)
     return f"{name}__{prefix}", falkon
+
+
+def predict_with_spread(estimator: Any, X: Any) -> Any:
+    """``predict(X, return_std=True)``, whether or not metadata is being routed."""
+    while isinstance(estimator, Pipeline):
+        X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+    if not isinstance(estimator, FalkonRegressor):
+        raise ValueError(
+            "return_std=True needs a FalkonRegressor(uncertainty=True), alone or at the end of a "
+            f"Pipeline, and not a {type(estimator).__name__}. For a classifier use predict_proba. "
+            "For the spread of transformed targets, transform y before the search."
+        )
+    return estimator.predict(X, return_std=True)
 
 
 class _Recorder(BaseEstimator):

@@ -3,4 +3,5 @@
 from .base import HeldOut, Monitor, Solution
 from .costs import SMALL_PROBLEM
 from .direct import DirectSolver, NormalSystem
+from .exact import ExactProblem, most_rows
 from .problem import Problem, Settings

@@ -65,6 +65,8 @@ class Solver(ABC):
     name: ClassVar[str]
     #: Whether it factorises the problem, and so takes no iterations.
     direct: ClassVar[bool] = False
+    #: Whether it scores each held-out row as if only that one were missing, and needs no folds.
+    leaves_one_out: ClassVar[bool] = False
 
     @abstractmethod
     def solve(

@@ -27,7 +27,7 @@ class ConjugateGradients:
         coupled: bool = False,
     ) -> None:
         self._product, self._precondition, self._coupled = product, precondition, coupled
-        self.x, self._residual = x, residual
+        self.x, self.residual = x, residual
         self._direction = self._preconditioned = precondition(residual)
         #: The distance to the minimum, if the preconditioner were exact.
         self.energy = self._dot(residual, self._direction)
@@ -45,21 +45,21 @@ class ConjugateGradients:
 
     def step(self) -> None:
         image = self._product(self._direction)
-        slope = self._dot(self._residual, self._direction)
+        slope = self._dot(self.residual, self._direction)
         length = _ratio(slope, self._dot(self._direction, image))
         # In exact arithmetic the slope is the energy. Past that, steps follow rounding.
         self.lost |= ~((slope - self.energy).abs() <= self.energy / 2) | ~(length > 0)
         length = length.masked_fill(self.lost, 0.0)
         self.x = self.x + length * self._direction
-        self._residual = self._residual - length * image
+        self.residual = self.residual - length * image
         self._decreases.append(length * slope)
         self.decrease = self.decrease + length * slope
 
-        self._preconditioned = preconditioned = self._precondition(self._residual)
+        self._preconditioned = preconditioned = self._precondition(self.residual)
         # Polak and Ribière's form, which tolerates rounding in float32 products.
         momentum = _ratio(-length * self._dot(preconditioned, image), self.energy)
         self._direction = preconditioned + momentum.clamp(min=0) * self._direction
-        self.energy = self._dot(self._residual, preconditioned)
+        self.energy = self._dot(self.residual, preconditioned)
 
     def correct(self, x: Tensor, residual: Tensor) -> None:
         """Go on from the true residual; `decrease` starts anew.
@@ -68,8 +68,8 @@ class ConjugateGradients:
         """
         now = self._precondition(residual)
         change = now - self._preconditioned
-        misled = self._dot(residual - self._residual, change) > self.energy / 20
-        self.x, self._residual, self.decrease = x, residual, torch.zeros_like(self.decrease)
+        misled = self._dot(residual - self.residual, change) > self.energy / 20
+        self.x, self.residual, self.decrease = x, residual, torch.zeros_like(self.decrease)
         self._direction = torch.where(misled, now, self._direction + change)
         self.energy, self._preconditioned = self._dot(residual, now), now
 

@@ -101,7 +101,7 @@ class DirectSolver(Solver):
     """Exact, unless the jitter shows in the objective: then it has not `converged`."""
 
     name = "cholesky"
-    direct = True
+    direct = leaves_one_out = True
 
     def __init__(self, system: NormalSystem, tol: float) -> None:
         self._system, self._tol = system, tol

@@ -16,7 +16,7 @@ class DualSolver(Solver):
     """
 
     name = "cholesky"
-    direct = True
+    direct = leaves_one_out = True
 
     def __init__(self, penalty: Penalty, targets: Tensor, weights: Tensor, tol: float) -> None:
         device = penalty.compute.device

@@ -21,7 +21,7 @@ from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
 from .falkon import FalkonSolver
 from .newton import NewtonSolver
-from .strategies import Shortfall, may_cure, strategy_order
+from .strategies import Shortfall, Strategy, may_cure, strategy_order
 
 _MOST_HALVINGS = 5
 
@@ -57,16 +57,33 @@ class Problem:
     ) -> None:
         self._rows, self._basis, self._compute = rows, basis, compute
         self._settings, self._total_weight = settings, total_weight
-        may_factorise = settings.loss.quadratic and settings.method != "cg"
+        self._rows_are_centers = rows_are_centers
         self._can_whiten = basis.n_centers <= compute.budget.most_centers(2)
-        self._strategy, *self._fallbacks = strategy_order(
-            compute.dtype,
+        self._strategy, *self._fallbacks = self._strategies()
+        self._set_up_within_memory()
+
+    def _strategies(self) -> list[Strategy]:
+        settings, basis = self._settings, self._basis
+        may_factorise = settings.loss.quadratic and settings.method != "cg"
+        return strategy_order(
+            self._compute.dtype,
             settings.may_widen,
-            dual=may_factorise and rows_are_centers and basis.kernel.definite,
-            small=rows.n_rows * basis.n_centers <= SMALL_PROBLEM,
+            dual=may_factorise and self._rows_are_centers and basis.kernel.definite,
+            small=self._rows.n_rows * basis.n_centers <= SMALL_PROBLEM,
             can_whiten=self._can_whiten,
         )
-        self._set_up_within_memory()
+
+    def _release(self) -> None:
+        """Free the solver's and the operator's matrices, before new ones are made."""
+        for old in ("solver", "operator"):
+            self.__dict__.pop(old, None)
+
+    def _get_ready(self, alpha: Tensor) -> None:
+        """Skip the strategies that are known to fail at this alpha."""
+
+    def precision(self, solution: Solution) -> torch.dtype:
+        """The type of the kernel entries that the solution is to predict with."""
+        return self._strategy.dtype
 
     def _shrinking(self, work: Callable[[], Result], set_up: bool = False) -> Result:
         """If a device runs out of memory between the passes, start again on half the budget."""
@@ -110,8 +127,7 @@ class Problem:
     def _set_up(self) -> None:
         """Make the operator and the solver for the current strategy."""
         rows, basis, settings, strategy = self._rows, self._basis, self._settings, self._strategy
-        for old in ("solver", "operator"):  # Frees their matrices before new ones are made.
-            self.__dict__.pop(old, None)
+        self._release()
         # Whitening gains nothing in float32, where the entries' own rounding is larger.
         may_whiten = strategy.whiten or (self._can_whiten and strategy.dtype == torch.float64)
         budget, roomy = self._compute.budget, replace(self._compute.budget, iterative=True)
@@ -176,6 +192,7 @@ class Problem:
 
         `hold_out` is asked at each start for the rows whose held-out scores are wanted.
         """
+        self._get_ready(alpha)
         alpha = alpha.to(self._compute.device)
         start = None if start is None else start.to(self._compute.device)
 

@@ -15,8 +15,8 @@ from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from skfalkon import AutoFalkonClassifier, AutoFalkonRegressor, FalkonRegressor
 from skfalkon._auto import base
-from skfalkon._auto.tuning import descents, training, trials
-from skfalkon._estimators.fitting import Training, plan
+from skfalkon._auto.tuning import descents, sizes, training, trials
+from skfalkon._estimators.fitting import Training, size
 from skfalkon._search.tuning import descent, tuner
 from skfalkon._search.tuning.optimizers import Adam
 from tests.auto.tables import flats
@@ -153,6 +153,12 @@ def test_scoring_steers_the_blend():
 
 
 @pytest.fixture
+def sixty_centres(monkeypatch):
+    for module in (size, sizes, trials, training):
+        monkeypatch.setattr(module, "automatic_n_centers", lambda n_rows: 60)
+
+
+@pytest.fixture
 def clock(monkeypatch):
     """A clock on which a step takes a second and a fit of 100 rows five; nothing else moves it."""
     now = [0.0]
@@ -190,12 +196,39 @@ def test_wide_data_gets_a_few_plain_fits(clock):
 
 
 @brief
-@pytest.mark.parametrize(("noise", "expected"), [(0.0, 120), (20.0, 60)])
-def test_centres_are_doubled_only_where_they_limit_the_model(noise, expected, monkeypatch):
-    for module in (plan, training, trials):
-        monkeypatch.setattr(module, "automatic_n_centers", lambda n_rows: 60)
-    model = AutoFalkonRegressor(**ONCE).fit(*curve(1500, noise=noise))
+@pytest.mark.usefixtures("sixty_centres")
+@pytest.mark.parametrize(
+    ("noise", "most_work", "params", "expected"),
+    [
+        (0.0, 1e9, {}, 1500),
+        (20.0, 1e9, {}, 60),
+        (0.0, 0, {}, 120),
+        (0.0, 0, {"max_time": 1e6}, 1500),
+        (0.0, 1e9, {"memory_limit": "2MB"}, 120),
+    ],
+)
+def test_centres_grow_while_they_gain_and_can_be_afforded(
+    noise, most_work, params, expected, monkeypatch
+):
+    monkeypatch.setitem(sizes._MOST_WORK, "cpu", most_work)
+    model = AutoFalkonRegressor(**ONCE | params).fit(*curve(1500, noise=noise))
     assert len(model.estimators_[model.weights_.argmax()].centers_) == expected
+
+
+@pytest.mark.usefixtures("brief", "sixty_centres")
+def test_centres_are_only_doubled_under_the_log_loss():
+    X, y = curve(1500, noise=0)
+    model = AutoFalkonClassifier(**ONCE).fit(X, np.sin(4 * y) > 0)
+    assert len(model.estimators_[model.weights_.argmax()].centers_) == 120
+
+
+@pytest.mark.usefixtures("brief", "sixty_centres")
+def test_all_rows_are_not_tried_without_the_time_for_them(clock):
+    X, y = curve(600, noise=0)
+    assert AutoFalkonRegressor(**ONCE).fit(X, y).estimators_[0].n_centers == "all"
+    seconds, clock[0] = 0.75 * clock[0], 0
+    model = AutoFalkonRegressor(max_time=seconds, **ONCE).fit(X, y)
+    assert clock[0] <= seconds and all(each.n_centers != "all" for each in model.estimators_)
 
 
 @brief

@@ -57,6 +57,33 @@ def test_fit_and_predict(name, gpu):
     assert_close(outputs(MODELS[name], device=devices), expected, tol)
 
 
+@pytest.mark.usefixtures("matrix_free")
+@pytest.mark.parametrize("kind", [FalkonRegressor, FalkonClassifier])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_row_a_centre(kind, dtype, gpu):
+    devices = [gpu, "cuda:1"] if torch.cuda.device_count() > 1 else [gpu, gpu]
+    model = kind(dtype=dtype, warp=[BEND, None] * 3, **COMMON | {"n_centers": "all"})
+    expected = outputs(model)
+    assert_close(outputs(model, device=gpu), expected, 1e-3)
+    assert_close(outputs(model, device=devices), expected, 1e-3)
+
+
+@pytest.mark.usefixtures("matrix_free")
+@pytest.mark.parametrize("n_centers", [40, "all"])
+def test_spread(n_centers, gpu):
+    model = FalkonRegressor(uncertainty=True, **COMMON | {"n_centers": n_centers})
+    models = [clone(model).set_params(device=device).fit(X, y) for device in (gpu, "cpu")]
+    assert_close(*(each.predict(X[:20] + 1, return_std=True)[1] for each in models), 1e-5)
+
+
+@pytest.mark.parametrize("kind", [FalkonRegressor, FalkonClassifier])
+def test_every_row_a_centre_within_the_limit(kind, pretend):
+    rows, targets = curve(1500)
+    model = kind(n_centers="all", memory_limit="6MB", device="cuda", dtype="float32")
+    assert model.fit(rows, targets > 0).score(rows, targets > 0) > 0.8
+    assert 2e6 < pretend.peak[FIRST] <= 6e6
+
+
 def test_sparse_rows(gpu):
     rows = sp.random_array((600, 2000), density=0.01, random_state=0, format="csr")
     assert_close(outputs(MODELS["cg"], rows, device=gpu), outputs(MODELS["cg"], rows), 1e-4)

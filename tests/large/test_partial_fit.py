@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 
 from skfalkon import FalkonClassifier, FalkonRegressor
-from skfalkon._estimators.fitting.running_sums import RunningSums
+from skfalkon._estimators.fitting.streams.running_sums import RunningSums
 from tests.reference import KERNELS, assert_close, curve
 
 X, y = curve(600)

@@ -12,15 +12,18 @@ from scipy.stats import rankdata
 from sklearn.base import clone
 
 from ..._estimators import BaseFalkon
-from ..._estimators.fitting.plan import automatic_n_centers
+from ..._estimators.fitting import automatic_n_centers
 from ..._estimators.fitting.progress import Bar
+from ..._runtime import Budget, resolve_devices
 from ..._search.tuning.tracker import Tracker
+from ..._solvers import most_rows
 from .blend import blend_weights, cross_fitted
 from .consensus import consensus
 from .descents import Descent, Values, descend_all, untuned_values
 from .folds import Fold, Labelled
 from .recipes import Recipe
 from .scores import HeldOut
+from .sizes import affords_all_rows, doubled_centers, fit_cost
 from .trials import Trials, rescaled
 
 # The part of the time allowed that goes to the descents.
@@ -29,9 +32,10 @@ _DESCENT_SHARE = 0.4
 _HOPELESS = 1.5
 # The most trials of a recipe. One that has no descent is to cost only a few plain fits.
 _MOST_TRIALS, _FEW_TRIALS = 7, 4
-# The centres are doubled if halving them raises the loss by this share, but not beyond so many,
-# nor for a recipe of less weight, nor if there are rows for only a few more.
-_LEAST_GAIN_FROM_CENTERS, _MOST_CENTERS, _WEIGHTY, _LEAST_GROWTH = 0.01, 12_000, 0.25, 1.2
+_TRIALS_ON_ALL_ROWS = 3
+# More centres are considered if halving them raises the loss by this share, and only for the
+# recipes of so much weight.
+_LEAST_GAIN_FROM_CENTERS, _WEIGHTY = 0.01, 0.25
 _N_PARTS = 5
 # The rows by which a fold's encoding is matched to that of all rows.
 _MOST_MATCHED = 50_000
@@ -82,14 +86,13 @@ class Trainer:
             for recipe, model in zip(self.recipes, models, strict=True)
         ]
 
-    def _last_fit_seconds(self, trials: Trials) -> float:
+    def _trial_cost(self, n_centers: int | str) -> float:
+        return sum(fit_cost(len(fold.train.y), n_centers) for fold in self.folds)
+
+    def _last_fit_seconds(self, trials: Trials, n_centers: int | str | None = None) -> float:
         """An estimate of the recipe's fit on all rows, from its trials."""
-
-        def entries(n_rows: int) -> int:
-            return n_rows * min(n_rows, automatic_n_centers(n_rows))
-
-        of_trial = sum(entries(len(fold.train.y)) for fold in self.folds)
-        return trials.longest * entries(len(self.rows.y)) / of_trial
+        cost = fit_cost(len(self.rows.y), n_centers or trials.n_centers)
+        return trials.longest * cost / self._trial_cost(trials.model.n_centers)
 
     def _try(self, candidates: list[Trials]) -> dict[Trials, Tracker]:
         """Fit each recipe once if there is time for it, and the first at any rate."""
@@ -116,20 +119,61 @@ class Trainer:
             with tracker.phase("real-size fits", 0.8, 100):
                 trials.finish(until, 1 if hopeless else most)
 
-    @property
-    def _more_centers(self) -> int:
-        return min(len(self.rows.y), 2 * automatic_n_centers(len(self.rows.y)), _MOST_CENTERS)
+    def _weights(self, tried: list[Trials]) -> np.ndarray:
+        best = np.array([trials.best() for trials in tried])
+        return blend_weights(self.held, best, np.arange(len(self.held.y)))
 
-    def _worth_more_centers(self, tried: list[Trials], weights: np.ndarray) -> np.ndarray:
-        """Which recipes are to get them: the weighty ones, if centres are what limits the first."""
-        growth = self._more_centers / automatic_n_centers(len(self.rows.y))
-        larger, leader = weights >= _WEIGHTY, tried[weights.argmax()]
-        seconds = np.array(list(map(self._last_fit_seconds, tried))) * (weights > 0)
-        seconds[larger] *= growth**2
-        late = time.monotonic() + leader.longest + seconds.sum() > self.deadline
-        if growth < _LEAST_GROWTH or late or leader.recipe.shape == "untuned":
-            return np.zeros_like(larger)
-        return larger & (leader.gain_from_centers() > _LEAST_GAIN_FROM_CENTERS)
+    def _may_try_all_rows(self, trials: Trials) -> bool:
+        """Where a time limit is given, that decides how many rows are too many."""
+        n_rows, n_columns = self.rows.X.shape
+        devices = resolve_devices(self.model.device)
+        budget = Budget.of(self.model.memory_limit, devices, trials.best().shape[1])
+        affordable = self.deadline < math.inf or affords_all_rows(n_rows, n_columns, devices[0])
+        fits = 2 * automatic_n_centers(n_rows) < n_rows <= most_rows(budget, n_columns)
+        return trials.recipe.quadratic and affordable and fits
+
+    def _on_all_rows(self, trials: Trials, until: float) -> Trials | None:
+        """The better of these trials and some with every row a centre; None if those cannot be."""
+        first = trials.longest * self._trial_cost("all") / self._trial_cost("auto")
+        until -= self._last_fit_seconds(trials, "all")
+        if not self._may_try_all_rows(trials) or time.monotonic() + first > until:
+            return None
+        larger = trials.on_all_rows()
+        try:
+            larger.finish(until, _TRIALS_ON_ALL_ROWS)
+        except MemoryError:
+            return None
+        if not larger.predictions:
+            return None
+        before, after = (self.held.loss(each.best()) for each in (trials, larger))
+        return larger if after < before else trials
+
+    def _grown(self, tried: list[Trials], tracker: Tracker) -> list[Trials]:
+        """With more centres for the weighty recipes, if centres are what limits the first."""
+        tried, weights = list(tried), self._weights(tried)
+        leader, doubled = tried[weights.argmax()], doubled_centers(len(self.rows.y))
+
+        def deadline_for(place: int) -> float:
+            others = (tried[k] for k in np.flatnonzero(weights) if k != place)
+            return self.deadline - sum(map(self._last_fit_seconds, others))
+
+        if doubled is None and not self._may_try_all_rows(leader):
+            return tried
+        needed = leader.longest + self._last_fit_seconds(leader, doubled)
+        late = time.monotonic() + needed > deadline_for(int(weights.argmax()))
+        if late or leader.recipe.shape == "untuned":
+            return tried
+        if leader.gain_from_centers() <= _LEAST_GAIN_FROM_CENTERS:
+            return tried
+        for place in np.argsort(-weights)[: np.count_nonzero(weights >= _WEIGHTY)]:
+            trials, until = tried[place], deadline_for(place)
+            with tracker.phase(f"{trials.recipe.kernel}, more centres", 0.25, 60):
+                found = self._on_all_rows(trials, until)
+            if found is not None:
+                tried[place] = found
+            elif doubled and time.monotonic() + self._last_fit_seconds(trials, doubled) < until:
+                trials.n_centers = doubled
+        return tried
 
     def _values(self, trials: Trials) -> Values:
         """What the folds learned, for all rows."""
@@ -141,12 +185,12 @@ class Trainer:
             encodings.append((fold.train.X[some], self.rows.X[fold.split[0][some]]))
         return consensus(trials.learned, encodings, trials.kernel.power)
 
-    def _fit(self, trials: Trials, larger: bool) -> BaseFalkon:
+    def _fit(self, trials: Trials) -> BaseFalkon:
         values = rescaled(self._values(trials), trials.factors)
-        model: BaseFalkon = clone(trials.model).set_params(**values)
-        if larger:
+        model: BaseFalkon = clone(trials.model).set_params(**values, n_centers="auto")
+        if trials.n_centers != "auto":
             with suppress(MemoryError):  # The usual number is then lowered to what fits.
-                more = clone(model).set_params(n_centers=self._more_centers)
+                more = clone(model).set_params(n_centers=trials.n_centers)
                 return more.fit(self.rows.X, self.rows.y, self.rows.weights)  # type: ignore[no-any-return]
         return model.fit(self.rows.X, self.rows.y, self.rows.weights)
 
@@ -189,12 +233,11 @@ class Trainer:
 
     def run(self) -> Blend:
         self._finish(trackers := self._try(self._descend()))
-        tried = list(trackers)
-        best = np.array([trials.best() for trials in tried])
-        weights = blend_weights(self.held, best, np.arange(len(self.held.y)))
+        tracker = Tracker(self.bar, "all rows")
+        tried = self._grown(list(trackers), tracker)
+        weights = self._weights(tried)
         results, estimators = self._results(tried, weights), []
-        tracker, larger = Tracker(self.bar, "all rows"), self._worth_more_centers(tried, weights)
         for place in np.flatnonzero(weights):
             with tracker.phase(tried[place].recipe.kernel, 1 / np.count_nonzero(weights)):
-                estimators.append(self._fit(tried[place], larger[place]))
+                estimators.append(self._fit(tried[place]))
         return Blend(estimators, weights[weights > 0], results)

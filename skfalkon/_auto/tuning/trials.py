@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from ..._estimators import BaseFalkon
-from ..._estimators.fitting.plan import automatic_n_centers
+from ..._estimators.fitting import automatic_n_centers
 from ..._estimators.input import read
 from ..._model import KernelParameters
 from ..._search.tuning.finish import FAILED, Factors, RealFits, Verdict, best_factors
@@ -43,6 +43,8 @@ class Trials:
         self.predictions: dict[Factors, np.ndarray] = {}
         #: The factors for the fit on all rows.
         self.factors: Factors = (1.0, 1.0)
+        #: The centres for that fit.
+        self.n_centers: int | str = self.model.n_centers
         #: The seconds that the slowest trial took, on all folds.
         self.longest = 0.0
         self._fits: list[RealFits] = []
@@ -87,8 +89,16 @@ class Trials:
             except (FloatingPointError, np.linalg.LinAlgError):
                 return FAILED
 
-        self.factors = best_factors(score, self.kernel, True, True, _LEAST_GAIN)
+        # With every row a centre, a narrower kernel does what a lower alpha would, and sooner.
+        all_rows = self.model.n_centers == "all"
+        self.factors = best_factors(score, self.kernel, True, not all_rows, _LEAST_GAIN, all_rows)
         self._fits = []
+
+    def on_all_rows(self) -> "Trials":
+        """New trials with every row a centre, which start from the factors that these settled."""
+        model = clone(self.model).set_params(n_centers="all")
+        learned = [rescaled(values, self.factors) for values in self.learned]
+        return Trials(self.recipe, model, learned, self._folds, self._held)
 
     def gain_from_centers(self) -> float:
         """The share of the best trial's loss that the first fold loses with half its centres."""

@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import pairwise_distances_argmin
 
 from ..._data import Rows, stack_rows
-from ..._kernels import InputMap, Kernel, Matrix
+from ..._kernels import InputMap, Kernel, Matrix, to_host
 from ..._operators.backends import choose_backend
 from ..._runtime import CPU, Budget
 from ..._runtime.blas import serial_blas
@@ -60,11 +60,7 @@ def _k_means(pool: Matrix, n_centers: int, n_fixed: int, input_map: InputMap) ->
     """Lloyd's steps in the kernel's metric. scikit-learn's would make sparse centres dense."""
 
     def mapped(X: Matrix) -> Matrix:
-        points = input_map(X, torch.float64)
-        if isinstance(points, torch.Tensor):
-            return points.numpy()
-        indices = (index.numpy().astype(np.int32) for index in (points.columns, points.indptr))
-        return sp.csr_matrix((points.values.numpy(), *indices), X.shape)
+        return to_host(input_map(X, torch.float64))
 
     points, centers = mapped(pool), pool[:n_centers]
     for _ in range(_LLOYD_STEPS):

@@ -1,4 +1,4 @@
-"""Warns of data that defeats the defaults, where the fit itself would see nothing wrong."""
+"""Warns of what the fit itself would not notice: data that defeats the defaults, or takes hours."""
 
 import math
 import warnings
@@ -12,11 +12,15 @@ from ..._data import LocalRows, Rows
 from ..._data.outliers import bulk_radius
 from ..._model import Basis
 from ..._operators import Compute, LocalOperator
-from .plan import Parameters, Plan
+from .parameters import Parameters
+from .plan import Plan
 from .training_data import Data
 
 #: Set by a caller that goes on to tune gamma, and so has no use for a warning about it.
 GAMMA_IS_TUNED = ContextVar("GAMMA_IS_TUNED", default=False)
+#: Set by a caller that takes about so many fits like this one.
+N_FITS = ContextVar("N_FITS", default=1)
+_HOUR = 3600
 # The kernel is all but flat on the bulk of the rows if it is this many times as wide.
 _TOO_WIDE = 8.0
 _N_COMPARED = 200
@@ -39,6 +43,17 @@ def warn_if_outliers_set_gamma(
             f"{ratio:.3g} times as wide as the other rows are spread, and can hardly tell them "
             "apart. Drop or clip those rows, put skfalkon.TableEncoder() before the "
             "model, set gamma, or let GradientKernelSearchCV learn it.",
+            stacklevel=stacklevel + 1,
+        )
+
+
+def warn_if_slow(seconds: float, n_rows: int, stacklevel: int) -> None:
+    """`seconds` is the estimate for one fit with every row a centre."""
+    if (hours := N_FITS.get() * seconds / _HOUR) > 1:
+        warnings.warn(
+            f"With n_centers='all' on {n_rows:,} rows, this job will take about {hours:,.1f} "
+            "hours. The time grows as the square of the rows. For a faster one, use "
+            "n_centers='auto', fewer rows, or a GPU.",
             stacklevel=stacklevel + 1,
         )
 

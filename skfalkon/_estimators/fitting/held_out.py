@@ -51,18 +51,22 @@ class CalibrationRows(NamedTuple):
 
     @classmethod
     def draw(
-        cls, data: Data, basis: Basis, budget: Budget, direct: bool, seed: int
+        cls, data: Data, basis: Basis, budget: Budget, singly: bool, seed: int
     ) -> "CalibrationRows":
-        """A `direct` solver leaves each row out on its own, so it can take any rows.
+        """A solver that leaves rows out `singly` can take any rows.
 
-        An iterative one cannot leave out a centre along with its row, and scores wildly at a
+        Any other cannot leave out a centre along with its row, and scores wildly at a
         centre that lacks its row. So it takes centres only from a class that is rare, or that
         has little else.
         """
         rows = data.rows
-        most = most_calibration_rows(budget, basis.size, rows.n_targets)
+        # Where the rows are the centres, scoring one singly takes no row of Φ.
+        n_entries = (
+            0 if singly and basis.n_centers == rows.n_rows > budget.most_centers(2) else basis.size
+        )
+        most = most_calibration_rows(budget, n_entries, rows.n_targets)
         size = min(n_calibration_rows(rows.n_rows), most)
-        if direct:
+        if singly:
             return cls(rows.class_sample(size, seed))
         surplus = min(4, math.ceil(rows.n_rows / max(1, rows.n_rows - basis.n_centers)))
         sample = rows.class_sample(min(surplus * size, most), seed)

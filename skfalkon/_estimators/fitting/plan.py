@@ -1,86 +1,29 @@
 """Resolves an estimator's parameters against its data, into a problem for the solvers."""
 
-import math
 import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
-from torch import Tensor
 
 from ..._data import LocalRows, Moments, Rows
 from ..._kernels import CustomKernel, InputMap, Kernel, Matrix, Warp, check_gamma, check_warp
 from ..._kernels.warp import Pairs
 from ..._model import Basis, KernelModel, KernelParameters
 from ..._operators import Compute
-from ..._runtime import CPU, Budget, DeviceSpec, resolve_devices
-from ..._solvers import SMALL_PROBLEM, Problem, Settings
+from ..._runtime import CPU, Budget, resolve_devices
+from ..._solvers import SMALL_PROBLEM, ExactProblem, Problem, Settings
 from ..input import to_matrix
 from .centers import choose_centers
+from .parameters import Parameters, draw_seed
+from .size import Size, settle_size
 from .training_data import Data
 from .warping import warped_moments
 
 _LEAST_TOL_FOR_FLOAT32 = 1e-4
-
-
-def draw_seed(random_state: Any) -> int:
-    """One draw from the caller's generator; with None, the global one is left alone."""
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31 - 1))
-    return int(check_random_state(random_state).randint(2**31 - 1))
-
-
-@dataclass(frozen=True)
-class Parameters:
-    """The constructor's values that a fit depends on, apart from what they say of y."""
-
-    alpha: Any
-    kernel: Any
-    gamma: Any
-    nu: float
-    degree: int
-    coef0: float
-    n_centers: int | str
-    centers: Any
-    fit_intercept: bool
-    solver: str
-    tol: float
-    max_iter: int
-    device: DeviceSpec
-    backend: str
-    dtype: str
-    memory_limit: int | str | None
-    random_state: Any
-    warp: Any
-
-    @classmethod
-    def of(cls, estimator: Any) -> "Parameters":
-        return cls(*(getattr(estimator, field.name) for field in fields(cls)))
-
-    def alphas(self, n_targets: int) -> Tensor:
-        alpha = np.array(self.alpha, dtype=np.float64)
-        if (
-            alpha.shape not in ((), (1,), (n_targets,))
-            or not (np.isfinite(alpha) & (alpha >= 0)).all()
-        ):
-            raise ValueError(
-                f"alpha must be a number, or one for each of the {n_targets} targets, "
-                f"finite and not negative. Got {self.alpha!r}."
-            )
-        return torch.from_numpy(alpha).expand(n_targets)
-
-    @property
-    def centers_request(self) -> str:
-        """What the centres are chosen by. A warm start keeps them while this stays the same."""
-        return f"{self.centers} {self.n_centers}" if isinstance(self.centers, str) else "given"
-
-
-def automatic_n_centers(n_rows: int) -> int:
-    return min(max(4000, int(10 * math.sqrt(n_rows))), 20_000)
 
 
 def resolve_gamma(gamma: Any, kernel: Kernel, features: Moments) -> np.ndarray:
@@ -108,46 +51,6 @@ def stays_sparse(rows: Rows, kernel: Kernel) -> bool:
     )
 
 
-def _n_centers(
-    parameters: Parameters,
-    data: Data,
-    kernel: Kernel,
-    width: float,
-    budget: Budget,
-    given: Matrix,
-    device: torch.device = CPU,
-) -> int:
-    """The number of centres, checked against the memory before anything large exists."""
-    automatic = given is None and parameters.n_centers == "auto"
-    if given is None:
-        wanted = automatic_n_centers(data.rows.n_rows) if automatic else int(parameters.n_centers)
-        wanted = min(wanted, data.rows.n_rows)
-    else:
-        wanted = given.shape[0]
-    # An indefinite kernel needs an eigendecomposition beside the system.
-    most = budget.most_centers(1 if kernel.definite else 5)
-    if wanted > most and kernel.definite and device.type != "cpu":
-        # Out of core, the host holds the matrix and the device at least some of its rows.
-        most = max(most, min(Budget.of(None, (CPU,)).most_centers(), budget.most_spilled_centers))
-        if (
-            data.task.loss.quadratic
-            and parameters.dtype != "float64"
-            and parameters.solver != "cholesky"
-        ):
-            most = max(most, budget.most_float32_centers)
-    most = min(most, int(budget.sample / (8 * width + 1 / 4)))
-    if wanted <= most:
-        return int(wanted)
-    of_targets = f" for {budget.n_targets} classes or targets" * (budget.n_targets > 10)
-    cause = f"{wanted} centres{of_targets} do not fit in the {budget} of memory available"
-    if not automatic or most < 1:
-        raise MemoryError(
-            f"{cause}. The largest n_centers that fits is {most}: use that, or raise memory_limit."
-        )
-    warnings.warn(f"{cause}, so n_centers='auto' uses {most}.", stacklevel=6)
-    return most
-
-
 def _choose_dtype(parameters: Parameters, data: Data, n_entries: int) -> torch.dtype:
     """The precision of the kernel entries, with a warning if it would hide a column."""
     # Newton's method takes many solves, so float32 pays on smaller problems.
@@ -173,6 +76,20 @@ def _choose_dtype(parameters: Parameters, data: Data, n_entries: int) -> torch.d
     return torch.float32 if rough else torch.float64
 
 
+def check_gaussian_process(kernel: Kernel, alphas: np.ndarray) -> None:
+    """Refuse a model that is not the mean of one."""
+    if not kernel.definite:
+        raise ValueError(
+            "uncertainty=True needs a positive semi-definite kernel, which this is not. Use "
+            "kernel='matern', 'rbf', 'laplacian' or 'linear', or 'poly' with coef0 >= 0."
+        )
+    if not alphas.all():
+        raise ValueError(
+            "uncertainty=True needs alpha > 0, since alpha is the variance of the noise over that "
+            "of the signal. For targets without noise, use a small one, such as 1e-8."
+        )
+
+
 def _same_rows(A: Matrix, B: Matrix) -> bool:
     return A.shape == B.shape and sp.issparse(A) == sp.issparse(B) and not (A != B).sum()
 
@@ -190,6 +107,7 @@ class Plan:
     warp: Pairs | None
     #: The moments of the columns that gamma applies to, which is after any warp.
     features: Moments
+    size: Size
 
     def model(self, dtype: torch.dtype) -> KernelModel:
         """The model without its coefficients."""
@@ -197,7 +115,7 @@ class Plan:
         return KernelModel(self.kernel, self.basis.input_map.numpy(), self.basis.centers, precision)
 
     def problem(self, data: Data) -> Problem:
-        return Problem(
+        return (ExactProblem if self.size.matrix_free else Problem)(
             data.rows,
             self.basis,
             self.compute,
@@ -216,6 +134,8 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     seed = draw_seed(parameters.random_state)
     named = KernelParameters.of(parameters)
     kernel = named.build()
+    if parameters.uncertainty:
+        check_gaussian_process(kernel, parameters.alphas(rows.n_targets).numpy())
     pairs = check_warp(parameters.warp, rows.shape[1])
     warp = Warp.of(pairs or [])
     features = data.features if warp is None else warped_moments(rows, data.features, warp)
@@ -232,8 +152,8 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
                 "features. Give one row for each centre, in the units of X."
             )
     width = rows.width(dense=not input_map.keep_sparse)
-    n_centers = _n_centers(parameters, data, kernel, width, budget, centers, devices[0])
-    everything = None
+    size = settle_size(parameters, data, kernel, width, budget, centers, devices[0])
+    n_centers, everything = size.n_centers, None
     if data.distinct and n_centers == rows.n_rows:
         assert isinstance(rows, LocalRows)
         everything = rows.features(slice(None))
@@ -251,7 +171,12 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
             room,
             parameters.backend,
         )
-    basis = Basis(kernel, input_map, centers.astype(np.float64), bool(parameters.fit_intercept))
+    basis = Basis(
+        kernel,
+        input_map,
+        centers.astype(np.float64, copy=centers is not everything),
+        bool(parameters.fit_intercept),
+    )
 
     n_entries = rows.n_rows * basis.n_centers
     dtype = _choose_dtype(parameters, data, n_entries)
@@ -264,7 +189,9 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
         parameters.dtype == "auto",
     )
     compute = Compute(devices, parameters.backend, dtype, budget, n_entries)
-    rows_are_centers = everything is not None and _same_rows(everything, centers)
+    rows_are_centers = everything is not None and (
+        everything is centers or _same_rows(everything, centers)
+    )
     if isinstance(kernel, CustomKernel):  # A copy, which later changes to a module do not reach.
         named = named._replace(kernel=kernel.function)
-    return Plan(named, basis, gamma, compute, settings, rows_are_centers, pairs, features)
+    return Plan(named, basis, gamma, compute, settings, rows_are_centers, pairs, features, size)

@@ -9,22 +9,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._data import LocalRows, Rows
+from ..._data import LocalRows, Rows, positions_among
 from ..._kernels import Matrix, ProfileKernel
-from ..._model import KernelModel, Link
+from ..._model import KernelModel, Link, Spread
 from ..._operators import make_operator
 from ..._runtime import Budget
 from ..._runtime.threads import threads_for
-from ..._solvers import HeldOut, Solution
+from ..._solvers import ExactProblem, HeldOut, Solution
 from .calibration import fit_link
 from .held_out import (
     MOST_CALIBRATION_ROWS,
     CalibrationRows,
     most_calibration_rows,
 )
-from .plan import Parameters, make_plan
+from .parameters import Parameters
+from .plan import make_plan
 from .progress import Progress
+from .spread import fit_spread
 from .training_data import MANY_COPIES, Data
+
+# With fewer rows, timing a part of a pass would be a noticeable part of the fit.
+_FEWEST_TIMED = 20_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Fit:
     #: What turns a classifier's scores into logits, unless they are logits already.
     link: Link | None = None
     validation_scores: np.ndarray | None = None
+    spread: Spread | None = None
 
 
 class Training:
@@ -58,7 +64,7 @@ class Training:
     def _fit_of(self, solution: Solution, link: Link | None) -> Fit:
         operator, standardise = self._problem.operator, self.data.standardise
         coef = solution.coef.cpu().numpy() * standardise.scale
-        model = self.plan.model(operator.compute.dtype)
+        model = self.plan.model(self._problem.precision(solution))
         model = model.with_coef(coef, standardise.mean, self.data.task.flat)
         return Fit(model, solution.n_iter, self._problem.solver.name, operator.backend_name, link)
 
@@ -94,6 +100,11 @@ class Training:
     def _start_from(self, earlier: KernelModel) -> Tensor | None:
         """An earlier model's coefficients as a solver would have them, if they suit the rows."""
         coef, standardise, basis = earlier.columns, self.data.standardise, self.plan.basis
+        if (
+            self.plan.size.matrix_free
+        ):  # The rows may have changed. Those that are new start from zero.
+            places = positions_among(basis.centers, earlier.centers)
+            coef = np.where(places[:, None] >= 0, coef[places], 0.0)
         if coef.shape != (basis.n_centers, self.data.rows.n_targets):
             return None
         if basis.intercept:
@@ -116,8 +127,8 @@ class Training:
         def hold_out() -> HeldOut:
             nonlocal drawn
             basis, compute = self.plan.basis, self._problem.operator.compute
-            direct, seed = self._problem.solver.direct, self.plan.settings.seed
-            drawn = CalibrationRows.draw(data, basis, compute.budget, direct, seed)
+            singly, seed = self._problem.solver.leaves_one_out, self.plan.settings.seed
+            drawn = CalibrationRows.draw(data, basis, compute.budget, singly, seed)
             return drawn.for_solver(basis, compute)
 
         holds_out = data.task.needs_link and validation is None and data.n_copies < MANY_COPIES
@@ -128,6 +139,7 @@ class Training:
             )
             if validation is not None and not progress.scores:  # It started at the solution.
                 progress(solution.coef)
+        self._objective = solution.objective
         if validation is not None and progress.best is not None:
             solution.coef, solution.n_iter = progress.best, len(progress.scores)
             fit = self._fit_of(solution, self._link_on(validation, solution.coef))
@@ -137,6 +149,20 @@ class Training:
         fitted = partial(self._scores, coef=solution.coef)
         link = drawn.link(solution.held_out_scores, fitted, data)
         return self._fit_of(solution, link)
+
+    def with_spread(self, fit: Fit, alphas: Tensor) -> Fit:
+        """The last `fit` with its spread. That needs the solver's memory, so no fit may follow."""
+        del self._problem
+        objective = self._objective.cpu().numpy()
+        return replace(
+            fit, spread=fit_spread(self.plan, self.data, alphas.numpy().copy(), objective)
+        )
+
+    def estimated_seconds(self) -> float:
+        """For one fit whose time grows as the square of the rows; for any other, 0."""
+        problem = self._problem
+        large = self.data.rows.n_rows > _FEWEST_TIMED
+        return problem.estimated_seconds() if large and isinstance(problem, ExactProblem) else 0.0
 
     def trial(self, alphas: Tensor, test_rows: LocalRows | None) -> Fit:
         """A fit that is only to be scored on `test_rows`. It starts from the last trial.

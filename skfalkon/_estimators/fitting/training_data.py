@@ -7,7 +7,8 @@ import numpy as np
 from ..._data import LocalRows, Moments, Rows, merge_equal_rows
 from ..input import Standardise, Task
 
-# Up to this many rows, duplicates are merged and the rows put in a canonical order.
+# Up to this many rows, duplicates are merged and the rows put in a canonical order. They always
+# are if every row is to be a centre.
 MERGED_UP_TO = 100_000
 # A row with this many copies will recur among new rows, so its fitted score serves to calibrate.
 # Leaving out all its copies would measure how well the model guesses a row that it never saw.
@@ -38,16 +39,20 @@ class Data:
     n_copies: float
     #: The rows of classes that new rows will often equal, if there are any.
     recurring: LocalRows | None
+    #: The rows before they were merged and standardised.
+    given: Rows
 
     @classmethod
-    def of(cls, rows: Rows, task: Task, intercept: bool, merge: bool = True) -> "Data":
-        rows = rows.weighted() if merge else rows
+    def of(
+        cls, rows: Rows, task: Task, intercept: bool, merge: bool = True, all_rows: bool = False
+    ) -> "Data":
+        given = rows = rows.weighted() if merge else rows
         distinct, n_given, recurring, copies = False, rows.n_rows, None, np.ones(1)
         if (
             merge
             and isinstance(rows, LocalRows)
             and task.loss.merges_rows
-            and n_given <= MERGED_UP_TO
+            and (n_given <= MERGED_UP_TO or all_rows)
         ):
             distinct, (rows, copies) = True, merge_equal_rows(rows)
         features, targets = rows.moments()
@@ -56,4 +61,15 @@ class Data:
         if isinstance(rows, LocalRows) and class_weights is not None:
             recurring = _recurring(rows, copies, class_weights)
         rows = rows.reencoded(standardise)
-        return cls(rows, task, features, standardise, class_weights, distinct, n_copies, recurring)
+        return cls(
+            rows, task, features, standardise, class_weights, distinct, n_copies, recurring, given
+        )
+
+    def merged_away(self) -> np.ndarray | float:
+        """Each target's weighted sum of squares about the means of equal rows, in y's units."""
+        if self.n_copies == 1:
+            return 0.0
+        before, after = (rows.moments()[1].variance for rows in (self.given, self.rows))
+        return np.asarray(
+            self.features.weight * (before - after * self.standardise.scale**2).clip(0)
+        )

@@ -180,6 +180,12 @@ class FusedBackend(TorchBackend, ABC):
             return super().rmatmul(rows, residuals)
         return self.fused_product(self.centers, rows, residuals).double()
 
+    def both_products(self, rows: Block, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+        if not (isinstance(rows, Tensor) and self.works("matmul", right.shape[1])):
+            return super().both_products(rows, right, left)
+        # Sums along both sides of a tile would need atomic additions, whose order varies.
+        return self.matmul(rows, right), self.rmatmul(rows, left)
+
     def normal(
         self, rows: Block, coef: Tensor, offset: Tensor, hessian: Hessian
     ) -> tuple[Tensor, Tensor]:

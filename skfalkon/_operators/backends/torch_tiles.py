@@ -179,6 +179,15 @@ class TorchBackend:
             total += (residuals[tile].T @ block).T
         return total
 
+    def both_products(self, rows: Block, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+        """K·right and Kᵀ·left, with K computed once."""
+        scores, total = torch.empty_like(left), self._zeros(*right.shape)
+        right, left = right.to(self._exact), left.to(self._exact)
+        for tile, block in self._blocks(rows):
+            scores[tile] = block @ right
+            total += (left[tile].T @ block).T
+        return scores, total
+
     def normal(
         self, rows: Block, coef: Tensor, offset: Tensor, hessian: Hessian
     ) -> tuple[Tensor, Tensor]:

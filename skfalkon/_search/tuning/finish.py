@@ -55,7 +55,9 @@ class RealFits:
 
     def __init__(self, model: BaseFalkon, rows: Rows, task: Task) -> None:
         self._model = copy.copy(model).set_params(tol=max(model.tol, _TRIAL_TOL))
-        self._data = Data.of(rows, task, model.fit_intercept)
+        self._data = Data.of(
+            rows, task, model.fit_intercept, all_rows=Parameters.of(model).all_rows
+        )
         self._training: Training | None = None
         self._gamma_factor = math.nan
 
@@ -85,6 +87,7 @@ def _climb(
     first: Verdict,
     least_gain: float = _LEAST_GAIN,
     least_far_down: float = 0.0,
+    directions: tuple[int, ...] = (1, -1),
 ) -> tuple[float, Verdict]:
     """Walk from 0 while that gains something. Returns the best place and its verdict.
 
@@ -92,7 +95,7 @@ def _climb(
     step down, each must also gain `least_far_down`.
     """
     verdicts, gains, best = {0: first}, {0: 0.0}, 0
-    for direction in (1, -1):
+    for direction in directions:
         for place in range(direction, direction * (_MOST_MOVES + 1), direction):
             verdicts[place] = judge(place)
             gains[place] = verdicts[place].gain_over(first)
@@ -123,8 +126,13 @@ def best_factors(
     of_gamma: bool,
     of_alpha: bool,
     least_gain: float = _LEAST_GAIN,
+    all_rows: bool = False,
 ) -> Factors:
-    """The factors that `score` prefers, on gamma and on alpha if those may move."""
+    """The factors that `score` prefers, on gamma and on alpha if those may move.
+
+    A wider kernel helps a few centres to reach the rows between them. With `all_rows` as centres,
+    where each trial is dear, it is not tried.
+    """
     gamma_factor, alpha_factor, best = 1.0, 1.0, score(1.0, 1.0)
     if not (math.isfinite(best.score) or math.isfinite(best.loss)):
         return 1.0, 1.0
@@ -140,6 +148,7 @@ def best_factors(
             best,
             least_gain,
             least_far_down=_LEAST_GAIN,
+            directions=(1,) if all_rows else (1, -1),
         )
         gamma_factor = _GAMMA_STEP**place
         alpha_factor *= gamma_factor**power
@@ -173,4 +182,5 @@ def finish(
         except (FloatingPointError, np.linalg.LinAlgError):
             return FAILED
 
-    return best_factors(score, values.space.kernel, values.scale.learned, values.penalty.learned)
+    moving = values.scale.learned, values.penalty.learned
+    return best_factors(score, values.space.kernel, *moving, all_rows=Parameters.of(model).all_rows)

@@ -59,6 +59,13 @@ def wanted_size(
 ) -> StepSize:
     """The size that the parameters ask for. `n_centers` is the estimator's."""
     automatic = method.batch_size == "auto"
+    if n_centers == "all":
+        if learns_centers:
+            raise Impossible(
+                "learn='centers' moves a few centres, but n_centers='all' keeps one at every row. "
+                "Leave 'centers' out, or give a number of them."
+            )
+        n_centers = "auto"
     # Under any other loss than the squared one, each step takes several solves.
     n_fit = (
         _BATCH_ROWS // (1 if quadratic else 2) if automatic else int(method.batch_size or n_rows)

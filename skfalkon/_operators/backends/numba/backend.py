@@ -213,8 +213,10 @@ class NumbaBackend(TorchBackend):
         weights: Tensor | None = None,
         softmax: Tensor | None = None,
         transposed: bool = True,
+        left: ndarray | None = None,
     ) -> Tensor:
-        """Run `reduce_matrix` over all tiles: updates `scores`, and returns Kᵀ·scores."""
+        """Run `reduce_matrix` on all tiles: updates `scores`, and gives Kᵀ·scores or Kᵀ·left."""
+        left = scores if left is None else left
         n_columns = scores.shape[1]
         few, wide = n_columns <= FEW, n_columns > NARROW
         factor, by_row, shares = (
@@ -235,7 +237,7 @@ class NumbaBackend(TorchBackend):
             fill = self._source(rows)
 
         def job(part: slice) -> tuple[ndarray, ...]:
-            return factor, scores[part], by_row[part], shares[part]
+            return factor, scores[part], by_row[part], shares[part], left[part]
 
         def with_blas(share: slice) -> ndarray:
             total, (tiles, buffer) = np.zeros(shape), self._scratch(share, height)
@@ -246,7 +248,7 @@ class NumbaBackend(TorchBackend):
                 # With no coef and no total, this only weighs the scores.
                 reduce(entries, height, self._nothing, *job(tile)[1:], total[:0])
                 if transposed:
-                    total += scores[tile].T @ entries
+                    total += left[tile].T @ entries
             return total
 
         def task(share: slice) -> ndarray:
@@ -271,6 +273,11 @@ class NumbaBackend(TorchBackend):
 
     def rmatmul(self, rows: Block, residuals: Tensor) -> Tensor:
         return self._products(rows, _array(residuals))
+
+    def both_products(self, rows: Block, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+        scores = np.zeros((len(rows), right.shape[1]), self._real)
+        total = self._products(rows, scores, right, left=_array(left))
+        return torch.from_numpy(scores), total
 
     def normal(
         self, rows: Block, coef: Tensor, offset: Tensor, hessian: Hessian

@@ -68,7 +68,7 @@ def _weigh(code: Code, scores: Array, weights: Array, softmax: Array) -> None:
 
 
 def _job_parameters(code: Code) -> tuple[np.dtype, ...]:
-    return *[code.dtype] * 4, FLOAT64
+    return *[code.dtype] * 5, FLOAT64
 
 
 def _job_for_rows(job: list[Array], first: Value, count: Value) -> list[Array]:
@@ -78,10 +78,11 @@ def _job_for_rows(job: list[Array], first: Value, count: Value) -> list[Array]:
 
 @routine
 def reduce_matrix(code: Code, few: bool) -> None:
-    """``(K, height, coef, scores, weights, softmax, total)``, `height` rows at a time.
+    """``(K, height, coef, scores, weights, softmax, left, total)``, `height` rows at a time.
 
-    scores += K·coef; then the scores are weighed; then total += scoresᵀ·K. A step is left out
-    if its array has no rows. For `few` columns coef comes transposed, and otherwise packed.
+    scores += K·coef; then the scores are weighed; then total += leftᵀ·K, where `left` may be the
+    scores themselves. A step is left out if its array has no rows. For `few` columns coef comes
+    transposed, and otherwise packed.
     """
     matrix, height, *job = code.begin(code.dtype, int, *_job_parameters(code))
     # A matrix of several tiles was stored, so it is not in the cache.
@@ -89,16 +90,16 @@ def reduce_matrix(code: Code, few: bool) -> None:
     height = code.index(GROUP) if few else height
     with code.loop(matrix.n_rows, height) as first:
         tile = matrix.rows(first, height)
-        coef, scores, weights, softmax, total = _job_for_rows(job, first, height)
+        coef, scores, weights, softmax, left, total = _job_for_rows(job, first, height)
         if few:
             _add_dots(code, tile, coef, scores)
         else:
             code.call(add_product(code.dtype).address, tile, coef, scores)
         _weigh(code, scores, weights, softmax)
         if few:
-            _add_combinations(code, tile, scores, total, stored)
+            _add_combinations(code, tile, left, total, stored)
         else:
-            code.call(add_transposed_product(code.dtype).address, scores, tile, total)
+            code.call(add_transposed_product(code.dtype).address, left, tile, total)
 
 
 @routine

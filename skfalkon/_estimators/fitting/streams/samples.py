@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from scipy.optimize import brentq
 
-from ..._data import ClassSample, LocalRows, Rows, positions_among, stack_rows
-from ..._kernels import Matrix
-from ..._losses import LogLoss
-from ..._model import Basis, Link
-from ..._runtime import Budget
-from .calibration import fit_link
-from .held_out import MOST_CALIBRATION_ROWS, most_calibration_rows
+from ...._data import ClassSample, LocalRows, Rows, positions_among, stack_rows
+from ...._kernels import Matrix
+from ...._losses import LogLoss
+from ...._model import Basis, Link
+from ...._runtime import Budget
+from ..calibration import fit_link
+from ..held_out import MOST_CALIBRATION_ROWS, most_calibration_rows
 
 # With many classes a sample has fewer rows, so that its targets stay within this many values.
 _MOST_TARGETS = 2**20

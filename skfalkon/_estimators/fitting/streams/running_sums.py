@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._data import LocalRows, Rows
-from ..._model import Basis
-from ..._operators import Compute, LocalOperator, NormalEquations, Operator, Penalty
-from ..._solvers import DirectSolver, HeldOut, NormalSystem, Solution
-from ..._solvers.base import rounding_shows
-from ..._solvers.cholesky import Cholesky
-from ..input import Standardise
+from ...._data import LocalRows, Rows
+from ...._model import Basis, Spread
+from ...._operators import Compute, LocalOperator, NormalEquations, Operator, Penalty
+from ...._solvers import DirectSolver, HeldOut, NormalSystem, Solution
+from ...._solvers.base import rounding_shows
+from ...._solvers.cholesky import Cholesky
+from ...input import Standardise
+from ..spread import precision_factors
 
 # The whitener, the Gram matrix, and a chunk's term or the factor.
 N_MATRICES = 3
@@ -95,3 +96,11 @@ class RunningSums:
         solution = solver.solve(_tensor(alpha, compute), held_out=held_out)
         solution.converged &= not rounding_shows(operator, solution, self.weight)
         return solution
+
+    def spread(self, alpha: np.ndarray, solution: Solution, compute: Compute) -> Spread:
+        """That of the model which `solve` gave for this alpha."""
+        assert self.whitener is not None
+        n_centers = len(self.gram) - self.intercept
+        factors = precision_factors(_tensor(self.gram.copy(), compute), n_centers, alpha)
+        noise = solution.objective.cpu().numpy().clip(0) * self.scale**2 / self.weight
+        return Spread(np.tril(self.whitener[:n_centers, :n_centers]), factors, alpha, noise)

@@ -10,19 +10,21 @@ import scipy.sparse as sp
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from ..._data import LocalRows, Rows
-from ..._model import KernelModel
-from ..._operators import Compute, make_operator
-from ..._runtime import Budget, resolve_devices
-from ..._solvers import DirectSolver, HeldOut
-from ..input import Task
-from ..prediction import Predictor
-from .diagnostics import Drift, warn_if_outliers_set_gamma
-from .plan import Parameters, Plan, automatic_n_centers, make_plan
+from ...._data import LocalRows, Rows
+from ...._model import KernelModel
+from ...._operators import Compute, make_operator
+from ...._runtime import Budget, resolve_devices
+from ...._solvers import DirectSolver, HeldOut
+from ...input import Task
+from ...prediction import Predictor
+from ..diagnostics import Drift, warn_if_outliers_set_gamma
+from ..parameters import Parameters
+from ..plan import Plan, check_gaussian_process, make_plan
+from ..size import automatic_n_centers
+from ..training import Fit
+from ..training_data import Data
 from .running_sums import N_MATRICES, RunningSums
-from .stream_samples import SAMPLE_KINDS, StratifiedSample, StreamSample, UniformSample
-from .training import Fit
-from .training_data import Data
+from .samples import SAMPLE_KINDS, StratifiedSample, StreamSample, UniformSample
 
 # The sums depend on these, so they cannot change once there are any.
 _FIXED = ("kernel", "gamma", "nu", "degree", "coef0", "n_centers", "centers", "fit_intercept")
@@ -62,13 +64,15 @@ class Stream:
     fixed: dict[str, Any]
     sample: StreamSample | None = None
     drift: Drift = field(default_factory=Drift)
+    #: Whether the last chunk asked for a spread.
+    uncertainty: bool = False
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Stream":
         kind, *arrays = state["sample"] or [None]
         sample = kind and SAMPLE_KINDS[kind](*arrays)
         sums, drift = RunningSums(**state["sums"]), Drift(*state["drift"])
-        return cls(sums, state["alpha"], state["fixed"], sample, drift)
+        return cls(sums, state["alpha"], state["fixed"], sample, drift, state["uncertainty"])
 
     def state(self) -> dict[str, Any]:
         """Dicts of arrays, which open without trusting any class of ours."""
@@ -104,6 +108,13 @@ class Stream:
             model.basis(self.sums.intercept),
             resolve_devices(parameters.device, rows.device),
         )
+        if parameters.uncertainty:
+            check_gaussian_process(basis.kernel, alpha)
+            if self.sums.whitener is None:
+                raise ValueError(
+                    "uncertainty=True needs a stream's sums in float64. Start again with "
+                    "dtype='auto'."
+                )
         budget = Budget.of(parameters.memory_limit, devices, rows.n_targets)
         n_entries = (self.sums.n_rows + rows.n_rows) * basis.n_centers
         compute = Compute(devices, parameters.backend, model.dtype, budget, n_entries)
@@ -115,7 +126,9 @@ class Stream:
         elif task.needs_link:
             sample = StratifiedSample.first(rows, sums.seed)
         drift = self.drift.after(rows, basis, operator.compute, _USERS_FRAME)
-        return Stream(sums, alpha, self.fixed, sample, drift), operator.backend_name
+        return Stream(
+            sums, alpha, self.fixed, sample, drift, parameters.uncertainty
+        ), operator.backend_name
 
     def solve(self, predictor: Predictor, task: Task, backend: str) -> Fit:
         """The model of the rows so far, solved for where it is about to predict."""
@@ -141,15 +154,20 @@ class Stream:
                 stacklevel=2,
             )
         coef = solution.coef.cpu().numpy() * self.sums.scale
-        return Fit(
-            model.with_coef(coef, self.sums.mean, task.flat), 1, DirectSolver.name, backend, link
-        )
+        model = model.with_coef(coef, self.sums.mean, task.flat)
+        spread = self.sums.spread(self.alpha, solution, compute) if self.uncertainty else None
+        return Fit(model, 1, DirectSolver.name, backend, link, spread=spread)
 
 
 def plan_stream(
     parameters: Parameters, rows: Rows, task: Task, earlier: tuple[KernelModel, Any] | None
 ) -> tuple[Data, Plan]:
     """The plan that a first chunk gives. `earlier` is the model and the gamma of a `fit`."""
+    if parameters.all_rows:
+        raise ValueError(
+            "n_centers='all' cannot serve partial_fit, whose centres stay the same. Give a number "
+            "of centres, or call fit on all the rows so far, with warm_start=True."
+        )
     if not rows.moments()[1].weight:
         raise ValueError(
             "class_weight leaves no row of the first chunk a positive weight. Skip this chunk."

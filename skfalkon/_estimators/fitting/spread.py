@@ -1,0 +1,46 @@
+"""The spread of a fit with `uncertainty=True`."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._data import LocalRows
+from ..._model import Spread
+from ..._operators import make_operator
+from ..._solvers.cholesky import Cholesky
+from ..._solvers.posterior import LocalPosterior, precision_factor
+from .plan import Plan
+from .size import spread_matrices
+from .training_data import Data
+
+
+def precision_factors(gram: Tensor, n_centers: int, alphas: np.ndarray) -> list[np.ndarray]:
+    """One for each distinct alpha. It overwrites `gram`, that of the whitened features."""
+    matrix = Cholesky(gram)
+    return [precision_factor(matrix, n_centers, alpha).cpu().numpy() for alpha in np.unique(alphas)]
+
+
+def fit_spread(plan: Plan, data: Data, alphas: np.ndarray, objective: np.ndarray) -> Spread:
+    """`objective` is each standardised target's minimum, which makes its noise the likeliest."""
+    noise = (
+        objective.clip(0) * data.standardise.scale**2 + data.merged_away()
+    ) / data.features.weight
+    basis, compute = plan.basis, replace(plan.compute, dtype=torch.float64)
+    if plan.size.local_spread:
+        assert isinstance(data.rows, LocalRows)
+        weights = data.rows.weights(slice(None))
+        factors = []
+        for alpha in np.unique(alphas):
+            posterior = LocalPosterior.of(
+                basis, compute, torch.from_numpy(alpha / weights).to(compute.device)
+            )
+            factors.append(posterior.factor.cpu().numpy())
+        return Spread(posterior.whitener.cpu().numpy(), factors, alphas, noise, weights)
+    budget = compute.budget.with_held_system(basis.n_centers, spread_matrices(alphas))
+    operator = make_operator(data.rows, basis, replace(compute, budget=budget))
+    whitener = Cholesky.of_penalty(operator.penalty, torch.float64, basis.size).factorise().lower
+    size = basis.n_centers
+    factors = precision_factors(operator.normal_equations(whitener).gram, size, alphas)
+    return Spread(whitener[:size, :size].tril().cpu().numpy(), factors, alphas, noise)

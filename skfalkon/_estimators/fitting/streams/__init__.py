@@ -1,0 +1,3 @@
+"""Fits to rows that arrive in chunks and are not kept."""
+
+from .partial_fit import Stream, plan_stream

@@ -1,0 +1,165 @@
+"""The variance of f under the Gaussian process whose mean a ridge fit is, for a prior of k itself.
+
+With L·Lᵀ the kernel matrix of some centres, f(x) = ψ(x)·u + b + g(x). The features are
+ψ(x) = L⁻¹·k(centres, x), u is standard normal, the intercept b has a flat prior, and g has the
+covariance that the centres leave unexplained.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from .._kernels import Points
+from .._model import Basis
+from .._operators import Compute, KernelBlocks
+from .._runtime import row_slices
+from .._runtime.devices import batch_map
+from .._runtime.gram import row_grams
+from .._runtime.linalg import solve_lower
+from .cholesky import Cholesky
+
+N_LANDMARKS, N_NEIGHBOURS = 256, 128
+# Less noise than this, against the prior's variance, would let rounding show.
+_LEAST_NOISE = 1e-10
+
+
+def precision_factor(gram: Cholesky, n_centers: int, alpha: float) -> Tensor:
+    """The Cholesky factor of the precision of [u, b], from the weighted Gram matrix of [ψ, 1]."""
+    shift = torch.zeros_like(gram.diagonal)
+    shift[:n_centers] = alpha
+    return gram.factorise(shift).lower.tril().div_(alpha**0.5)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The sparse model's, in which the rows tell nothing of g.
+
+    `whitener` is L, of the centres `landmarks`, and `factor` is from `precision_factor`.
+    """
+
+    blocks: KernelBlocks
+    landmarks: Points
+    whitener: Tensor
+    factor: Tensor
+
+    def _features(self, points: Points) -> Tensor:
+        """[ψ, 1] for each row, or ψ alone if there is no intercept."""
+        size, landmarks = len(self.whitener), self.landmarks
+        features = self.whitener.new_ones((len(points), len(self.factor)))
+        height = min(2**22, self.blocks.compute.budget.tiles // 24) // size
+        for part in row_slices(len(points), height):
+            features[part, :size] = solve_lower(
+                self.whitener, self.blocks(points[part], landmarks).T
+            ).T
+        return features
+
+    def _unexplained(self, points: Points, features: Tensor) -> Tensor:
+        """The prior variance of g."""
+        explained = features[:, : len(self.whitener)].square().sum(1)
+        return (self.blocks.diagonal(points) - explained).clamp(min=0)
+
+    def _lot_size(self) -> int:
+        return min(2**22, self.blocks.compute.budget.block // 32) // len(self.factor)
+
+    def _parts(self, points: Points, own: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The variance of g, and what f owes to [u, b]."""
+        features = self._features(points)
+        return self._unexplained(points, features), features
+
+    def variances(self, points: Points, own: Tensor | None = None) -> Tensor:
+        """Those of f at mapped rows. `own` has for each a centre that is not its neighbour."""
+        found = []
+        for lot in row_slices(len(points), self._lot_size()):
+            of_rest, owed = self._parts(points[lot], None if own is None else own[lot])
+            found.append(of_rest + solve_lower(self.factor, owed.T).square().sum(0))
+        return torch.cat(found)
+
+
+@dataclass(frozen=True)
+class LocalPosterior(Posterior):
+    """About the exact model's, whose centres are the rows, each with its `noise`.
+
+    A row's nearest neighbours tell of g there. All rows tell of u and b, as if their values of g
+    were independent.
+    """
+
+    noise: Tensor
+
+    @classmethod
+    def of(
+        cls, basis: Basis, compute: Compute, noise: Tensor, some: slice = slice(N_LANDMARKS)
+    ) -> "LocalPosterior":
+        """`some` of the centres, which must be in a random order, are the landmarks."""
+        blocks = KernelBlocks(basis, replace(compute, dtype=torch.float64))
+        landmarks = blocks.centers[some]
+        corner = Cholesky(blocks(landmarks, landmarks), symmetric=True)
+        whitener = corner.factorise(least_jitter=_LEAST_NOISE).lower.tril()
+        gram = whitener.new_zeros([len(whitener) + basis.intercept] * 2)
+        prior = Posterior(blocks, landmarks, whitener, gram)
+        for part in row_slices(len(noise), prior._lot_size()):
+            unexplained, features = prior._parts(blocks.centers[part], None)
+            gram.addmm_(features.T / (unexplained + noise[part] + _LEAST_NOISE), features)
+        factor = precision_factor(Cholesky(gram), len(whitener), 1.0)
+        return cls(blocks, landmarks, whitener, factor, noise)
+
+    def _lot_size(self) -> int:
+        """A lot needs the features of all its rows' neighbours."""
+        n_held = self.blocks.compute.budget.kept // (8 * len(self.factor))
+        most = min(super()._lot_size(), 2**13)
+        return most if n_held >= len(self.noise) else min(most, n_held // N_NEIGHBOURS)
+
+    def _nearest(self, points: Points, own: Tensor | None) -> Tensor:
+        """For each row its neighbours among the centres, which leave out its `own`."""
+        compute, n_centers = self.blocks.compute, len(self.noise)
+        backend = self.blocks.backend(self.blocks.centers)
+        count = min(N_NEIGHBOURS, n_centers - (own is not None))
+        n_entries = min(2**22 if compute.device.type == "cpu" else 2**26, compute.budget.tiles // 8)
+        found = []
+        for part in row_slices(len(points), n_entries // n_centers):
+            # Half the variance of the difference, negated: a noisy row is as if farther away.
+            nearness = backend.matrix(points[part]).sub_(self.noise, alpha=0.5)
+            if own is not None:
+                nearness.scatter_(1, own[part, None], -torch.inf)
+            found.append(nearness.topk(count, sorted=False).indices)
+        return torch.cat(found)
+
+    def _parts(self, points: Points, own: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The same, given the neighbours' targets."""
+        blocks, size, nearest = self.blocks, len(self.whitener), self._nearest(points, own)
+        used, places = nearest.unique(return_inverse=True)
+        of_used = self._features(blocks.centers[used])
+        variances, features = super()._parts(points, own)
+
+        def condition(part: slice) -> None:
+            around, mine = of_used[places[part]], features[part, :size, None]
+            among, towards = (
+                row_grams(around[..., :size]).neg_(),
+                (around[..., :size] @ mine).neg_(),
+            )
+            for i, rows in enumerate(nearest[part]):
+                backend, row = blocks.backend(blocks.centers[rows]), part.start + i
+                among[i] += backend.matrix(backend.centers)
+                towards[i] += backend.matrix(points[row : row + 1]).T
+            among.diagonal(dim1=1, dim2=2).add_(self.noise[nearest[part]] + _LEAST_NOISE)
+            shares = torch.cholesky_solve(towards, torch.linalg.cholesky(among))
+            variances[part] -= (shares * towards).sum((1, 2))
+            features[part] -= (shares.mT @ around)[:, 0]
+
+        budget, device = blocks.compute.budget, blocks.compute.device
+        row_bytes = 8 * N_NEIGHBOURS * (2 * len(self.factor) + 3 * N_NEIGHBOURS)
+        n_at_once = max(1, min(2**23 if device.type == "cpu" else 2**30, budget.tiles) // row_bytes)
+        n_threads = budget.penalty // (n_at_once * row_bytes)
+        batch_map(condition, row_slices(len(points), n_at_once), device, n_threads)
+        return variances.clamp(min=0), features
+
+
+def left_out_variances(basis: Basis, compute: Compute, noise: Tensor, rows: Tensor) -> Tensor:
+    """About the variance of each of these centres' targets, given all the others."""
+    variances, count = noise[rows], min(N_LANDMARKS, len(noise) // 2)
+    # A landmark's target is taken into u, so those rows need landmarks of their own.
+    for landmarks, chosen in (slice(count), rows >= count), (slice(count, 2 * count), rows < count):
+        if chosen.any():
+            posterior, own = LocalPosterior.of(basis, compute, noise, landmarks), rows[chosen]
+            variances[chosen] += posterior.variances(posterior.blocks.centers[own], own)
+    return variances
