@@ -65,9 +65,10 @@ class Warp(Stage):
         tensors = isinstance(rows, Tensor)
         values = rows.T[self.columns].contiguous() if tensors else rows.T[self.columns]
         pieces = self._pieces(values.detach() if tensors else values)
+        warps = np.arange(len(pieces))[:, None]
 
         def at_pieces(table: Array) -> Array:
-            return table.gather(1, pieces) if tensors else np.take_along_axis(table, pieces, 1)
+            return table.gather(1, pieces) if tensors else table[warps, pieces]
 
         widths = self.knots[:, 1:] - self.knots[:, :-1]
         slopes = (self.images[:, 1:] - self.images[:, :-1]) / (widths + (widths == 0))

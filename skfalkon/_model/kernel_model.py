@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from .._kernels import InputMap, Kernel, Matrix, ProfileKernel, make_kernel
 from .._runtime import CPU
 from .basis import Basis
+from .one_row import UsualRow
 
 # Rows times centres times columns, up to which plain differences beat setting up an operator.
 _FEW_VALUES = 2**18
@@ -90,6 +91,13 @@ class KernelModel:
         centers = self.centers.toarray() if sp.issparse(self.centers) else self.centers
         return np.asarray(self.input_map.apply(centers))
 
+    @cached_property
+    def _usual_row(self) -> UsualRow | None:
+        kernel = self.kernel.build()
+        if not isinstance(kernel, ProfileKernel) or sp.issparse(self.centers):
+            return None
+        return UsualRow.of(kernel, self.input_map, self.centers)
+
     def are_few(self, X: Matrix) -> bool:
         """Whether `entries` serves these rows, and is the fastest way to."""
         dense = isinstance(X, np.ndarray) and not self.input_map.keep_sparse
@@ -99,10 +107,12 @@ class KernelModel:
 
     def entries(self, X: np.ndarray) -> np.ndarray:
         """k(X, centres) in float64, without an operator."""
-        kernel, points = self.kernel.build(), self.input_map.apply(X.astype(np.float64))
+        kernel, X = self.kernel.build(), X.astype(np.float64)
         assert isinstance(kernel, ProfileKernel)
-        if kernel.pairing == "dot":
-            paired = points @ self._mapped_centers.T
+        if len(X) == 1 and self._usual_row is not None:
+            paired = self._usual_row(X)
+        elif kernel.pairing == "dot":
+            paired = self.input_map.apply(X) @ self._mapped_centers.T
         else:
-            paired = cdist(points, self._mapped_centers, _METRICS[kernel.pairing])
+            paired = cdist(self.input_map.apply(X), self._mapped_centers, _METRICS[kernel.pairing])
         return kernel.profile_(torch.from_numpy(paired)).numpy()

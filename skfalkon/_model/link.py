@@ -18,8 +18,8 @@ class Curve(NamedTuple):
     images: np.ndarray
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        piece = np.searchsorted(self.knots[1:-1], scores)
-        slopes = np.diff(self.images) / np.diff(self.knots)
+        piece = self.knots[1:-1].searchsorted(scores)
+        slopes = (self.images[1:] - self.images[:-1]) / (self.knots[1:] - self.knots[:-1])
         return np.asarray(self.images[piece] + slopes[piece] * (scores - self.knots[piece]))
 
 
@@ -58,8 +58,8 @@ class Link(NamedTuple):
             if multilabel:
                 above_half = np.maximum(each(logits), np.nextafter(each(0.0), 1))
                 return np.where(scores > 0, above_half, each(logits))
-            values = each(np.c_[-logits, logits])
+            values = each(logits[:, None] * (-1.0, 1.0))
         best = winners(scores)
-        tied = np.flatnonzero(values.argmax(axis=1) != best)
-        values[tied, best[tied]] = np.nextafter(values[tied].max(axis=1), 1)
+        if len(tied := (values.argmax(axis=1) != best).nonzero()[0]):
+            values[tied, best[tied]] = np.nextafter(values[tied].max(axis=1), 1)
         return values
