@@ -244,7 +244,8 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
             Weights that are not negative. A weight of 2 acts as a repeated row.
         X_val : {array-like, sparse matrix} of shape (n_val, n_features), default=None
             Rows to score after each iteration, into `validation_scores_`. The fit stops
-            after 5 iterations without a better score, and keeps the best coefficients.
+            after 5 iterations without a better score, and keeps the best coefficients. With
+            ``n_centers="all"``, whose early iterations predict badly, it does not stop early.
         y_val : array-like of shape (n_val,) or (n_val, n_targets), default=None
             The targets of `X_val`.
 
@@ -350,6 +351,21 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         else:
             predicted, y, weights = self.predict(X), computed(y), computed(weights)
         return float(metric(y, predicted, sample_weight=weights))
+
+
+def can_stream(estimator: BaseFalkon) -> bool:
+    """Raise the reason why an estimator has no `partial_fit`, if there is one."""
+    if getattr(estimator, "loss", "squared_error") != "squared_error":
+        raise AttributeError(
+            "partial_fit needs loss='squared_error': the log loss takes many passes over "
+            "the rows. For large data, give fit a memory map or a Dask array."
+        )
+    if Parameters.of(estimator).all_rows:
+        raise AttributeError(
+            "n_centers='all' cannot serve partial_fit, whose centres stay the same. Use a clone "
+            "with a number of centres, or fit all the rows so far, with warm_start=True."
+        )
+    return True
 
 
 def _on_chunk(function: Callable[[Matrix], Any], X: Any) -> Any:

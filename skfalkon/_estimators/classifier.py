@@ -16,19 +16,10 @@ from .._compat import StrOptions
 from .._kernels import Matrix
 from .._model import Link
 from .._runtime import DeviceSpec
-from .base import BaseFalkon
+from .base import BaseFalkon, can_stream
 from .docstrings import with_shared_docs
 from .fitting import Fit
 from .input import Classification, Task
-
-
-def _has_squared_loss(classifier: "FalkonClassifier") -> bool:
-    if classifier.loss != "squared_error":
-        raise AttributeError(
-            "partial_fit needs loss='squared_error': the log loss takes many passes over "
-            "the rows. For large data, give fit a memory map or a Dask array."
-        )
-    return True
 
 
 @with_shared_docs
@@ -145,7 +136,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         self._link = (fit.link or Link.linear()).state()
         super()._record_fit(fit)
 
-    @available_if(_has_squared_loss)
+    @available_if(can_stream)
     def partial_fit(
         self,
         X: Any,
@@ -159,7 +150,7 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         with the same centres and gamma. Unless the constructor gives those, they come
         from the first chunk. The model is solved for when it is next used, and its
         probabilities are calibrated on a sample of at most 4000 rows that it keeps.
-        Only the squared loss has this method.
+        Only the squared loss has this method, and ``n_centers="all"`` has not.
 
         Parameters
         ----------

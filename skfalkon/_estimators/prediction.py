@@ -16,7 +16,7 @@ from .._model import KernelModel, Spread
 from .._operators import Compute, KernelBlocks, make_operator
 from .._runtime import CPU, Budget, DeviceSpec, own_torch_state, resolve_devices, row_slices
 from .._runtime.threads import threads_for
-from .._solvers.posterior import LocalPosterior, Posterior
+from .._solvers.posterior import LocalPosterior, Posterior, noise_of
 
 # Turns a block of scores into labels or probabilities.
 Finish = Callable[[np.ndarray], np.ndarray]
@@ -107,7 +107,7 @@ class Predictor:
                 posterior = (
                     Posterior(*shared)
                     if spread.weights is None
-                    else LocalPosterior(*shared, on_device(alpha / spread.weights))
+                    else LocalPosterior(*shared, noise_of(float(alpha), on_device(spread.weights)))
                 )
                 for part in rows.blocks():
                     variances = posterior.variances(blocks.mapped(rows.features(part)))

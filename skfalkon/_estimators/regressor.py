@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
 from torch import Tensor
 
 from .._kernels import Matrix
 from .._losses import SquaredLoss
 from .._model import Spread
 from .._runtime import DeviceSpec
-from .base import BaseFalkon
+from .base import BaseFalkon, can_stream
 from .docstrings import with_shared_docs
 from .fitting import Fit
 from .input import Regression
@@ -36,14 +37,15 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     <parameters>
     uncertainty : bool, default=False
         Whether to keep what ``predict(X, return_std=True)`` needs. That takes a slower pass
-        over the rows, and two matrices of shape (n_centers, n_centers) in the model.
+        over the rows, and two matrices of shape (n_centers, n_centers) in the model. On many
+        rows, ``n_centers="all"`` needs neither: it approximates a row's spread from its neighbours.
 
     Attributes
     ----------
     <attributes>
     noise_variance_ : float or ndarray of shape (n_targets,)
-        With `uncertainty`, the estimated variance of a target of weight 1 about f. The
-        variance of the signal is this over `alpha`.
+        With `uncertainty`, the estimated variance of a target of weight 1 about f; one of
+        weight w has 1 / w of it. The variance of the signal is this over `alpha`.
 
     Examples
     --------
@@ -55,6 +57,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     0.98
     """
 
+    __metadata_request__predict: ClassVar[dict[str, bool]] = {"return_std": True}
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseFalkon._parameter_constraints,
         "alpha": [*BaseFalkon._parameter_constraints["alpha"], "array-like"],
@@ -138,6 +141,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     def _task(self) -> Regression:
         return Regression(SquaredLoss(), self._flat_output)
 
+    @available_if(can_stream)
     def partial_fit(
         self, X: Any, y: Any, sample_weight: ArrayLike | None = None
     ) -> "FalkonRegressor":
@@ -145,7 +149,8 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
 
         However the rows are chunked, the model is that of one `fit` on all of them with
         the same centres and gamma. Unless the constructor gives those, they come from
-        the first chunk. The model is solved for when it is next used.
+        the first chunk. The model is solved for when it is next used. With
+        ``n_centers="all"`` there is no such method.
 
         Parameters
         ----------

@@ -1,5 +1,6 @@
 """Where and how kernel entries are computed, and where the M×M matrices lie."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from .._runtime import CPU, Budget
 from .._runtime.blocked import Tiling
 from .._runtime.linalg import zeros
 from .._runtime.memory import NoRoomError, free_memory
+from .._runtime.threads import Result, own_threads, row_slices, thread_count, thread_map
 
 
 @dataclass(frozen=True)
@@ -54,3 +56,18 @@ class Compute:
         if self.device.type == "cpu":
             return None
         return Tiling((self.device,), self.budget.system_tiles, out_of_core=False)
+
+    def map_batches(
+        self, function: Callable[[slice], Result], n_items: int, item_bytes: int
+    ) -> list[Result]:
+        """Work on ranges of items that each take many small calls, and so many temporary bytes.
+
+        A GPU takes large batches in turn. A CPU takes small ones, each on one of its threads.
+        """
+        on_cpu, room = self.device.type == "cpu", self.budget.batches
+        size = max(1, min(2**22 if on_cpu else 2**30, room) // item_bytes)
+        batches = row_slices(n_items, size)
+        if not on_cpu:
+            return list(map(function, batches))
+        n_threads = min(thread_count(), room // (size * item_bytes))
+        return thread_map(own_threads(1)(function), batches, n_threads)

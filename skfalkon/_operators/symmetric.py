@@ -33,7 +33,19 @@ class KernelBlocks:
         )
 
     def mapped(self, X: Matrix) -> Points:
-        return self._map(X, self.compute.dtype)
+        parts, dtype = self.parts(X), self.compute.dtype
+        if self._map.keep_sparse or len(parts) == 1:
+            return self._map(X, dtype)
+        shape = X.shape[0], self._map.width(X.shape[1])
+        points = torch.empty(shape, dtype=dtype, device=self.compute.device)
+        for part in parts:
+            points[part] = self._map(X[part], dtype)  # type: ignore[assignment]
+        return points
+
+    def parts(self, X: Matrix) -> list[slice]:
+        """Ranges of rows that are small enough to map, which holds a few copies of them."""
+        width = X.size / X.shape[0] if self._map.keep_sparse else X.shape[1]
+        return row_slices(X.shape[0], int(self.compute.budget.block / (40 * width + 8)))
 
     def backend(self, columns: Points) -> TorchBackend:
         return self._make(self.kernel, columns, self.compute.dtype, self.compute.budget.tiles)

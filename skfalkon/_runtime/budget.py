@@ -76,6 +76,11 @@ class Budget:
         return self.rest // 4
 
     @property
+    def batches(self) -> int:
+        """The temporaries of many small factorisations, where no penalty is kept."""
+        return self.penalty
+
+    @property
     def system_tiles(self) -> int:
         """The tiles of an M×M matrix that lies on the device."""
         return self.rest // 4

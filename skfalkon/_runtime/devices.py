@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 import torch
 
-from .threads import Item, Result, own_threads, thread_count, thread_map
+from .threads import Item, Result, thread_map
 
 CPU = torch.device("cpu")
 DeviceSpec = str | torch.device | Sequence[str | torch.device]
@@ -126,12 +126,3 @@ def device_map(
             return function(task)
 
     return thread_map(run, tasks, len(distinct))
-
-
-def batch_map(
-    function: Callable[[Item], Result], tasks: Sequence[Item], device: torch.device, most: int
-) -> list[Result]:
-    """Map tasks of many small calls: in turn on a GPU, and on at `most` threads of a CPU."""
-    if device.type != "cpu":
-        return [function(task) for task in tasks]
-    return thread_map(own_threads(1)(function), tasks, min(most, thread_count()))

@@ -185,6 +185,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
     """
 
     best_index_: int
+    __metadata_request__predict: ClassVar[dict[str, bool]] = {"return_std": True}
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **SearchAdapter.constraints,
         "param_grid": [dict, list, None],
@@ -260,7 +261,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         routing : MetadataRouter
             Where each piece of metadata goes.
         """
-        router = super().get_metadata_routing()
+        router = super().get_metadata_routing().add_self_request(self)
         if self.cv is None:
             mapping = MethodMapping().add(caller="fit", callee="split")
             router.add(splitter=GroupKFold(), method_mapping=mapping)

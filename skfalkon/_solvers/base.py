@@ -79,14 +79,19 @@ class Solver(ABC):
         """Solve with one alpha for each target."""
 
 
-def rounding_shows(operator: Operator | Without, solution: Solution, total_weight: float) -> bool:
-    """Whether the rounding in a prediction is more than a small part of its error.
+def noise_shows(noise: Tensor, solution: Solution, total_weight: float) -> bool:
+    """Whether so much rounding in a prediction is more than a small part of its error.
 
     Errors add in quadrature, so a twentieth of the residual costs about 0.1% of it.
     """
-    noise = operator.penalty.rounding_error(solution.coef, operator.compute.dtype)
     residual = (solution.objective.clamp(min=0) / total_weight).sqrt()
     return not bool((noise <= (residual / 20).clamp(min=1e-4)).all())
+
+
+def rounding_shows(operator: Operator | Without, solution: Solution, total_weight: float) -> bool:
+    """The same for the rounding of an operator's kernel entries."""
+    noise = operator.penalty.rounding_error(solution.coef, operator.compute.dtype)
+    return noise_shows(noise, solution, total_weight)
 
 
 def product_noise(operator: Operator) -> float:

@@ -14,7 +14,6 @@ from .._kernels import Points
 from .._model import Basis
 from .._operators import Compute, KernelBlocks
 from .._runtime import row_slices
-from .._runtime.devices import batch_map
 from .._runtime.gram import row_grams
 from .._runtime.linalg import solve_lower
 from .cholesky import Cholesky
@@ -22,6 +21,13 @@ from .cholesky import Cholesky
 N_LANDMARKS, N_NEIGHBOURS = 256, 128
 # Less noise than this, against the prior's variance, would let rounding show.
 _LEAST_NOISE = 1e-10
+# A row with this many times the noise of the heaviest, and of the prior, counts for nothing.
+_MOST_NOISE = 1e12
+
+
+def noise_of(alpha: Tensor | float, weights: Tensor) -> Tensor:
+    """alpha / weights, against a prior variance of 1. It stays finite for vanishing weights."""
+    return (alpha / weights).minimum(_MOST_NOISE * (alpha / weights.max()).clamp(min=1))
 
 
 def precision_factor(gram: Cholesky, n_centers: int, alpha: float) -> Tensor:
@@ -146,11 +152,8 @@ class LocalPosterior(Posterior):
             variances[part] -= (shares * towards).sum((1, 2))
             features[part] -= (shares.mT @ around)[:, 0]
 
-        budget, device = blocks.compute.budget, blocks.compute.device
         row_bytes = 8 * N_NEIGHBOURS * (2 * len(self.factor) + 3 * N_NEIGHBOURS)
-        n_at_once = max(1, min(2**23 if device.type == "cpu" else 2**30, budget.tiles) // row_bytes)
-        n_threads = budget.penalty // (n_at_once * row_bytes)
-        batch_map(condition, row_slices(len(points), n_at_once), device, n_threads)
+        blocks.compute.map_batches(condition, len(points), row_bytes)
         return variances.clamp(min=0), features
 
 

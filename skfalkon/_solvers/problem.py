@@ -78,6 +78,15 @@ class Problem:
         for old in ("solver", "operator"):
             self.__dict__.pop(old, None)
 
+    @property
+    def compute(self) -> Compute:
+        """The settings of the passes under the current strategy."""
+        return self.operator.compute
+
+    @property
+    def backend_name(self) -> str:
+        return self.operator.backend_name
+
     def _get_ready(self, alpha: Tensor) -> None:
         """Skip the strategies that are known to fail at this alpha."""
 

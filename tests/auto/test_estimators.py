@@ -15,7 +15,7 @@ from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from skfalkon import AutoFalkonClassifier, AutoFalkonRegressor, FalkonRegressor
 from skfalkon._auto import base
-from skfalkon._auto.tuning import descents, sizes, training, trials
+from skfalkon._auto.tuning import descents, growth, training, trials
 from skfalkon._estimators.fitting import Training, size
 from skfalkon._search.tuning import descent, tuner
 from skfalkon._search.tuning.optimizers import Adam
@@ -154,7 +154,7 @@ def test_scoring_steers_the_blend():
 
 @pytest.fixture
 def sixty_centres(monkeypatch):
-    for module in (size, sizes, trials, training):
+    for module in (size, growth, trials):
         monkeypatch.setattr(module, "automatic_n_centers", lambda n_rows: 60)
 
 
@@ -175,7 +175,7 @@ def clock(monkeypatch):
     costing(Adam, "step", lambda _: 1)
     for name in ("fit", "trial"):
         costing(Training, name, lambda self: 5 * (self.data.rows.n_rows / 100) ** 2)
-    for module in (base, descents, training, trials, tuner, descent):
+    for module in (base, descents, growth, training, trials, tuner, descent):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     return now
 
@@ -210,7 +210,7 @@ def test_wide_data_gets_a_few_plain_fits(clock):
 def test_centres_grow_while_they_gain_and_can_be_afforded(
     noise, most_work, params, expected, monkeypatch
 ):
-    monkeypatch.setitem(sizes._MOST_WORK, "cpu", most_work)
+    monkeypatch.setitem(growth._MOST_WORK, "cpu", most_work)
     model = AutoFalkonRegressor(**ONCE | params).fit(*curve(1500, noise=noise))
     assert len(model.estimators_[model.weights_.argmax()].centers_) == expected
 

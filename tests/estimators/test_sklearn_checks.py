@@ -7,7 +7,14 @@ from sklearn.utils.estimator_checks import (
 from skfalkon import FalkonClassifier, FalkonRegressor
 
 
-@parametrize_with_checks([FalkonRegressor(), FalkonClassifier(), FalkonClassifier(loss="log_loss")])
+@parametrize_with_checks(
+    [
+        FalkonRegressor(),
+        FalkonRegressor(n_centers="all", solver="cg", tol=1e-14, uncertainty=True),
+        FalkonClassifier(),
+        FalkonClassifier(loss="log_loss"),
+    ]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

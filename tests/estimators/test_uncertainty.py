@@ -64,7 +64,7 @@ def test_equals_the_formula_of_the_sparse_model(name, solver):
     model = unsure(alphas, centers=Z, solver=solver, **KERNELS[name]).fit(X, Y, WEIGHTS)
     K, rows, new = (kernel_matrix(each, Z, 0.4, **KERNELS[name]) for each in (Z, X, NEW))
     unexplained = kernel_matrix(NEW, NEW, 0.4, **KERNELS[name]) - new @ np.linalg.solve(K, new.T)
-    assert_allclose(model.noise_variance_, objective(model, X, Y, WEIGHTS) / WEIGHTS.sum(), 1e-6)
+    assert_allclose(model.noise_variance_, objective(model, X, Y, WEIGHTS) / len(X), 1e-6)
     for std, alpha, noise in zip(spread(model).T, alphas, model.noise_variance_, strict=True):
         hessian = with_ones(rows).T * WEIGHTS @ with_ones(rows) + alpha * np.pad(K, (0, 1))
         of_weights = with_ones(new) @ np.linalg.solve(hessian, with_ones(new).T)
@@ -87,10 +87,20 @@ def test_from_the_neighbours_it_is_close(alpha, intercept):
     )
 
 
-def test_a_weight_of_2_is_a_repeated_row_and_copies_show_the_noise():
-    weighted = unsure().fit(X, y, np.r_[np.full(100, 2), np.ones(200)])
-    repeated = unsure().fit(np.r_[X, X[:100]], np.r_[y, y[:100]])
-    assert_allclose(spread(repeated), spread(weighted), 1e-6)
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_weights_are_precisions_in_any_unit(method):
+    rows, targets = curve(3000, n_features=1, noise=0)
+    weights, grid = np.r_[0, np.tile(WEIGHTS, 10)[1:]], np.linspace(-4, 4, 30)[:, None]
+    targets += 0.2 * np.random.default_rng(2).standard_normal(3000) / np.sqrt(weights.clip(0.1))
+    plain, scaled = (
+        getattr(unsure(0.05 * unit, centers=grid), method)(rows, targets, unit * weights)
+        for unit in (1, 100)
+    )
+    assert plain.noise_variance_ == pytest.approx(0.04, rel=0.1)
+    assert_allclose(spread(scaled, rows[:9]), spread(plain, rows[:9]), 1e-5)
+
+
+def test_equal_rows_show_the_noise():
     noise = 3 * np.random.default_rng(0).standard_normal(3000)
     assert unsure().fit(np.tile(X[:10], (300, 1)), noise).noise_variance_ == pytest.approx(9, 0.1)
 
@@ -120,6 +130,8 @@ def test_a_stream_and_dask_give_that_of_one_fit():
     model = unsure(centers=X[:20])
     stream = clone(model).partial_fit(X[:100], y[:100]).partial_fit(X[100:], y[100:])
     chunked = clone(model).fit(da.from_array(X, chunks=(100, 3)), y)
+    padded = da.from_array(np.r_[X, X], chunks=(100, 3)), np.r_[y, y], np.repeat([1, 0], 300)
+    assert clone(model).fit(*padded).noise_variance_ == pytest.approx(chunked.noise_variance_)
     assert stream.noise_variance_ == pytest.approx(model.fit(X, y).noise_variance_)
     assert_allclose(spread(stream), spread(model), 1e-6)
     assert_allclose(spread(chunked, da.from_array(NEW, chunks=10)).compute(), spread(model), 1e-6)
@@ -131,10 +143,10 @@ def test_through_a_search_and_a_pipeline(routed):
     with sklearn.config_context(enable_metadata_routing=routed):
         search = GradientKernelSearchCV(pipeline, **QUICK).fit(X, y)
         mean, std = search.predict(NEW, return_std=True)
-    assert_allclose(mean, search.predict(NEW))
-    assert_allclose(std, spread(search.best_estimator_))
-    last = make_pipeline(StandardScaler(), search.set_params(estimator=pipeline[-1])).fit(X, y)
-    assert_allclose(spread(last), std, 1e-3)
+        assert_allclose(mean, search.predict(NEW))
+        assert_allclose(std, spread(search.best_estimator_))
+        last = make_pipeline(StandardScaler(), search.set_params(estimator=pipeline[-1])).fit(X, y)
+        assert_allclose(spread(last), std, 1e-3)
 
 
 def test_asking_without_the_option_names_it():

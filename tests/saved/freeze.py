@@ -41,6 +41,11 @@ def models():
         "classifier": (FalkonClassifier(kernel="laplacian", **SMALL), X, labels),
         "multilabel": (FalkonClassifier(loss="log_loss", kernel="rbf", **SMALL), X, X > 0),
         "warped": (FalkonRegressor(warp=[([-1, 0, 1], [0, 2, 3]), None, None], **SMALL), X, y),
+        "spread": (FalkonRegressor([0.1, 1], uncertainty=True, **SMALL), X, np.c_[y, y**2]),
+        "spread from neighbours": (
+            FalkonRegressor(n_centers="all", uncertainty=True, memory_limit="180KB", device="cpu"),
+            *curve(80),
+        ),
         "search": (GradientKernelSearchCV(FalkonRegressor(**SMALL), **SEARCH), X, y),
         "classifier search": (
             GradientKernelSearchCV(FalkonClassifier(**SMALL), **SEARCH),
@@ -51,6 +56,7 @@ def models():
     for name, (model, rows, target) in cases.items():
         yield name, model.fit(rows, target), rows, target
     yield "regressor stream", FalkonRegressor(**SMALL).partial_fit(X, y), X, y
+    yield "spread stream", FalkonRegressor(uncertainty=True, **SMALL).partial_fit(X, y), X, y
     stream = FalkonClassifier(**SMALL).partial_fit(X, labels, classes=np.unique(labels))
     yield "classifier stream", stream, X, labels
 
@@ -97,7 +103,10 @@ def as_rows(rows):
 
 
 def outputs(model, rows):
-    return {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
+    found = {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
+    if getattr(model, "uncertainty", False):
+        found["std"] = model.predict(rows, return_std=True)[1]
+    return found
 
 
 def record_of(name, model, rows, target):

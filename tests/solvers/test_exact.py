@@ -182,9 +182,31 @@ def test_a_warm_start_keeps_every_row_a_centre():
 
 
 @matrix_free
-def test_validation_rows_are_scored_at_each_iteration():
-    model = exact().fit(X[:600], y[:600], X_val=X[600:], y_val=y[600:])
-    assert model.score(X[600:], y[600:]) == pytest.approx(model.validation_scores_.max())
+def test_validation_rows_are_scored_but_stop_no_target():
+    model, Y = exact([1e-5, 2e-3], kernel="rbf", tol=1e-3), np.c_[y, y]
+    plain = model.fit(X[:600], Y[:600]).predict(NEW)
+    model.fit(X[:600], Y[:600], X_val=X[600:], y_val=Y[600:])
+    assert_close(model.predict(NEW), plain, 1e-12)
+    assert len(model.validation_scores_) == model.n_iter_
+    assert model.score(X[600:], Y[600:]) == pytest.approx(model.validation_scores_[-1], abs=1e-4)
+
+
+@matrix_free
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("alpha", [0.05, 1e13, 1e30])
+def test_weights_that_decay_to_nothing(alpha, dtype):
+    rows, weights = X.astype(dtype), 0.4 ** np.arange(700)
+    reference = (
+        expected(rows[:40], y[:40], weights[:40], alpha)
+        if alpha < 1
+        else y @ weights / weights.sum()
+    )
+    assert_close(exact(alpha).fit(rows, y, weights).predict(NEW), reference + np.zeros(50), 1e-4)
+
+
+def test_one_distinct_row():
+    model = FalkonClassifier(n_centers="all", solver="cg").fit(np.ones((4, 2)), [0, 1, 1, 1])
+    assert model.predict([[1, 1]]) == 1
 
 
 @matrix_free
@@ -216,8 +238,9 @@ def test_what_needs_the_matrix_works_while_that_fits(model, remedy):
 def test_what_it_cannot_do_is_refused():
     with pytest.raises(MemoryError, match=r"can take \d+ distinct rows.*raise memory_limit"):
         exact(memory_limit="500KB").fit(X, y)
-    with pytest.raises(ValueError, match=r"partial_fit.*warm_start"):
+    with pytest.raises(AttributeError) as refusal:
         exact().partial_fit(X, y)
+    assert "warm_start=True" in str(refusal.value.__cause__)
     with pytest.raises(ValueError, match=r"learn='centers'.*n_centers='all'"):
         GradientKernelSearchCV(exact(), learn="centers", cv=2).fit(X[:50], y[:50])
     with pytest.raises(ValueError, match=r"not Dask data. Pass X.compute\(\)"):

@@ -12,18 +12,15 @@ from scipy.stats import rankdata
 from sklearn.base import clone
 
 from ..._estimators import BaseFalkon
-from ..._estimators.fitting import automatic_n_centers
 from ..._estimators.fitting.progress import Bar
-from ..._runtime import Budget, resolve_devices
 from ..._search.tuning.tracker import Tracker
-from ..._solvers import most_rows
 from .blend import blend_weights, cross_fitted
 from .consensus import consensus
 from .descents import Descent, Values, descend_all, untuned_values
 from .folds import Fold, Labelled
+from .growth import Growth
 from .recipes import Recipe
 from .scores import HeldOut
-from .sizes import affords_all_rows, doubled_centers, fit_cost
 from .trials import Trials, rescaled
 
 # The part of the time allowed that goes to the descents.
@@ -32,10 +29,6 @@ _DESCENT_SHARE = 0.4
 _HOPELESS = 1.5
 # The most trials of a recipe. One that has no descent is to cost only a few plain fits.
 _MOST_TRIALS, _FEW_TRIALS = 7, 4
-_TRIALS_ON_ALL_ROWS = 3
-# More centres are considered if halving them raises the loss by this share, and only for the
-# recipes of so much weight.
-_LEAST_GAIN_FROM_CENTERS, _WEIGHTY = 0.01, 0.25
 _N_PARTS = 5
 # The rows by which a fold's encoding is matched to that of all rows.
 _MOST_MATCHED = 50_000
@@ -86,13 +79,8 @@ class Trainer:
             for recipe, model in zip(self.recipes, models, strict=True)
         ]
 
-    def _trial_cost(self, n_centers: int | str) -> float:
-        return sum(fit_cost(len(fold.train.y), n_centers) for fold in self.folds)
-
-    def _last_fit_seconds(self, trials: Trials, n_centers: int | str | None = None) -> float:
-        """An estimate of the recipe's fit on all rows, from its trials."""
-        cost = fit_cost(len(self.rows.y), n_centers or trials.n_centers)
-        return trials.longest * cost / self._trial_cost(trials.model.n_centers)
+    def _last_fit_seconds(self, trials: Trials) -> float:
+        return trials.last_fit_seconds(len(self.rows.y))
 
     def _try(self, candidates: list[Trials]) -> dict[Trials, Tracker]:
         """Fit each recipe once if there is time for it, and the first at any rate."""
@@ -110,70 +98,18 @@ class Trainer:
 
     def _finish(self, tried: dict[Trials, Tracker]) -> None:
         """Settle the factors of those that could matter, in equal shares of the time."""
-        least = min(self.held.loss(trials.best()) for trials in tried)
+        least = min(trials.least_loss() for trials in tried)
         for place, (trials, tracker) in enumerate(tried.items()):
             now, reserved = time.monotonic(), sum(map(self._last_fit_seconds, tried))
             until = now + (self.deadline - reserved - now) / (len(tried) - place)
             most = _FEW_TRIALS if trials.recipe.shape == "untuned" else _MOST_TRIALS
-            hopeless = self.held.loss(trials.best()) > _HOPELESS * least
+            hopeless = trials.least_loss() > _HOPELESS * least
             with tracker.phase("real-size fits", 0.8, 100):
                 trials.finish(until, 1 if hopeless else most)
 
     def _weights(self, tried: list[Trials]) -> np.ndarray:
         best = np.array([trials.best() for trials in tried])
         return blend_weights(self.held, best, np.arange(len(self.held.y)))
-
-    def _may_try_all_rows(self, trials: Trials) -> bool:
-        """Where a time limit is given, that decides how many rows are too many."""
-        n_rows, n_columns = self.rows.X.shape
-        devices = resolve_devices(self.model.device)
-        budget = Budget.of(self.model.memory_limit, devices, trials.best().shape[1])
-        affordable = self.deadline < math.inf or affords_all_rows(n_rows, n_columns, devices[0])
-        fits = 2 * automatic_n_centers(n_rows) < n_rows <= most_rows(budget, n_columns)
-        return trials.recipe.quadratic and affordable and fits
-
-    def _on_all_rows(self, trials: Trials, until: float) -> Trials | None:
-        """The better of these trials and some with every row a centre; None if those cannot be."""
-        first = trials.longest * self._trial_cost("all") / self._trial_cost("auto")
-        until -= self._last_fit_seconds(trials, "all")
-        if not self._may_try_all_rows(trials) or time.monotonic() + first > until:
-            return None
-        larger = trials.on_all_rows()
-        try:
-            larger.finish(until, _TRIALS_ON_ALL_ROWS)
-        except MemoryError:
-            return None
-        if not larger.predictions:
-            return None
-        before, after = (self.held.loss(each.best()) for each in (trials, larger))
-        return larger if after < before else trials
-
-    def _grown(self, tried: list[Trials], tracker: Tracker) -> list[Trials]:
-        """With more centres for the weighty recipes, if centres are what limits the first."""
-        tried, weights = list(tried), self._weights(tried)
-        leader, doubled = tried[weights.argmax()], doubled_centers(len(self.rows.y))
-
-        def deadline_for(place: int) -> float:
-            others = (tried[k] for k in np.flatnonzero(weights) if k != place)
-            return self.deadline - sum(map(self._last_fit_seconds, others))
-
-        if doubled is None and not self._may_try_all_rows(leader):
-            return tried
-        needed = leader.longest + self._last_fit_seconds(leader, doubled)
-        late = time.monotonic() + needed > deadline_for(int(weights.argmax()))
-        if late or leader.recipe.shape == "untuned":
-            return tried
-        if leader.gain_from_centers() <= _LEAST_GAIN_FROM_CENTERS:
-            return tried
-        for place in np.argsort(-weights)[: np.count_nonzero(weights >= _WEIGHTY)]:
-            trials, until = tried[place], deadline_for(place)
-            with tracker.phase(f"{trials.recipe.kernel}, more centres", 0.25, 60):
-                found = self._on_all_rows(trials, until)
-            if found is not None:
-                tried[place] = found
-            elif doubled and time.monotonic() + self._last_fit_seconds(trials, doubled) < until:
-                trials.n_centers = doubled
-        return tried
 
     def _values(self, trials: Trials) -> Values:
         """What the folds learned, for all rows."""
@@ -234,7 +170,8 @@ class Trainer:
     def run(self) -> Blend:
         self._finish(trackers := self._try(self._descend()))
         tracker = Tracker(self.bar, "all rows")
-        tried = self._grown(list(trackers), tracker)
+        tried, grow = list(trackers), Growth(len(self.rows.y), self.rows.X.shape[1], self.deadline)
+        tried = grow(tried, self._weights(tried), tracker)
         weights = self._weights(tried)
         results, estimators = self._results(tried, weights), []
         for place in np.flatnonzero(weights):

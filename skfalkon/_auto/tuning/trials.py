@@ -26,6 +26,14 @@ def rescaled(values: Values, factors: Factors) -> Values:
     return values | {"gamma": values["gamma"] * factors[0], "alpha": values["alpha"] * factors[1]}
 
 
+def _fit_cost(n_rows: int, n_centers: int | str) -> float:
+    """The time of a fit, in units of the kernel entries of one with the usual centres."""
+    usual = min(n_rows, automatic_n_centers(n_rows))
+    if n_centers == "all":
+        return n_rows * (usual + n_rows / 2)
+    return n_rows * (usual if n_centers == "auto" else int(n_centers) ** 2 / usual)
+
+
 class Trials:
     """A recipe, what it `learned` on each fold, and its `predictions` under some factors."""
 
@@ -94,6 +102,18 @@ class Trials:
         self.factors = best_factors(score, self.kernel, True, not all_rows, _LEAST_GAIN, all_rows)
         self._fits = []
 
+    def _cost(self, n_centers: int | str) -> float:
+        return sum(_fit_cost(len(fold.train.y), n_centers) for fold in self._folds)
+
+    def trial_seconds(self, n_centers: int | str) -> float:
+        """An estimate of a trial with other centres."""
+        return self.longest * self._cost(n_centers) / self._cost(self.model.n_centers)
+
+    def last_fit_seconds(self, n_rows: int, n_centers: int | str | None = None) -> float:
+        """An estimate of the fit on all rows, by default with the centres that it is to have."""
+        cost = _fit_cost(n_rows, n_centers or self.n_centers)
+        return self.longest * cost / self._cost(self.model.n_centers)
+
     def on_all_rows(self) -> "Trials":
         """New trials with every row a centre, which start from the factors that these settled."""
         model = clone(self.model).set_params(n_centers="all")
@@ -114,3 +134,6 @@ class Trials:
     def best(self, part: Any = slice(None)) -> np.ndarray:
         """The predictions of the trial that does best on some of the rows."""
         return min(self.predictions.values(), key=lambda each: self._held.loss(each, part))
+
+    def least_loss(self) -> float:
+        return self._held.loss(self.best())

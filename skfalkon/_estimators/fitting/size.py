@@ -69,11 +69,7 @@ def _all_rows(n_rows: int, most: int, needs: list[str], width: float, budget: Bu
     """Refuse more rows than fit. `most` is the limit with their matrix."""
     if n_rows <= (limit := most if needs else most_rows(budget, width)):
         return
-    remedy = (
-        f"Any number of rows can be centres with {' and '.join(needs)}. Use that, or an"
-        if needs
-        else "Use an"
-    )
+    remedy = f"It needs far less with {' and '.join(needs)}. Use that, or an" if needs else "Use an"
     raise MemoryError(
         f"n_centers='all' can take {limit} distinct rows in the {budget} of memory available, "
         f"and there are {n_rows}. {remedy} n_centers of at most {most}, or raise memory_limit."
@@ -101,7 +97,7 @@ def settle_size(
             )
         needs = _needs_for_all_rows(parameters, data, kernel)
         few = n_rows <= min(most, budget.most_centers(2), MOST_FACTORISED[device.type])
-        if few and parameters.solver != "cg":
+        if few and (parameters.solver != "cg" or n_rows == 1):
             return Size(n_rows)
         _all_rows(n_rows, most, needs, width, budget)
         return Size(n_rows, matrix_free=not needs, local_spread=not (needs or few))

@@ -62,28 +62,26 @@ class Training:
         return threads_for(rows.n_rows * basis.n_centers * per_entry if known else math.inf)
 
     def _fit_of(self, solution: Solution, link: Link | None) -> Fit:
-        operator, standardise = self._problem.operator, self.data.standardise
+        problem, standardise = self._problem, self.data.standardise
         coef = solution.coef.cpu().numpy() * standardise.scale
-        model = self.plan.model(self._problem.precision(solution))
+        model = self.plan.model(problem.precision(solution))
         model = model.with_coef(coef, standardise.mean, self.data.task.flat)
-        return Fit(model, solution.n_iter, self._problem.solver.name, operator.backend_name, link)
+        return Fit(model, solution.n_iter, problem.solver.name, problem.backend_name, link)
 
     def _link_on(self, rows: Rows, coef: Tensor, n_copies: float = 1.0) -> Link | None:
         """The link for rows whose scores under `coef` are as good as held out."""
         if not self.data.task.needs_link:
             return None
-        budget, size = self._problem.operator.compute.budget, self.plan.basis.size
+        budget, size = self._problem.compute.budget, self.plan.basis.size
         size = min(MOST_CALIBRATION_ROWS, most_calibration_rows(budget, size, rows.n_targets))
         sample = rows.class_sample(size, self.plan.settings.seed)
         scores = self._scores(LocalRows(sample.X), coef).numpy()
         return fit_link(scores, sample, self.data.task.multinomial, n_copies)
 
     def _scores(self, rows: LocalRows, coef: Tensor) -> Tensor:
-        operator = self._problem.operator
-        compute = replace(
-            operator.compute, budget=Budget(operator.compute.budget.sample), reuse=False
-        )
-        return make_operator(rows, operator.basis, compute).predict(coef)
+        compute = self._problem.compute
+        compute = replace(compute, budget=Budget(compute.budget.sample), reuse=False)
+        return make_operator(rows, self.plan.basis, compute).predict(coef)
 
     def _score(self, rows: LocalRows, coef: Tensor) -> float:
         """The estimator's `score`. Accuracy is a mean, so classes are taken a block at a time."""
@@ -100,9 +98,8 @@ class Training:
     def _start_from(self, earlier: KernelModel) -> Tensor | None:
         """An earlier model's coefficients as a solver would have them, if they suit the rows."""
         coef, standardise, basis = earlier.columns, self.data.standardise, self.plan.basis
-        if (
-            self.plan.size.matrix_free
-        ):  # The rows may have changed. Those that are new start from zero.
+        if self.plan.size.matrix_free:
+            # The rows may have changed. Those that are new start from zero.
             places = positions_among(basis.centers, earlier.centers)
             coef = np.where(places[:, None] >= 0, coef[places], 0.0)
         if coef.shape != (basis.n_centers, self.data.rows.n_targets):
@@ -126,7 +123,7 @@ class Training:
 
         def hold_out() -> HeldOut:
             nonlocal drawn
-            basis, compute = self.plan.basis, self._problem.operator.compute
+            basis, compute = self.plan.basis, self._problem.compute
             singly, seed = self._problem.solver.leaves_one_out, self.plan.settings.seed
             drawn = CalibrationRows.draw(data, basis, compute.budget, singly, seed)
             return drawn.for_solver(basis, compute)
@@ -141,7 +138,9 @@ class Training:
                 progress(solution.coef)
         self._objective = solution.objective
         if validation is not None and progress.best is not None:
-            solution.coef, solution.n_iter = progress.best, len(progress.scores)
+            solution.n_iter = len(progress.scores)
+            if not self.plan.size.matrix_free:  # That solver is never stopped early.
+                solution.coef = progress.best
             fit = self._fit_of(solution, self._link_on(validation, solution.coef))
             return replace(fit, validation_scores=np.array(progress.scores))
         if drawn is None or solution.held_out_scores is None:

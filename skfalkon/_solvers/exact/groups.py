@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ..._kernels import Matrix, Points, to_host
 from ..._operators import KernelBlocks
-from ..._runtime.devices import batch_map
 from .sizes import Sizes
 
 _POWER_STEPS = 4
@@ -68,12 +67,13 @@ class Groups(NamedTuple):
         members = places.new_empty((n_groups, sizes.n_neighbours + sizes.group))
         members[:, : sizes.n_neighbours], members[:, sizes.n_neighbours :] = places[:, :1], places
 
-        def find(number: int) -> None:
-            found = _neighbours(blocks, points, places[: number + 1], sizes.n_neighbours)
-            members[number, : len(found)] = found
+        def find(part: slice) -> None:
+            for number in range(n_groups)[part]:
+                found = _neighbours(blocks, points, places[: number + 1], sizes.n_neighbours)
+                members[number, : len(found)] = found
 
-        task_bytes = 16 * sizes.group * max(_N_SCOUTS * n_groups, _N_NEAR_GROUPS * sizes.group)
-        batch_map(find, range(1, n_groups), device, blocks.compute.budget.rest // (2 * task_bytes))
+        n_compared = max(_N_SCOUTS * n_groups, _N_NEAR_GROUPS * sizes.group)
+        blocks.compute.map_batches(find, n_groups, 16 * sizes.group * n_compared)
         return cls(order, members, sizes.group)
 
 

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from ..._operators import KernelBlocks
 from ..._runtime import row_slices
-from ..._runtime.devices import batch_map, exact_dtype
+from ..._runtime.devices import exact_dtype
 from ..._runtime.gram import row_grams
 from .groups import Groups
 
 # D is raised to this multiple of the rounding in an entry, since R is a difference of such.
 _LEAST_NOISE = 100
-# What makes a neighbour count for nothing.
-_NOISE_OF_A_GAP = 1e12
+# What makes the rows that pad the first groups' neighbours count for nothing.
+_NOISE_OF_PADDING = 1e12
 
 
 def _solve(lower: Tensor, rhs: Tensor, transpose: bool = False) -> Tensor:
@@ -40,7 +40,7 @@ class NeighbourPreconditioner:
         self._features = noise.new_empty((n_groups * groups.size, n_landmarks), dtype=self._dtype)
         self._local = self._features.new_empty((n_groups, groups.size, n_members))
         least = _LEAST_NOISE * torch.finfo(compute.dtype).eps
-        while not self._factorise(noise[groups.order].clamp(least, _NOISE_OF_A_GAP)):
+        while not self._factorise(noise[groups.order].clamp(min=least)):
             if (least := 30 * least) > 1:
                 raise np.linalg.LinAlgError(
                     "The kernel's values are not numbers. Scale the features, or lower gamma."
@@ -50,12 +50,13 @@ class NeighbourPreconditioner:
     def _factorise(self, noise: Tensor) -> bool:
         """Fill in F and G, and tell whether every factorisation succeeded."""
         blocks, groups, n_landmarks = self._blocks, self._groups, self._groups.n_landmarks
-        device, room = blocks.compute.device, blocks.compute.budget.tiles
+        (n_groups, n_members), itemsize = groups.members.shape, self._dtype.itemsize
         landmarks, others = self._points[:n_landmarks], self._points[n_landmarks:]
         corner = blocks(landmarks, landmarks).double()
         corner.diagonal().add_(noise[:n_landmarks])
         self._lower, failed = torch.linalg.cholesky_ex(corner)
         lower, noise = self._lower.to(self._dtype), noise[n_landmarks:].to(self._dtype)
+        units = torch.eye(n_members, dtype=self._dtype, device=noise.device)[:, -groups.size :]
 
         def fill_features(part: slice) -> None:
             entries = blocks(others[part], landmarks).to(self._dtype)
@@ -67,29 +68,18 @@ class NeighbourPreconditioner:
             for matrix, rows in zip(matrices, members, strict=True):
                 points = others[rows]
                 matrix += blocks(points, points)
-            own, first = noise[members], members[:, -groups.size, None]
-            own[:, : -groups.size].masked_fill_(
-                members[:, : -groups.size] == first, _NOISE_OF_A_GAP
-            )
+            own, neighbours = noise[members], slice(n_members - groups.size)
+            is_padding = members[:, neighbours] == members[:, neighbours.stop, None]
+            own[:, neighbours].masked_fill_(is_padding, _NOISE_OF_PADDING)
             matrices.diagonal(dim1=1, dim2=2).add_(own)
             factors, failures = torch.linalg.cholesky_ex(matrices)
             # G's block is the last rows of the factor's inverse.
-            units = torch.eye(members.shape[1], dtype=self._dtype, device=device)[:, -groups.size :]
             self._local[part] = _solve(factors, units, transpose=True).mT
             return failures.any()  # type: ignore[no-any-return]
 
-        on_cpu, n_members = device.type == "cpu", groups.members.shape[1]
-        height = min(2**10 if on_cpu else 2**16, room // (32 * n_landmarks))
-        batch_map(
-            fill_features,
-            row_slices(len(others), height),
-            device,
-            4 * room // (32 * n_landmarks * max(1, height)),
-        )
-        group_bytes = self._dtype.itemsize * n_members * (n_landmarks + 4 * n_members)
-        n_at_once = max(1, min(2**22 if on_cpu else 2**30, room) // group_bytes)
-        parts = row_slices(len(groups.members), n_at_once)
-        failures = batch_map(fill_local, parts, device, 4 * room // (n_at_once * group_bytes))
+        blocks.compute.map_batches(fill_features, len(others), 3 * itemsize * n_landmarks)
+        group_bytes = itemsize * n_members * (n_landmarks + 4 * n_members)
+        failures = blocks.compute.map_batches(fill_local, n_groups, group_bytes)
         return not torch.stack([failed != 0, *failures]).any()
 
     def _local_solve(self, vectors: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..._data import LocalRows
-from ..._operators import make_operator
-from ..base import Solution, rounding_shows
+from ..._operators import Compute
+from ..base import Solution, noise_shows
 from ..problem import Problem
 from ..strategies import Shortfall, Strategy
 from .sizes import Room
@@ -39,34 +39,42 @@ class ExactProblem(Problem):
         room = Room.of(budget, rows.n_rows, width, dtype.itemsize)
         n_bytes = rows.n_rows * (room.other_bytes + room.ladder[-1].row_bytes(dtype.itemsize))
         compute = replace(self._compute, dtype=dtype, budget=budget.setting_aside(n_bytes))
-        self.operator = make_operator(rows, basis, compute)
         tol, may_widen = min(max(settings.tol, 1e-15), 0.5), bool(self._fallbacks)
         self.solver = ExactSolver(rows, basis, compute, room, tol, settings.max_iter, may_widen)
 
+    @property
+    def compute(self) -> Compute:
+        return self.solver.product.compute
+
+    @property
+    def backend_name(self) -> str:
+        blocks = self.solver.product.blocks
+        return blocks.backend(blocks.centers[:1]).name
+
     def _get_ready(self, alpha: Tensor) -> None:
         """The rounding of K's entries moves its eigenvalues, and must not outweigh alpha."""
-        n_rows = self._rows.n_rows
-        rounding = torch.finfo(self._strategy.dtype).eps * n_rows**0.5 / 2
-        if alpha.min() * n_rows / self._total_weight < rounding:
+        n_rows, kind = self._rows.n_rows, torch.finfo(self._strategy.dtype)
+        noise = alpha * (n_rows / self._total_weight)
+        if noise.min() < kind.eps * n_rows**0.5 / 2 or noise.max() > kind.max**0.5:
             self._fall_back(Shortfall.STALLED)
 
     def precision(self, solution: Solution) -> torch.dtype:
         """The solver checks in float64, so the coefficients need not change along with it."""
         if not self._fallbacks:
             return self._strategy.dtype
-        noise = self.operator.penalty.rounding_error(solution.coef, self._strategy.dtype)
+        noise = self.solver.rounding_error(solution.coef)
         within_tol = self._total_weight * noise.square() <= self._settings.tol * solution.objective
-        hidden = within_tol.all() and not rounding_shows(
-            self.operator, solution, self._total_weight
-        )
-        return self._strategy.dtype if hidden else torch.float64
+        shows = noise_shows(noise, solution, self._total_weight)
+        return self._strategy.dtype if within_tol.all() and not shows else torch.float64
 
     def _shortfall(self, solution: Solution) -> Shortfall | None:
-        shortfall = super()._shortfall(solution)
-        if shortfall == Shortfall.NOISY_PREDICTIONS and self._fallbacks:
+        if not solution.converged:
+            exhausted = solution.n_iter >= self._settings.max_iter
+            return Shortfall.OUT_OF_ITERATIONS if exhausted else Shortfall.STALLED
+        if self._fallbacks or self._strategy.dtype == torch.float64:
             return None
-        exhausted = not solution.converged and solution.n_iter >= self._settings.max_iter
-        return Shortfall.OUT_OF_ITERATIONS if exhausted else shortfall
+        noisy = noise_shows(self.solver.rounding_error(solution.coef), solution, self._total_weight)
+        return Shortfall.NOISY_PREDICTIONS if noisy else None
 
     def estimated_seconds(self) -> float:
         """For one solve, from the time that a small part of a pass takes."""

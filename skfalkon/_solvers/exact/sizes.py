@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..._runtime import Budget
 
 # Copies of a row's values, in float64: the model's, and the mapped and packed ones of the passes.
-_COPIES_OF_A_ROW = 5
+_COPIES_OF_A_ROW = 6
 # Numbers for each row: for each target, and more for each of those that are being solved for.
 _KEPT_VECTORS, _WORKING_VECTORS = 5, 16
 # More targets than this at a time share the kernel entries' cost no better.

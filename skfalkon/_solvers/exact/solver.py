@@ -5,7 +5,7 @@ For a residual r of those equations, the objective at c exceeds a lower bound on
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -13,10 +13,10 @@ from torch import Tensor
 from ..._data import LocalRows
 from ..._model import Basis
 from ..._operators import Compute, KernelBlocks, SymmetricOperator
-from ..._runtime import row_slices
+from ..._runtime import Budget, row_slices
 from ..base import ALPHA_REACH, LOOSE_TOL, HeldOut, Monitor, Solution, Solver, equal_alphas
 from ..cg import ConjugateGradients
-from ..posterior import left_out_variances
+from ..posterior import left_out_variances, noise_of
 from .groups import Groups
 from .preconditioner import NeighbourPreconditioner
 from .sizes import Room, usual_sizes
@@ -33,6 +33,7 @@ class ExactSolver(Solver):
     """The rows are the basis's centres. Products are in `compute.dtype`, and checked in float64.
 
     With `may_widen` the caller goes on in float64, so what float32 cannot reach has not converged.
+    A monitor cannot stop it: unlike Falkon's, its early iterates are no smoother, only worse.
     """
 
     name = "cg"
@@ -66,11 +67,29 @@ class ExactSolver(Solver):
     def _product_in(self, compute: Compute) -> SymmetricOperator:
         return SymmetricOperator(self._basis, compute, self._room.n_at_once, self._entry_cost)
 
-    @cached_property
-    def _exact_product(self) -> SymmetricOperator:
+    def _exact_product(self, vectors: Tensor) -> Tensor:
+        """In float64. That is seldom needed, so its copy of the rows is not kept."""
         if self._compute.dtype == torch.float64:
-            return self.product
-        return self._product_in(replace(self._compute, dtype=torch.float64, reuse=False))
+            return self.product(vectors)
+        return self._product_in(replace(self._compute, dtype=torch.float64))(vectors)
+
+    def _exact_at_checked(self, vectors: Tensor) -> Tensor:
+        """The first rows of the same."""
+        centers, compute = self._basis.centers, replace(self._compute, dtype=torch.float64)
+        blocks = KernelBlocks(replace(self._basis, centers=centers[:_N_CHECKED]), compute)
+        backend = blocks.backend(blocks.centers)
+        terms = (
+            backend.rmatmul(blocks.mapped(centers[part]), vectors[part].contiguous())
+            for part in blocks.parts(centers)
+        )
+        return reduce(torch.add, terms)
+
+    def rounding_error(self, coef: Tensor) -> Tensor:
+        """Each target's RMS error in a prediction in the precision of the passes."""
+        blocks, dual = self.product.blocks, coef[: len(self._weights)]
+        backend = blocks.backend(blocks.centers)
+        rough = backend.matmul(blocks.centers[:_N_CHECKED], dual.to(backend.dtype))
+        return (rough - self._exact_at_checked(dual)).square().mean(0).sqrt()
 
     def _prepare(self, alpha: float) -> None:
         known, blocks = self._prepared_for, self.product.blocks
@@ -78,7 +97,7 @@ class ExactSolver(Solver):
             return
         self._inverse = None  # Frees its factors before the next are made.
         self._groups = self._groups or Groups.of(blocks, self._weights, self._sizes)
-        inverse = NeighbourPreconditioner(blocks, self._groups, alpha / self._weights)
+        inverse = NeighbourPreconditioner(blocks, self._groups, noise_of(alpha, self._weights))
         self._level = inverse(torch.ones_like(self._weights)[:, None])
         self._inverse, self._prepared_for = inverse, alpha
 
@@ -106,11 +125,9 @@ class ExactSolver(Solver):
 
     def _drift(self, cg: ConjugateGradients, targets: Tensor, noise: Tensor) -> Tensor:
         """What rounding adds to the gap, judged by some rows."""
-        blocks: KernelBlocks = self._exact_product.blocks
         some = slice(_N_CHECKED)
-        fitted = blocks.backend(blocks.centers[some]).rmatmul(blocks.centers, cg.x.contiguous())
-        true = targets[some] - fitted - noise[some] * cg.x[some]
-        return (true - cg.residual[some]).square().mean(0) * self._weights.sum()
+        true = targets[some] - self._exact_at_checked(cg.x) - noise[some] * cg.x[some]
+        return self._weights[some] @ (true - cg.residual[some]).square() * (len(noise) / len(true))
 
     def _start(self, dual: Tensor, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The best multiple of some coefficients, which is no worse than zero, and its residual."""
@@ -127,7 +144,7 @@ class ExactSolver(Solver):
         """Solve for some columns of the state. Each run of CG goes on from a true residual."""
         n_rows, last_iter = len(self._targets), state.n_iter + self._max_iter
         middle, life = float((alpha.min() * alpha.max()).sqrt()), _RUN_LIFE[self._compute.dtype]
-        targets, noise = self._targets[:, columns], alpha / self._weights[:, None]
+        targets, noise = self._targets[:, columns], noise_of(alpha, self._weights[:, None])
         self._prepare(middle)
         dual, residual = self._start(state.coef[:n_rows, columns], targets, noise)
 
@@ -153,8 +170,8 @@ class ExactSolver(Solver):
                 cg.step()
                 state.n_iter += 1
                 gap, bound = record(cg.x, cg.residual)
-                if monitor is not None and monitor(state.coef):
-                    return True
+                if monitor is not None:
+                    monitor(state.coef)
                 slow = self._sizes < self._room.ladder[-1] and (
                     cg.steps_until(cg.gap() * allowed / gap) > _MANY_STEPS
                 )
@@ -195,6 +212,9 @@ class ExactSolver(Solver):
     def _leave_one_out(self, rows: Tensor, coef: Tensor, alpha: Tensor) -> Tensor:
         """A row's residual when left out is its coefficient times its variance given the others."""
         self._inverse = None  # Its memory is needed.
-        compute = replace(self._compute, budget=self._compute.budget.setting_aside(0))
-        variances = left_out_variances(self._basis, compute, alpha[0] / self._weights, rows)
+        freed = len(self._weights) * self._room.ladder[-1].row_bytes(self._compute.dtype.itemsize)
+        compute = replace(self._compute, budget=Budget(freed + self._compute.budget.batches))
+        variances = left_out_variances(
+            self._basis, compute, noise_of(alpha[0], self._weights), rows
+        )
         return self._targets[rows] - coef[rows] * variances[:, None]

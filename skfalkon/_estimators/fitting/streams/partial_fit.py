@@ -163,11 +163,6 @@ def plan_stream(
     parameters: Parameters, rows: Rows, task: Task, earlier: tuple[KernelModel, Any] | None
 ) -> tuple[Data, Plan]:
     """The plan that a first chunk gives. `earlier` is the model and the gamma of a `fit`."""
-    if parameters.all_rows:
-        raise ValueError(
-            "n_centers='all' cannot serve partial_fit, whose centres stay the same. Give a number "
-            "of centres, or call fit on all the rows so far, with warm_start=True."
-        )
     if not rows.moments()[1].weight:
         raise ValueError(
             "class_weight leaves no row of the first chunk a positive weight. Skip this chunk."

@@ -102,5 +102,5 @@ class RunningSums:
         assert self.whitener is not None
         n_centers = len(self.gram) - self.intercept
         factors = precision_factors(_tensor(self.gram.copy(), compute), n_centers, alpha)
-        noise = solution.objective.cpu().numpy().clip(0) * self.scale**2 / self.weight
+        noise = solution.objective.cpu().numpy().clip(0) * self.scale**2 / self.n_rows
         return Spread(np.tril(self.whitener[:n_centers, :n_centers]), factors, alpha, noise)
