@@ -1,5 +1,7 @@
 """The kernel matrix of the centres when it is too large to hold: its blocks, and its products."""
 
+import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import reduce
 
@@ -8,8 +10,9 @@ from torch import Tensor
 
 from .._kernels import Matrix, Points
 from .._model import Basis
-from .._runtime import row_slices
+from .._runtime import CPU, row_slices
 from .._runtime.devices import device_map
+from .._runtime.threads import own_threads, thread_count, thread_map
 from .backends import Block, Stored, TorchBackend, Work, choose_backend
 from .compute import Compute
 from .sharded import add_sums
@@ -18,6 +21,8 @@ from .sharded import add_sums
 _STRIP = {"cpu": 1024, "cuda": 2**15}
 # A strip is kept only if reading it is over this many times as fast as computing it.
 _GAIN_WORTH_MEMORY = 4
+# So many entries are timed to tell how long a product takes.
+_TIMED_ENTRIES = {"cpu": 2**24, "cuda": 2**30}
 
 
 class KernelBlocks:
@@ -63,23 +68,26 @@ class KernelBlocks:
 
 
 class _Strips:
-    """One device's share of the strips of columns, each from the diagonal down."""
+    """One worker's share of the strips of columns, each from the diagonal down.
 
-    def __init__(self, blocks: KernelBlocks, strips: list[slice], entry_cost: float) -> None:
-        self.blocks, self._entry_cost = blocks, entry_cost
+    `n_sharing` workers share the device's memory. With `keeps`, entries are kept while they fit.
+    """
+
+    def __init__(
+        self, blocks: KernelBlocks, strips: list[slice], n_sharing: int, keeps: bool
+    ) -> None:
+        budget = blocks.compute.budget.shared_by(n_sharing)
+        self.blocks, self._room = blocks, keeps * budget.kept
         self._backends = [(strip, blocks.backend(blocks.centers[strip])) for strip in strips]
-        self._room = blocks.compute.budget.kept if blocks.compute.reuse else 0
+        for _, backend in self._backends:
+            backend.workspace = budget.tiles
         self._kept: dict[int, Stored] = {}
 
     def _rows(self, strip: slice, backend: TorchBackend) -> Block:
         if strip.start in self._kept:
             return self._kept[strip.start]
         rows = self.blocks.centers[strip.start :]
-        n_bytes = len(rows) * len(backend.centers) * backend.dtype.itemsize
-        if (
-            n_bytes > self._room
-            or backend.gain_from_storing(self._entry_cost) <= _GAIN_WORTH_MEMORY
-        ):
+        if (n_bytes := len(rows) * len(backend.centers) * backend.dtype.itemsize) > self._room:
             return rows
         self._room -= n_bytes
         return self._kept.setdefault(strip.start, Stored(backend.matrix(rows)))
@@ -104,24 +112,64 @@ class _Strips:
 class SymmetricOperator:
     """Multiplies by the kernel matrix of the centres, and computes only its lower half to do so.
 
-    Every device has all the centres. `entry_cost` is the multiply-adds in an entry's pairing.
+    The workers are the GPUs, which each have all the centres, or the threads of a CPU: one strip is
+    too little to share among those. `entry_cost` is the multiply-adds in an entry's pairing.
     """
 
     def __init__(self, basis: Basis, compute: Compute, n_vectors: int, entry_cost: float) -> None:
-        self.compute, devices = compute, compute.devices
-        # Strips get shorter towards the right, so each device takes several, in turn.
-        fair = basis.n_centers // (8 * len(devices)) if len(devices) > 1 else basis.n_centers
+        self.compute, workers = compute, compute.devices
+        # The GPUs' compilers, where they stand in on a CPU, cannot run side by side.
+        self._on_threads = set(workers) == {CPU} and compute.backend not in ("triton", "keops")
+        if self._on_threads:
+            # Each has a sum of its own, and copies of the vectors.
+            most = compute.budget.batches // (24 * basis.n_centers * n_vectors)
+            workers = (CPU,) * max(1, min(thread_count(), most))
+        on_device = {
+            device: KernelBlocks(basis, replace(compute, devices=(device,)), n_vectors)
+            for device in dict.fromkeys(workers)
+        }
+        #: Those of the first device.
+        self.blocks = on_device[compute.device]
+        gain = self.blocks.backend(self.blocks.centers[:1]).gain_from_storing(entry_cost)
+        keeps = compute.reuse and gain > _GAIN_WORTH_MEMORY
+        # Strips get shorter towards the right, so they are dealt out forth and back.
+        lap, self._workers = 2 * len(workers), workers
+        fair = basis.n_centers // (2 * lap) if len(workers) > 1 else basis.n_centers
         strips = row_slices(basis.n_centers, min(_STRIP[compute.device.type], fair))
         self._shares = []
-        for number, device in enumerate(devices):
-            budget = compute.budget.shared_by(devices.count(device))
-            own = replace(compute, devices=(device,), budget=budget)
-            blocks = KernelBlocks(basis, own, n_vectors)
-            self._shares.append(_Strips(blocks, strips[number :: len(devices)], entry_cost))
-        #: Those of the first device.
-        self.blocks = self._shares[0].blocks
+        for number, device in enumerate(workers):
+            own = strips[number::lap] + strips[lap - 1 - number :: lap]
+            with self._as_a_worker():
+                self._shares.append(_Strips(on_device[device], own, workers.count(device), keeps))
+
+    def _as_a_worker(self) -> AbstractContextManager[None]:
+        one_of_several = self._on_threads and len(self._workers) > 1
+        return own_threads(1) if one_of_several else nullcontext()
 
     def __call__(self, vectors: Tensor) -> Tensor:
         """K·vectors in float64, on the first device."""
-        terms = device_map(lambda share: share.times(vectors), self._shares, self.compute.devices)
-        return reduce(add_sums, terms)
+
+        def times(share: _Strips) -> Tensor:
+            with self._as_a_worker():
+                return share.times(vectors)
+
+        if self._on_threads:
+            return reduce(add_sums, thread_map(times, self._shares, thread_count()))
+        return reduce(add_sums, device_map(times, self._shares, self._workers))
+
+    def estimated_seconds(self, n_vectors: int) -> float:
+        """For one product, from the time that a small part of it takes."""
+        centers, device = self.blocks.centers, self.compute.device
+        with self._as_a_worker():
+            backend = self.blocks.backend(centers[: _STRIP["cpu"]])
+            rows = centers[: _TIMED_ENTRIES[device.type] // len(backend.centers)]
+            right, left = (
+                torch.ones((len(side), n_vectors), dtype=backend.dtype, device=device)
+                for side in (backend.centers, rows)
+            )
+            for _ in range(2):  # The first time may compile.
+                began = time.perf_counter()
+                backend.both_products(rows, right, left)[1].cpu()
+                each = (time.perf_counter() - began) / (len(rows) * len(right))
+        n_at_once = len(self._workers if self._on_threads else set(self._workers))
+        return each * len(centers) ** 2 / (2 * n_at_once)

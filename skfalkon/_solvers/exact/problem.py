@@ -1,6 +1,5 @@
 """The problem whose centres are its rows, when their kernel matrix is not to be held."""
 
-import time
 from dataclasses import replace
 
 import torch
@@ -16,8 +15,6 @@ from .solver import ExactSolver
 
 # About what a fit takes, with its set-up.
 _USUAL_PASSES = 25
-# So many entries are timed to tell how long a pass takes.
-_TIMED_ENTRIES = {"cpu": 2**24, "cuda": 2**30}
 
 
 class ExactProblem(Problem):
@@ -77,18 +74,5 @@ class ExactProblem(Problem):
         return Shortfall.NOISY_PREDICTIONS if noisy else None
 
     def estimated_seconds(self) -> float:
-        """For one solve, from the time that a small part of a pass takes."""
-        blocks, n_rows = self.solver.product.blocks, self._rows.n_rows
-        backend = blocks.backend(blocks.centers[:1024])
-        rows = blocks.centers[: _TIMED_ENTRIES[backend.device.type] // len(backend.centers)]
-        right, left = (
-            torch.ones(
-                (len(side), self._rows.n_targets), dtype=backend.dtype, device=backend.device
-            )
-            for side in (backend.centers, rows)
-        )
-        for _ in range(2):  # The first time may compile.
-            began = time.perf_counter()
-            backend.both_products(rows, right, left)[1].cpu()
-            seconds = (time.perf_counter() - began) / (len(rows) * len(right))
-        return _USUAL_PASSES * seconds * n_rows**2 / (2 * len(set(self._compute.devices)))
+        """For one solve."""
+        return _USUAL_PASSES * self.solver.product.estimated_seconds(self._rows.n_targets)
