@@ -18,7 +18,7 @@ from .._runtime.gram import row_grams
 from .._runtime.linalg import solve_lower
 from .cholesky import Cholesky
 
-N_LANDMARKS, N_NEIGHBOURS = 256, 128
+_N_LANDMARKS, _N_NEIGHBOURS = 256, 128
 # Less noise than this, against the prior's variance, would let rounding show.
 _LEAST_NOISE = 1e-10
 # A row with this many times the noise of the heaviest, and of the prior, counts for nothing.
@@ -68,16 +68,16 @@ class Posterior:
     def _lot_size(self) -> int:
         return min(2**22, self.blocks.compute.budget.block // 32) // len(self.factor)
 
-    def _parts(self, points: Points, own: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _parts(self, points: Points) -> tuple[Tensor, Tensor]:
         """The variance of g, and what f owes to [u, b]."""
         features = self._features(points)
         return self._unexplained(points, features), features
 
-    def variances(self, points: Points, own: Tensor | None = None) -> Tensor:
-        """Those of f at mapped rows. `own` has for each a centre that is not its neighbour."""
+    def variances(self, points: Points) -> Tensor:
+        """Those of f at mapped rows."""
         found = []
         for lot in row_slices(len(points), self._lot_size()):
-            of_rest, owed = self._parts(points[lot], None if own is None else own[lot])
+            of_rest, owed = self._parts(points[lot])
             found.append(of_rest + solve_lower(self.factor, owed.T).square().sum(0))
         return torch.cat(found)
 
@@ -93,18 +93,16 @@ class LocalPosterior(Posterior):
     noise: Tensor
 
     @classmethod
-    def of(
-        cls, basis: Basis, compute: Compute, noise: Tensor, some: slice = slice(N_LANDMARKS)
-    ) -> "LocalPosterior":
-        """`some` of the centres, which must be in a random order, are the landmarks."""
+    def of(cls, basis: Basis, compute: Compute, noise: Tensor) -> "LocalPosterior":
+        """The first centres are the landmarks, so their order must be random."""
         blocks = KernelBlocks(basis, replace(compute, dtype=torch.float64))
-        landmarks = blocks.centers[some]
+        landmarks = blocks.centers[:_N_LANDMARKS]
         corner = Cholesky(blocks(landmarks, landmarks), symmetric=True)
         whitener = corner.factorise(least_jitter=_LEAST_NOISE).lower.tril()
         gram = whitener.new_zeros([len(whitener) + basis.intercept] * 2)
         prior = Posterior(blocks, landmarks, whitener, gram)
         for part in row_slices(len(noise), prior._lot_size()):
-            unexplained, features = prior._parts(blocks.centers[part], None)
+            unexplained, features = prior._parts(blocks.centers[part])
             gram.addmm_(features.T / (unexplained + noise[part] + _LEAST_NOISE), features)
         factor = precision_factor(Cholesky(gram), len(whitener), 1.0)
         return cls(blocks, landmarks, whitener, factor, noise)
@@ -113,29 +111,27 @@ class LocalPosterior(Posterior):
         """A lot needs the features of all its rows' neighbours."""
         n_held = self.blocks.compute.budget.kept // (8 * len(self.factor))
         most = min(super()._lot_size(), 2**13)
-        return most if n_held >= len(self.noise) else min(most, n_held // N_NEIGHBOURS)
+        return most if n_held >= len(self.noise) else min(most, n_held // _N_NEIGHBOURS)
 
-    def _nearest(self, points: Points, own: Tensor | None) -> Tensor:
-        """For each row its neighbours among the centres, which leave out its `own`."""
+    def _nearest(self, points: Points) -> Tensor:
+        """For each row, its neighbours among the centres."""
         compute, n_centers = self.blocks.compute, len(self.noise)
         backend = self.blocks.backend(self.blocks.centers)
-        count = min(N_NEIGHBOURS, n_centers - (own is not None))
+        count = min(_N_NEIGHBOURS, n_centers)
         n_entries = min(2**22 if compute.device.type == "cpu" else 2**26, compute.budget.tiles // 8)
         found = []
         for part in row_slices(len(points), n_entries // n_centers):
             # Half the variance of the difference, negated: a noisy row is as if farther away.
             nearness = backend.matrix(points[part]).sub_(self.noise, alpha=0.5)
-            if own is not None:
-                nearness.scatter_(1, own[part, None], -torch.inf)
             found.append(nearness.topk(count, sorted=False).indices)
         return torch.cat(found)
 
-    def _parts(self, points: Points, own: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _parts(self, points: Points) -> tuple[Tensor, Tensor]:
         """The same, given the neighbours' targets."""
-        blocks, size, nearest = self.blocks, len(self.whitener), self._nearest(points, own)
+        blocks, size, nearest = self.blocks, len(self.whitener), self._nearest(points)
         used, places = nearest.unique(return_inverse=True)
         of_used = self._features(blocks.centers[used])
-        variances, features = super()._parts(points, own)
+        variances, features = super()._parts(points)
 
         def condition(part: slice) -> None:
             around, mine = of_used[places[part]], features[part, :size, None]
@@ -152,17 +148,6 @@ class LocalPosterior(Posterior):
             variances[part] -= (shares * towards).sum((1, 2))
             features[part] -= (shares.mT @ around)[:, 0]
 
-        row_bytes = 8 * N_NEIGHBOURS * (2 * len(self.factor) + 3 * N_NEIGHBOURS)
+        row_bytes = 8 * _N_NEIGHBOURS * (2 * len(self.factor) + 3 * _N_NEIGHBOURS)
         blocks.compute.map_batches(condition, len(points), row_bytes)
         return variances.clamp(min=0), features
-
-
-def left_out_variances(basis: Basis, compute: Compute, noise: Tensor, rows: Tensor) -> Tensor:
-    """About the variance of each of these centres' targets, given all the others."""
-    variances, count = noise[rows], min(N_LANDMARKS, len(noise) // 2)
-    # A landmark's target is taken into u, so those rows need landmarks of their own.
-    for landmarks, chosen in (slice(count), rows >= count), (slice(count, 2 * count), rows < count):
-        if chosen.any():
-            posterior, own = LocalPosterior.of(basis, compute, noise, landmarks), rows[chosen]
-            variances[chosen] += posterior.variances(posterior.blocks.centers[own], own)
-    return variances

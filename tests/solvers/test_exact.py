@@ -204,6 +204,19 @@ def test_weights_that_decay_to_nothing(alpha, dtype):
     assert_close(exact(alpha).fit(rows, y, weights).predict(NEW), reference + np.zeros(50), 1e-4)
 
 
+@matrix_free
+def test_probabilities_are_not_timid_where_a_row_depends_on_many_others():
+    random = np.random.default_rng(0)
+    labels = np.arange(2500) % 8
+    rows = random.standard_normal((8, 16))[labels] + random.standard_normal((2500, 16))
+    model = FalkonClassifier(1e-3, kernel="laplacian", gamma=0.02, n_centers="all", random_state=0)
+    ours, direct = (
+        log_loss(labels[1500:], each.fit(rows[:1500], labels[:1500]).predict_proba(rows[1500:]))
+        for each in (model, clone(model).set_params(n_centers=1500))
+    )
+    assert ours == pytest.approx(direct, rel=0.03)
+
+
 def test_one_distinct_row():
     model = FalkonClassifier(n_centers="all", solver="cg").fit(np.ones((4, 2)), [0, 1, 1, 1])
     assert model.predict([[1, 1]]) == 1

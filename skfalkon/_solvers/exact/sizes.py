@@ -44,6 +44,11 @@ def _other_bytes(width: float, n_targets: int, n_at_once: int) -> float:
     return 8 * (_COPIES_OF_A_ROW * width + _KEPT_VECTORS * n_targets + _WORKING_VECTORS * n_at_once)
 
 
+def targets_in(n_bytes: float, n_rows: int) -> int:
+    """How many can be solved for at a time in so much memory."""
+    return min(_MOST_TARGETS, int(n_bytes / (8 * _WORKING_VECTORS * n_rows)))
+
+
 def most_rows(budget: Budget, width: float) -> int:
     """The most rows that fit with the cheapest preconditioner. `width` is the values in a row."""
     least = LADDER[0].row_bytes(8) + _other_bytes(width, budget.n_targets, 1)
@@ -63,7 +68,7 @@ class Room(NamedTuple):
         each, n_targets = budget.most_system / n_rows, budget.n_targets
         spare = each - _other_bytes(width, n_targets, 0) - LADDER[0].row_bytes(itemsize)
         # The targets may take up to half of what is spare.
-        n_at_once = max(1, min(n_targets, _MOST_TARGETS, int(spare / (16 * _WORKING_VECTORS))))
+        n_at_once = max(1, min(n_targets, targets_in(spare / 2, 1)))
         other = _other_bytes(width, n_targets, n_at_once)
         fitting = [sizes for sizes in LADDER if sizes.row_bytes(itemsize) <= each - other]
         return cls(fitting or [LADDER[0]], n_at_once, other)

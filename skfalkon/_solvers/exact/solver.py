@@ -7,19 +7,20 @@ For a residual r of those equations, the objective at c exceeds a lower bound on
 from dataclasses import replace
 from functools import reduce
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..._data import LocalRows
 from ..._model import Basis
 from ..._operators import Compute, KernelBlocks, SymmetricOperator
-from ..._runtime import Budget, row_slices
+from ..._runtime import row_slices
 from ..base import ALPHA_REACH, LOOSE_TOL, HeldOut, Monitor, Solution, Solver, equal_alphas
 from ..cg import ConjugateGradients
-from ..posterior import left_out_variances, noise_of
+from ..posterior import noise_of
 from .groups import Groups
 from .preconditioner import NeighbourPreconditioner
-from .sizes import Room, usual_sizes
+from .sizes import Room, targets_in, usual_sizes
 
 # The rows at which the residual that CG keeps track of is compared with the true one.
 _N_CHECKED = 256
@@ -27,6 +28,8 @@ _N_CHECKED = 256
 _RUN_LIFE = {torch.float32: 1e-10, torch.float64: 1e-26}
 # With more steps than this still to come, a stronger preconditioner pays.
 _MANY_STEPS = 50
+# A probe has one in about so many rows. Its solution may be off by the root of this tolerance.
+_PROBE_SPACING, _FEWEST_PROBES, _PROBE_TOL = 128, 3, 1e-3
 
 
 class ExactSolver(Solver):
@@ -123,6 +126,12 @@ class ExactSolver(Solver):
         assert self._inverse is not None
         return self._balanced(self._inverse(residual - self._intercept(residual)))
 
+    def _iteration(self, noise: Tensor, dual: Tensor, residual: Tensor) -> ConjugateGradients:
+        def product(vectors: Tensor) -> Tensor:
+            return self.product(vectors).addcmul_(noise, vectors)
+
+        return ConjugateGradients(product, self._precondition, dual, residual)
+
     def _drift(self, cg: ConjugateGradients, targets: Tensor, noise: Tensor) -> Tensor:
         """What rounding adds to the gap, judged by some rows."""
         some = slice(_N_CHECKED)
@@ -156,13 +165,10 @@ class ExactSolver(Solver):
             state.objective[columns] = bound + gap
             return gap, bound.clamp(min=0)
 
-        def product(vectors: Tensor) -> Tensor:
-            return self.product(vectors).addcmul_(noise, vectors)
-
         gap, bound = record(dual, residual)
         while True:
             first, slow = gap, False
-            cg = ConjugateGradients(product, self._precondition, dual, residual)
+            cg = self._iteration(noise, dual, residual)
             while not slow and state.n_iter < last_iter:
                 allowed = self._tol * bound + self._floor
                 if ((gap <= torch.maximum(0.8 * allowed, life * first)) | cg.lost).all():
@@ -206,15 +212,34 @@ class ExactSolver(Solver):
                 state.converged &= self._converge(state, alike[part], alpha[alike[part]], monitor)
         state.n_iter = max(1, state.n_iter)
         if held_out is not None:
-            state.held_out_scores = self._leave_one_out(held_out.centers, state.coef, alpha)
+            state.held_out_scores = self._leave_one_out(
+                held_out.centers, state.coef, float(alpha[0])
+            )
         return state
 
-    def _leave_one_out(self, rows: Tensor, coef: Tensor, alpha: Tensor) -> Tensor:
-        """A row's residual when left out is its coefficient times its variance given the others."""
-        self._inverse = None  # Its memory is needed.
-        freed = len(self._weights) * self._room.ladder[-1].row_bytes(self._compute.dtype.itemsize)
-        compute = replace(self._compute, budget=Budget(freed + self._compute.budget.batches))
-        variances = left_out_variances(
-            self._basis, compute, noise_of(alpha[0], self._weights), rows
-        )
-        return self._targets[rows] - coef[rows] * variances[:, None]
+    def _leave_one_out(self, rows: Tensor, coef: Tensor, alpha: float) -> Tensor:
+        """A row's residual when left out is its coefficient over the inverse's diagonal.
+
+        That diagonal is read off the solutions for a few probes, each with random signs at some of
+        the rows. Near rows would disturb each other, so a group's rows go to different probes.
+        """
+        assert self._groups is not None
+        n_rows, noise = len(self._weights), noise_of(alpha, self._weights[:, None])
+        n_probes = min(len(rows), max(_FEWEST_PROBES, _PROBE_SPACING * len(rows) // n_rows))
+        probe_of = self._groups.order.argsort()[rows].argsort().argsort() % n_probes
+        signs = noise.new_tensor(np.random.default_rng(0).choice([-1.0, 1.0], len(rows)))
+        diagonal = torch.empty_like(signs)
+        n_at_once = max(self._room.n_at_once, targets_in(self._compute.budget.batches, n_rows))
+        for part in row_slices(n_probes, n_at_once):
+            chosen = ((probe_of >= part.start) & (probe_of < part.stop)).nonzero()[:, 0]
+            places = rows[chosen], probe_of[chosen] - part.start
+            probes = noise.new_zeros((n_rows, part.stop - part.start)).index_put_(
+                places, signs[chosen]
+            )
+            cg = self._iteration(noise, torch.zeros_like(probes), probes)
+            while cg.n_steps < self._max_iter and (cg.gap() > _PROBE_TOL * cg.decrease).any():
+                cg.step()
+            diagonal[chosen] = signs[chosen] * cg.x[places]
+        # A row's variance is at least its noise, and at most that of its difference from another.
+        variances = diagonal.clamp(min=1e-300).reciprocal()[:, None]
+        return self._targets[rows] - coef[rows] * variances.clamp(noise[rows], 2 + 2 * noise[rows])
