@@ -45,6 +45,9 @@ class Problem:
     """
 
     solver: Solver
+    # Whether the next strategy goes on from a failed solution. With the normal equations, starting
+    # from zero is faster than undoing its rounding.
+    _resumes = False
 
     def __init__(
         self,
@@ -209,13 +212,14 @@ class Problem:
             on_start()
             return self.solver.solve(alpha, start, hold_out() if hold_out else None, monitor)
 
+        n_earlier = 0
         while True:
             solution = self._shrinking(attempt)
             shortfall = self._shortfall(solution)
+            solution.n_iter += n_earlier
             if shortfall is None or not self._fall_back(shortfall):
                 break
-            # Starting from zero is faster than undoing the rounding in the failed solution.
-            start = None
+            start, n_earlier = (solution.coef, solution.n_iter) if self._resumes else (None, 0)
         if not solution.coef.isfinite().all():
             raise FloatingPointError(
                 "The solution is not finite. Scale the features, raise alpha, "

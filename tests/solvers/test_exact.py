@@ -217,6 +217,23 @@ def test_probabilities_are_not_timid_where_a_row_depends_on_many_others():
     assert ours == pytest.approx(direct, rel=0.03)
 
 
+@matrix_free
+def test_float64_goes_on_from_where_float32_stalled(monkeypatch):
+    starts, original = [], solver.ExactSolver.solve
+
+    def stalling(self, alpha, start, *others):
+        starts.append(start)
+        solution = original(self, alpha, start, *others)
+        solution.converged = len(starts) > 1
+        return solution
+
+    rows, model = X.astype(np.float32), exact(tol=1e-3)
+    n_iter = model.fit(rows, y).n_iter_
+    monkeypatch.setattr(solver.ExactSolver, "solve", stalling)
+    assert model.fit(rows, y).n_iter_ == n_iter + 1 and model.dtype_ == "float64"
+    assert starts[0] is None and starts[1].any()
+
+
 def test_one_distinct_row():
     model = FalkonClassifier(n_centers="all", solver="cg").fit(np.ones((4, 2)), [0, 1, 1, 1])
     assert model.predict([[1, 1]]) == 1

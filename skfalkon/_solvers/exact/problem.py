@@ -21,6 +21,7 @@ class ExactProblem(Problem):
     """Its strategies differ only in the precision of the passes."""
 
     solver: ExactSolver
+    _resumes = True
 
     def _strategies(self) -> list[Strategy]:
         wider = [torch.float64] * self._settings.may_widen
@@ -49,9 +50,10 @@ class ExactProblem(Problem):
         return blocks.backend(blocks.centers[:1]).name
 
     def _get_ready(self, alpha: Tensor) -> None:
-        """The rounding of K's entries moves its eigenvalues, and must not outweigh alpha."""
+        """The rounding of K's entries moves its eigenvalues, and must not outweigh the least noise."""
         n_rows, kind = self._rows.n_rows, torch.finfo(self._strategy.dtype)
-        noise = alpha * (n_rows / self._total_weight)
+        assert isinstance(self._rows, LocalRows)
+        noise = alpha / self._rows.weights(slice(None)).max()
         if noise.min() < kind.eps * n_rows**0.5 / 2 or noise.max() > kind.max**0.5:
             self._fall_back(Shortfall.STALLED)
 
