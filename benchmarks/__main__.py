@@ -3,13 +3,16 @@
 import argparse
 from pathlib import Path
 
-from . import encoding, estimators, passes, search, solver, tables
+from . import encoding, estimators, exact, passes, search, shipping, solver, tables
 
 EIGHT = "kin40k protein elevators pol bike california letter adult"
 # Each benchmark, and the data sets of its published figures.
 BENCHMARKS = {
     "fit": (solver.fit, "kin40k flights fashion_mnist"),
     "log_loss": (solver.log_loss_scaling, "adult"),
+    "exact": (exact.search, "kin40k protein letter"),
+    "growth": (exact.growth, "flights"),
+    "bands": (exact.bands, "elevators"),
     "pass": (passes.kernel_pass, ""),
     "laplacian": (passes.laplacian, ""),
     "block": (passes.block, ""),
@@ -28,6 +31,7 @@ BENCHMARKS = {
     "calibration": (estimators.calibration, "letter adult"),
     "sparse": (estimators.sparse, "sms_spam"),
     "encoding": (encoding.speed, ""),
+    "shipping": (shipping.serving, shipping.TABLES),
 }
 
 

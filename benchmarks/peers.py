@@ -5,6 +5,7 @@ import io
 import itertools
 
 import numpy as np
+import psutil
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.kernel_approximation import Nystroem
@@ -131,6 +132,50 @@ class SparseGP:
     @torch.no_grad()
     def predict(self, X):
         return self.model.eval()(torch.from_numpy(X)).mean.numpy()
+
+
+class ExactGP:
+    """GPyTorch's exact posterior mean under our Matérn 3/2 kernel, with nothing to learn.
+
+    "cg" is its default way to solve, in float32. "cholesky" needs float64 at a small alpha.
+    """
+
+    def __init__(self, gamma, alpha, solver):
+        eigenvalues, vectors = np.linalg.eigh(gamma if np.ndim(gamma) == 2 else np.diag(gamma))
+        self.root, self.alpha = vectors * np.sqrt(2 * eigenvalues.clip(0)), alpha
+        self.iterates = solver == "cg"
+        self.dtype = torch.float32 if self.iterates else torch.float64
+
+    def fits_in_memory(self, n_rows):
+        n_copies = 3 if self.iterates else 8
+        return n_copies * self.dtype.itemsize * n_rows**2 < psutil.virtual_memory().available
+
+    def _points(self, X):
+        return torch.from_numpy(X @ self.root).to(self.dtype)
+
+    def fit(self, X, y):
+        import gpytorch as gp
+
+        class Model(gp.models.ExactGP):
+            def forward(self, rows):
+                return gp.distributions.MultivariateNormal(0 * rows[:, 0], self.kernel(rows))
+
+        likelihood = gp.likelihoods.GaussianLikelihood(noise_constraint=gp.constraints.Positive())
+        self.model = Model(self._points(X), torch.from_numpy(y).to(self.dtype), likelihood)
+        self.model.kernel = gp.kernels.MaternKernel(1.5)
+        self.model.to(self.dtype).eval()
+        self.model.kernel.lengthscale, likelihood.noise = 1.0, self.alpha
+        return self
+
+    @torch.no_grad()
+    def predict(self, X):
+        import gpytorch as gp
+
+        with (
+            gp.settings.skip_posterior_variances(),
+            gp.settings.fast_computations(solves=self.iterates),
+        ):
+            return self.model(self._points(X)).mean.numpy()
 
 
 class XRFM:
