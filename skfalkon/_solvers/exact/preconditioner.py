@@ -2,8 +2,8 @@
 
 The landmarks are eliminated exactly, as in the adaptive factorised Nyström method (Zhao et al.
 2023). What they leave, R = K − F·Fᵀ + D, is large only between near rows. So each group of rows
-is regressed on its neighbours alone, which is Vecchia's approximation R⁻¹ ≈ Gᵀ·G (Schäfer,
-Katzfuss and Owhadi 2021). A group's rows share one factorisation, and G is dense blocks.
+is regressed on its neighbours alone, which is Vecchia's approximation R⁻¹ ≈ Gᵀ·G. A group's rows
+share one factorisation, and G is dense blocks.
 """
 
 import numpy as np

@@ -50,7 +50,7 @@ class ExactProblem(Problem):
         return blocks.backend(blocks.centers[:1]).name
 
     def _get_ready(self, alpha: Tensor) -> None:
-        """The rounding of K's entries moves its eigenvalues, and must not outweigh the least noise."""
+        """Rounding moves K's eigenvalues, and must not outweigh the least noise."""
         n_rows, kind = self._rows.n_rows, torch.finfo(self._strategy.dtype)
         assert isinstance(self._rows, LocalRows)
         noise = alpha / self._rows.weights(slice(None)).max()
