@@ -96,18 +96,19 @@ class Predictor:
         compute = replace(compute, devices=(compute.device,))
         result = np.empty((rows.n_rows, len(spread.alphas)))
 
-        def on_device(array: np.ndarray) -> torch.Tensor:
-            # joblib may have loaded it as a read-only map, which torch cannot wrap.
-            return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(compute.device)
-
         with own_torch_state():
-            blocks, whitener = KernelBlocks(self.model.basis(), compute), on_device(spread.whitener)
+            blocks, whitener = (
+                KernelBlocks(self.model.basis(), compute),
+                compute.tensor(spread.whitener),
+            )
             for alpha, factor in zip(np.unique(spread.alphas), spread.factors, strict=True):
-                shared = blocks, blocks.centers[: len(whitener)], whitener, on_device(factor)
+                shared = blocks, blocks.centers[: len(whitener)], whitener, compute.tensor(factor)
                 posterior = (
                     Posterior(*shared)
                     if spread.weights is None
-                    else LocalPosterior(*shared, noise_of(float(alpha), on_device(spread.weights)))
+                    else LocalPosterior(
+                        *shared, noise_of(float(alpha), compute.tensor(spread.weights))
+                    )
                 )
                 for part in rows.blocks():
                     variances = posterior.variances(blocks.mapped(rows.features(part)))

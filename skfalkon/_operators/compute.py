@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,6 +35,10 @@ class Compute:
     def device(self) -> torch.device:
         """The device that holds results the size of the centres."""
         return self.devices[0]
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Saved state on the device. joblib may load it read-only, which torch cannot wrap."""
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
 
     def square_zeros(self, size: int, dtype: torch.dtype = torch.float64) -> Tensor:
         """An M×M matrix: on the device if there is room, or else in host memory."""

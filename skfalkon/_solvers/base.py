@@ -107,6 +107,16 @@ def equal_alphas(alpha: Tensor) -> list[tuple[float, Tensor]]:
     return [(value, alpha == value) for value in sorted(set(alpha.tolist()))]
 
 
+def alike_alphas(alpha: Tensor) -> list[Tensor]:
+    """Masks of the targets that one preconditioner can serve, from the lowest alpha up."""
+    masks, waiting = [], torch.ones_like(alpha, dtype=torch.bool)
+    for value, _ in equal_alphas(alpha):
+        if (targets := waiting & (alpha <= value * ALPHA_REACH**2)).any():
+            masks.append(targets)
+            waiting = waiting & ~targets
+    return masks
+
+
 def unit_columns(positions: Tensor, size: int) -> Tensor:
     """Those columns of the identity."""
     units = torch.zeros((size, len(positions)), dtype=torch.float64, device=positions.device)

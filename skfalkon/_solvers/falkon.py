@@ -14,7 +14,7 @@ from .base import (
     Monitor,
     Solution,
     Solver,
-    equal_alphas,
+    alike_alphas,
     rounding_shows,
 )
 from .cg import ConjugateGradients
@@ -97,13 +97,10 @@ class FalkonSolver(Solver):
         if held_out is not None:
             state = self._rough_fit_without(held_out, alpha, start, monitor)
 
-        waiting = torch.ones_like(alpha, dtype=torch.bool)
-        for value, _ in equal_alphas(alpha):
-            targets = waiting & (alpha <= value * ALPHA_REACH**2)
-            if targets.any():
-                group = _TargetGroup(self._operator, alpha, targets, state, tol, self._total_weight)
-                state.converged &= self._converge(group, last_iter, monitor)
-                waiting, last_iter = waiting & ~targets, state.n_iter + self._max_iter
+        for targets in alike_alphas(alpha):
+            group = _TargetGroup(self._operator, alpha, targets, state, tol, self._total_weight)
+            state.converged &= self._converge(group, last_iter, monitor)
+            last_iter = state.n_iter + self._max_iter
         state.n_iter = max(1, state.n_iter)
         return state
 

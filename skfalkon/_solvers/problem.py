@@ -37,6 +37,10 @@ class Settings:
     loss: Loss = field(default_factory=SquaredLoss)
     may_widen: bool = True
 
+    @property
+    def usable_tol(self) -> float:
+        return min(max(self.tol, 1e-15), 0.5)
+
 
 class Problem:
     """Rows and a basis, to be solved for one alpha after another.
@@ -130,7 +134,7 @@ class Problem:
             rows.cost_of_entry(dense),
             itemsize,
             storable=rows.n_rows * basis.n_centers * itemsize <= compute.budget.kept,
-            tol=min(max(self._settings.tol, 1e-15), 0.5),
+            tol=self._settings.usable_tol,
             rates=rates_of(compute.device, fused),
             budget=compute.budget,
             n_matrices=n_matrices,

@@ -37,7 +37,7 @@ class ExactProblem(Problem):
         room = Room.of(budget, rows.n_rows, width, dtype.itemsize)
         n_bytes = rows.n_rows * (room.other_bytes + room.ladder[-1].row_bytes(dtype.itemsize))
         compute = replace(self._compute, dtype=dtype, budget=budget.setting_aside(n_bytes))
-        tol, may_widen = min(max(settings.tol, 1e-15), 0.5), bool(self._fallbacks)
+        tol, may_widen = settings.usable_tol, bool(self._fallbacks)
         self.solver = ExactSolver(rows, basis, compute, room, tol, settings.max_iter, may_widen)
 
     @property

@@ -15,7 +15,7 @@ from ..._data import LocalRows
 from ..._model import Basis
 from ..._operators import Compute, KernelBlocks, SymmetricOperator
 from ..._runtime import row_slices
-from ..base import ALPHA_REACH, LOOSE_TOL, HeldOut, Monitor, Solution, Solver, equal_alphas
+from ..base import ALPHA_REACH, LOOSE_TOL, HeldOut, Monitor, Solution, Solver, alike_alphas
 from ..cg import ConjugateGradients
 from ..posterior import noise_of
 from .groups import Groups
@@ -204,10 +204,8 @@ class ExactSolver(Solver):
     ) -> Solution:
         coef = alpha.new_zeros((self._basis.size, len(alpha))) if start is None else start
         state = Solution(coef, torch.zeros_like(alpha), n_iter=0)
-        waiting = torch.ones_like(alpha, dtype=torch.bool)
-        for value, _ in equal_alphas(alpha):
-            alike = (waiting & (alpha <= value * ALPHA_REACH**2)).nonzero()[:, 0]
-            waiting[alike] = False
+        for targets in alike_alphas(alpha):
+            alike = targets.nonzero()[:, 0]
             for part in row_slices(len(alike), self._room.n_at_once):
                 state.converged &= self._converge(state, alike[part], alpha[alike[part]], monitor)
         state.n_iter = max(1, state.n_iter)

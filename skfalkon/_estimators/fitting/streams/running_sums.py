@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ...._data import LocalRows, Rows
 from ...._model import Basis, Spread
@@ -17,11 +16,6 @@ from ..spread import precision_factors
 
 # The whitener, the Gram matrix, and a chunk's term or the factor.
 N_MATRICES = 3
-
-
-def _tensor(array: np.ndarray, compute: Compute) -> Tensor:
-    # joblib may have loaded the array as a read-only map, which torch cannot wrap.
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(compute.device)
 
 
 @dataclass(frozen=True)
@@ -67,7 +61,7 @@ class RunningSums:
     def extended(self, rows: Rows, operator: Operator) -> "RunningSums":
         """The sums with these standardised rows too."""
         weight, compute = self.weight + rows.moments()[1].weight, operator.compute
-        whitener = None if self.whitener is None else _tensor(self.whitener, compute)
+        whitener = None if self.whitener is None else compute.tensor(self.whitener)
         terms = operator.normal_equations(whitener)
         gram, rhs, squares = (term.cpu().numpy() for term in terms)
         gram += self.gram
@@ -86,14 +80,14 @@ class RunningSums:
         """The coefficients, with leave-one-out scores if they are asked for."""
         whitener = None
         if self.whitener is not None and self.jitter is not None:
-            whitener = Cholesky(_tensor(self.whitener, compute))
-            whitener.jitter = _tensor(self.jitter, compute)
+            whitener = Cholesky(compute.tensor(self.whitener))
+            whitener.jitter = compute.tensor(self.jitter)
         sums = self.gram.copy(), self.rhs, self.squares
-        equations = NormalEquations(*(_tensor(array, compute) for array in sums))
+        equations = NormalEquations(*(compute.tensor(array) for array in sums))
         compute = replace(compute, devices=(compute.device,))
         operator = LocalOperator(LocalRows(basis.centers), basis, compute)
         solver = DirectSolver(NormalSystem(equations, operator.penalty, whitener), tol=1e-2)
-        solution = solver.solve(_tensor(alpha, compute), held_out=held_out)
+        solution = solver.solve(compute.tensor(alpha), held_out=held_out)
         solution.converged &= not rounding_shows(operator, solution, self.weight)
         return solution
 
@@ -101,6 +95,6 @@ class RunningSums:
         """That of the model which `solve` gave for this alpha."""
         assert self.whitener is not None
         n_centers = len(self.gram) - self.intercept
-        factors = precision_factors(_tensor(self.gram.copy(), compute), n_centers, alpha)
+        factors = precision_factors(compute.tensor(self.gram.copy()), n_centers, alpha)
         noise = solution.objective.cpu().numpy().clip(0) * self.scale**2 / self.n_rows
         return Spread(np.tril(self.whitener[:n_centers, :n_centers]), factors, alpha, noise)
