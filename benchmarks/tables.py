@@ -16,14 +16,18 @@ from skfalkon._runtime.threads import thread_count
 from . import peers
 from .common import installed, row, split, timed
 
-SUITE = (
+REGRESSIONS = (
     "insurance airfoil ames wine_quality used_cars cpu_act pol elevators bike california "
-    "king_county gss_wages kin40k protein credit_g hypothyroid hpc_jobs telco_churn heloc coupon "
-    "letter amazon_access bank_marketing electricity adult"
+    "king_county gss_wages kin40k protein"
+)
+SUITE = (
+    f"{REGRESSIONS} credit_g hypothyroid hpc_jobs telco_churn heloc coupon letter amazon_access "
+    "bank_marketing electricity adult"
 )
 # Errors within this share of each other are a tie.
 TIE = 0.01
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "skfalkon-benchmarks"
+cached = joblib.Memory(_CACHE, verbose=0).cache
 
 
 class Table(NamedTuple):
@@ -66,7 +70,7 @@ def load(folder, name: str, validation: int = 0) -> Table:
     return Table(X.iloc[train], y[train], X.iloc[test], y[test], classes)
 
 
-def _catboost(table: Table):
+def catboost_for(table: Table):
     import catboost
 
     text = list(table.X.select_dtypes(exclude="number"))
@@ -90,11 +94,11 @@ def _trees(table: Table):
     return peers.boosted_trees(table.is_classification), frames
 
 
-@joblib.Memory(_CACHE, verbose=0).cache
+@cached
 def _peer(package: str, release: str, n_threads: int, folder: str, name: str, validation: int):
     """A peer's error and seconds, which are kept for each release and number of threads."""
     table = load(folder, name, validation)
-    model, (X, X_test) = (_catboost if package == "catboost" else _trees)(table)
+    model, (X, X_test) = (catboost_for if package == "catboost" else _trees)(table)
     seconds = timed(model.fit, X, table.y)[1]
     return table._replace(X_test=X_test).error(model), seconds
 

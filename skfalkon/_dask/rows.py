@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data import ClassSample, Encoder, LocalRows, Moments, Rows, stack_rows
+from .._data.rows import MOST_SAMPLED_TARGETS
 from .._data.reservoir import Reservoir
 from .._kernels import Matrix
 from .._model import Basis
@@ -76,10 +77,16 @@ def _class_sample(
     return encoded(chunk, encoders).class_sample(size, seed + (i << 32))
 
 
+def _take_targets(
+    encoders: tuple[Encoder, ...], rows: np.ndarray, chunk: LocalRows
+) -> tuple[np.ndarray, np.ndarray]:
+    return encoded(chunk, encoders).targets(rows), chunk.weights(rows)
+
+
 def _take(
     encoders: tuple[Encoder, ...], rows: np.ndarray, chunk: LocalRows
 ) -> tuple[Matrix, np.ndarray, np.ndarray]:
-    return chunk.features(rows), encoded(chunk, encoders).targets(rows), chunk.weights(rows)
+    return chunk.features(rows), *_take_targets(encoders, rows, chunk)
 
 
 @dataclass(frozen=True)
@@ -133,6 +140,12 @@ class DaskRows(Rows):
         takes = draw_from_chunks(self.lengths, size, seed, partial(_take, self.encoders))
         X, targets, weights = zip(*self.chunks.gather("sample", takes), strict=True)
         return LocalRows(stack_rows(list(X)), np.concatenate(targets), np.concatenate(weights))
+
+    def target_sample(self) -> tuple[np.ndarray, np.ndarray]:
+        take = partial(_take_targets, self.encoders)
+        takes = draw_from_chunks(self.lengths, MOST_SAMPLED_TARGETS, 0, take)
+        targets, weights = zip(*self.chunks.gather("targets", takes), strict=True)
+        return np.concatenate(targets), np.concatenate(weights)
 
     def class_sample(self, size: int, seed: int) -> ClassSample:
         draw = partial(_class_sample, self.encoders, size, seed)

@@ -20,6 +20,7 @@ from .reservoir import Reservoir, rarest_class
 
 # Turns a block of y, as the caller gave it, into a new (rows, n_targets) float64 array.
 Encoder = Callable[[np.ndarray], np.ndarray]
+MOST_SAMPLED_TARGETS = 2**18
 
 
 def as_columns(y: np.ndarray) -> np.ndarray:
@@ -71,6 +72,10 @@ class Rows(ABC):
     @abstractmethod
     def sample(self, size: int, seed: int) -> "LocalRows":
         """About `size` rows, each as likely as any other, with their weights."""
+
+    @abstractmethod
+    def target_sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """The targets and weights of all rows, or of a sample if they are very many."""
 
     @abstractmethod
     def class_sample(self, size: int, seed: int) -> ClassSample:
@@ -235,6 +240,10 @@ class LocalRows(Rows):
         random = np.random.default_rng(seed)
         rows = np.sort(random.choice(self.n_rows, min(size, self.n_rows), replace=False))
         return self.take(rows)
+
+    def target_sample(self) -> tuple[np.ndarray, np.ndarray]:
+        sample = self.sample(MOST_SAMPLED_TARGETS, 0)
+        return sample.targets(slice(None)), sample.weights(slice(None))
 
     def class_sample(self, size: int, seed: int) -> ClassSample:
         parts = enumerate(row_slices(self.n_rows, 2**20))

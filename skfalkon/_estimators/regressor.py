@@ -1,6 +1,7 @@
 """Kernel ridge regression on Nyström centres."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +11,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 from torch import Tensor
 
+from .._compat import Interval, StrOptions
 from .._kernels import Matrix
-from .._losses import SquaredLoss
+from .._losses import REGRESSION_LOSSES, SquaredLoss
 from .._model import Spread
 from .._runtime import DeviceSpec
 from .base import BaseFalkon, can_stream
@@ -62,6 +64,9 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         **BaseFalkon._parameter_constraints,
         "alpha": [*BaseFalkon._parameter_constraints["alpha"], "array-like"],
         "uncertainty": ["boolean"],
+        "loss": [StrOptions(set(REGRESSION_LOSSES))],
+        "epsilon": [Interval(Real, 1, None, closed="left")],
+        "quantile": [Interval(Real, 0, 1, closed="neither")],
     }
 
     def __init__(
@@ -88,6 +93,9 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         verbose: int = 0,
         warp: Sequence[Any] | None = None,
         uncertainty: bool = False,
+        loss: str = "squared_error",
+        epsilon: float = 1.35,
+        quantile: float = 0.5,
     ) -> None:
         super().__init__(
             alpha,
@@ -112,6 +120,9 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
             warp=warp,
         )
         self.uncertainty = uncertainty
+        self.loss = loss
+        self.epsilon = epsilon
+        self.quantile = quantile
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 
@@ -58,15 +57,13 @@ class Loss(ABC):
     def curvature(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Hessian:
         """The Hessians of `value`, times the rows' weights."""
 
+    def damped(self) -> "Loss":
+        """The same with more curvature where it has too little for a Newton step to trust."""
+        return self
+
     def link(self, scores: Tensor) -> Tensor:
         """What the scores predict."""
         return scores
-
-    def target_units(
-        self, mean: np.ndarray, variance: np.ndarray, intercept: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """An origin and a scale for each target, in which the fit gives the same model."""
-        return np.zeros_like(mean), np.ones_like(mean)
 
     def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum over the rows."""

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from torch import Tensor
 
 from .base import Hessian, Loss
@@ -23,13 +22,3 @@ class SquaredLoss(Loss):
 
     def curvature(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Hessian:
         return Hessian(weights)
-
-    def target_units(
-        self, mean: np.ndarray, variance: np.ndarray, intercept: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Those that give a mean square of 1."""
-        origin = mean * intercept
-        scale = np.hypot(np.sqrt(variance), mean - origin)
-        if not np.isfinite(scale).all():
-            raise ValueError("The variance of y overflows float64. Scale the targets down.")
-        return origin, np.where(scale > 0, scale, 1.0)

@@ -95,6 +95,10 @@ class Operator(ABC):
         """Σ w·loss at coef + length·direction, for each of the lengths."""
 
     @abstractmethod
+    def row_totals(self, function: RowFunction, coef: Tensor) -> Tensor:
+        """The sums of `function` over the rows, which may be several. Known scores are reused."""
+
+    @abstractmethod
     def row_sum_gradients(
         self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool
     ) -> Gradients:

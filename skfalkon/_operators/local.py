@@ -1,7 +1,7 @@
 """The operator for rows on this machine and one device."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -279,6 +279,11 @@ class LocalOperator(Operator):
         if self._known_scores:
             self._known_scores.add_line(direction, lengths, moves)
         return values
+
+    @_whole_pass
+    def row_totals(self, function: RowFunction, coef: Tensor) -> Tensor:
+        terms = (function(scores, each.targets, each.weights) for each, scores in self._scored(coef))
+        return reduce(torch.add, terms)
 
     @_whole_pass
     def row_sum_gradients(

@@ -83,6 +83,10 @@ class CompositeOperator(Operator):
         coef, direction = self._for_shards((coef, direction))
         return self._sum(lambda shard, i: shard.losses_along(loss, coef, direction, lengths))
 
+    def row_totals(self, function: RowFunction, coef: Tensor) -> Tensor:
+        coef = self._for_shards(coef)
+        return self._sum(lambda shard, i: shard.row_totals(function, coef))
+
     def row_sum_gradients(
         self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool
     ) -> Gradients:

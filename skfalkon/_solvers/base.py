@@ -57,6 +57,8 @@ class Solution:
     n_iter: int = 1
     converged: bool = True
     held_out_scores: Tensor | None = None
+    #: The size of each target's errors, where the objective is no sum of their squares.
+    error: Tensor | None = None
 
 
 class Solver(ABC):
@@ -85,6 +87,7 @@ def noise_shows(noise: Tensor, solution: Solution, total_weight: float) -> bool:
     Errors add in quadrature, so a twentieth of the residual costs about 0.1% of it.
     """
     residual = (solution.objective.clamp(min=0) / total_weight).sqrt()
+    residual = residual if solution.error is None else solution.error
     return not bool((noise <= (residual / 20).clamp(min=1e-4)).all())
 
 

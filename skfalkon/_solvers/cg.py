@@ -12,6 +12,14 @@ def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
     return torch.where(denominator > 0, numerator / denominator, 0.0)
 
 
+def rest_of_series(terms: list[Tensor]) -> Tensor:
+    """What two or more terms would add up to from here on, if they went on falling as of late."""
+    window = max(1, len(terms) // 4)
+    before, last = (part.sum(0) for part in torch.stack(terms[-2 * window :]).split(window))
+    ratio = _ratio(last, before).clamp(max=0.9)
+    return last * ratio / (1 - ratio)
+
+
 class ConjugateGradients:
     """Minimises xᵀHx − 2·xᵀb for each column of x, from a point and its residual b − Hx.
 
@@ -82,12 +90,7 @@ class ConjugateGradients:
         """
         if len(self._decreases) < 2:
             return (10 * self.energy).masked_fill(self.lost, 0.0)
-        window = max(1, len(self._decreases) // 4)
-        before, last = (
-            part.sum(0) for part in torch.stack(self._decreases[-2 * window :]).split(window)
-        )
-        ratio = _ratio(last, before).clamp(max=0.9)
-        return torch.maximum(last * ratio / (1 - ratio), self.energy).masked_fill(self.lost, 0.0)
+        return torch.maximum(rest_of_series(self._decreases), self.energy).masked_fill(self.lost, 0.0)
 
     def steps_until(self, gap: Tensor) -> float:
         """How many more steps the slowest column needs, at its mean rate so far."""

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from .._data import LocalRows, Rows
-from .._losses import Loss, SquaredLoss
+from .._losses import LogLoss, Loss, SquaredLoss
 from .._model import Basis
 from .._operators import Compute, make_operator
 from .._operators.backends import Work, is_fused
@@ -20,7 +20,7 @@ from .costs import SMALL_PROBLEM, Costs, rates_of
 from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
 from .falkon import FalkonSolver
-from .newton import NewtonSolver
+from .newton import NewtonSolver, TargetwiseSolver
 from .strategies import Shortfall, Strategy, may_cure, strategy_order
 
 _MOST_HALVINGS = 5
@@ -148,7 +148,7 @@ class Problem:
         may_whiten = strategy.whiten or (self._can_whiten and strategy.dtype == torch.float64)
         budget, roomy = self._compute.budget, replace(self._compute.budget, iterative=True)
         # Newton's method factorises a part of K for each column, and can use more room for that.
-        many_cores = not settings.loss.quadratic and rows.n_targets > 1
+        many_cores = isinstance(settings.loss, LogLoss) and rows.n_targets > 1
         n_matrices = 1 + (may_whiten or (many_cores and basis.n_centers <= roomy.most_centers(8)))
         sizes = basis.n_centers, n_matrices, strategy.dtype.itemsize
         # With many targets there may be room only for a direct solver's few vectors.
@@ -166,7 +166,8 @@ class Problem:
         # A direct solver must be all but exact, as long as whitening is left to fall back on.
         exact = min(costs.tol, 1e-3) if self._can_whiten and not strategy.whiten else 1e-2
         if not settings.loss.quadratic:
-            self.solver = NewtonSolver(operator, settings.loss, *common, strategy.whiten)
+            newton = NewtonSolver if isinstance(settings.loss, LogLoss) else TargetwiseSolver
+            self.solver = newton(operator, settings.loss, *common, strategy.whiten)
         elif strategy.dual:
             assert isinstance(rows, LocalRows)
             everything = rows.targets(slice(None)), rows.weights(slice(None))

@@ -56,7 +56,7 @@ class Data:
         ):
             distinct, (rows, copies) = True, merge_equal_rows(rows)
         features, targets = rows.moments()
-        standardise = task.standardisation(targets, intercept)
+        standardise = task.standardisation(rows, targets, intercept)
         class_weights, n_copies = task.class_weights(targets), n_given / rows.n_rows
         if isinstance(rows, LocalRows) and class_weights is not None:
             recurring = _recurring(rows, copies, class_weights)

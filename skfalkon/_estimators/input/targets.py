@@ -9,6 +9,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_array, column_or_1d
 
+from ..._data import Moments
+from ..._data.quantiles import quantiles, robust_scales
 from .validation import check_finite, refuse_masked
 
 _MISSING_LABELS = "Input y contains NaN or missing labels. Drop those rows."
@@ -20,6 +22,27 @@ class Standardise:
 
     mean: np.ndarray
     scale: np.ndarray
+
+    @classmethod
+    def identity(cls, targets: Moments) -> "Standardise":
+        return cls(np.zeros_like(targets.mean), np.ones_like(targets.mean))
+
+    @classmethod
+    def by_moments(cls, targets: Moments, intercept: bool) -> "Standardise":
+        """To a mean square of 1."""
+        origin = targets.mean * intercept
+        scale = np.hypot(np.sqrt(targets.variance), targets.mean - origin)
+        if not np.isfinite(scale).all():
+            raise ValueError("The variance of y overflows float64. Scale the targets down.")
+        return cls(origin, np.where(scale > 0, scale, 1.0))
+
+    @classmethod
+    def robustly(
+        cls, targets: np.ndarray, weights: np.ndarray, quantile: float, intercept: bool
+    ) -> "Standardise":
+        """From a quantile, in units that no few outliers can change."""
+        origins, medians = (quantiles(targets, weights, q) * intercept for q in (quantile, 0.5))
+        return cls(origins, robust_scales(targets - medians, weights))
 
     def __call__(self, targets: np.ndarray) -> np.ndarray:
         result: np.ndarray = (targets - self.mean) / self.scale
@@ -102,10 +125,12 @@ class Tally:
     dtype: str
     labels: np.ndarray
     totals: np.ndarray
+    #: The least of numeric targets, or 0 if none is negative.
+    least: float = 0.0
 
     @classmethod
     def of_numbers(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
-        return cls(y.shape[1:], y.dtype.name, np.empty(0), np.empty(0))
+        return cls(y.shape[1:], y.dtype.name, np.empty(0), np.empty(0), float(y.min(initial=0)))
 
     @classmethod
     def of_labels(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
@@ -122,11 +147,12 @@ class Tally:
                 f"The rows of y have the shape {self.columns} in one chunk and "
                 f"{other.columns} in another. Give every chunk the same columns."
             )
+        least = min(self.least, other.least)
         if self.columns:
-            return replace(self, totals=self.totals + other.totals)
+            return replace(self, totals=self.totals + other.totals, least=least)
         labels, codes = np.unique(np.append(self.labels, other.labels), return_inverse=True)
         totals = np.bincount(codes, np.append(self.totals, other.totals))
-        return replace(self, labels=labels, totals=totals)
+        return replace(self, labels=labels, totals=totals, least=least)
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, tally: Tally) -> np.ndarray | None:

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import r2_score
 
-from ..._data import LocalRows, Moments
+from ..._data import LocalRows, Moments, Rows
 from ..._kernels import Matrix
-from ..._losses import LogLoss, Loss, SquaredLoss
+from ..._losses import LogLoss, Loss, PoissonLoss, RobustLoss, SquaredLoss, regression_loss
 from ..._model import winners
 from ..._runtime import row_slices
 from .targets import (
@@ -52,7 +52,7 @@ class Task(ABC):
         """Rows of a validated X, y and weights: of all the data, or of any chunk of it."""
 
     @abstractmethod
-    def standardisation(self, targets: Moments, intercept: bool) -> Standardise:
+    def standardisation(self, rows: Rows, targets: Moments, intercept: bool) -> Standardise:
         """The map to the targets that the solvers see."""
 
     @abstractmethod
@@ -81,13 +81,25 @@ class Regression(Task):
 
     @classmethod
     def of(cls, estimator: Any, tally: Tally) -> "Regression":
-        return cls(SquaredLoss(), flat=not tally.columns)
+        return cls(regression_loss(estimator.loss, estimator.epsilon, estimator.quantile), flat=not tally.columns).for_others(tally, "y")
+
+    def for_others(self, tally: Tally, name: str) -> "Regression":
+        if isinstance(self.loss, PoissonLoss) and tally.least < 0:
+            raise ValueError(
+                f"loss='poisson' is for counts and rates, which are never negative, but {name} "
+                f"goes down to {tally.least:g}. Correct or drop such rows, or use another loss."
+            )
+        return self
 
     def __call__(self, X: Matrix, y: np.ndarray, weights: np.ndarray | None) -> LocalRows:
         return LocalRows(X, y, weights)
 
-    def standardisation(self, targets: Moments, intercept: bool) -> Standardise:
-        return Standardise(*self.loss.target_units(targets.mean, targets.variance, intercept))
+    def standardisation(self, rows: Rows, targets: Moments, intercept: bool) -> Standardise:
+        if isinstance(self.loss, RobustLoss):
+            return Standardise.robustly(*rows.target_sample(), self.loss.quantile, intercept)
+        if self.loss.quadratic:
+            return Standardise.by_moments(targets, intercept)
+        return Standardise.identity(targets)
 
     def score(self, scores: np.ndarray, targets: np.ndarray) -> float:
         return float(r2_score(targets, scores))
@@ -192,8 +204,8 @@ class Classification(Task):
     def needs_link(self) -> bool:
         return not isinstance(self.loss, LogLoss)
 
-    def standardisation(self, targets: Moments, intercept: bool) -> Standardise:
-        return Standardise(np.zeros_like(targets.mean), np.ones_like(targets.mean))
+    def standardisation(self, rows: Rows, targets: Moments, intercept: bool) -> Standardise:
+        return Standardise.identity(targets)
 
     def class_weights(self, targets: Moments) -> np.ndarray:
         means = np.append(-targets.mean, targets.mean) if self.flat else targets.mean

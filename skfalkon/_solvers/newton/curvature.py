@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._operators import Curvature, Operator
-from .base import ALPHA_REACH, product_noise
-from .cholesky import Cholesky
-from .costs import Costs
-from .direct import NormalSystem
+from ..._operators import Curvature, Operator
+from ..base import ALPHA_REACH, product_noise
+from ..cholesky import Cholesky
+from ..costs import Costs
+from ..direct import NormalSystem
 
 # A centre whose curvature is below this multiple of alpha adds little to the penalty's.
 _SLIGHT = 0.5

@@ -4,16 +4,18 @@ Far from the solution Newton's method needs damping, but the solution for one al
 close to that for a somewhat smaller one (Marteau-Ferey, Bach and Rudi 2019).
 """
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._losses import Loss
-from .._operators import Curvature, Operator
-from .base import LOOSE_TOL, HeldOut, Monitor, Solution, Solver
-from .cg import ConjugateGradients
-from .costs import Costs
+from ..._losses import Loss
+from ..._operators import Curvature, Operator
+from ..._runtime.linalg import zeros
+from ..base import LOOSE_TOL, HeldOut, Monitor, Solution, Solver
+from ..cg import ConjugateGradients
+from ..costs import Costs
 from .curvature import CenteredInverse, HessianInverse, SketchedInverse
 
 _ALPHA_FALL = 10.0
@@ -22,7 +24,7 @@ _MAX_INNER = 100
 _LENGTHS = (0.25, 0.5, 0.75, 1.0, 1.3, 1.7), tuple(0.5**k for k in range(3, 14))
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """Coefficients, the loss and its gradient there, and P·coef."""
 
     coef: Tensor
@@ -53,8 +55,41 @@ class NewtonSolver(Solver):
         self._total_weight, self._max_iter, self._seed = total_weight, max_iter, seed
         self._whiten = whiten
         self._inverse: HessianInverse | None = None
-        eps = torch.finfo(operator.compute.dtype).eps
-        self._tol, self._floor = max(costs.tol, 10 * eps), eps * total_weight
+        self._eps = torch.finfo(operator.compute.dtype).eps
+        self._tol = max(costs.tol, 10 * self._eps)
+
+    @property
+    def _mass(self) -> float:
+        """The order of the rows' total curvature at the origin."""
+        return self._total_weight
+
+    @property
+    def _floor(self) -> float:
+        return self._eps * self._mass
+
+    def _zeros(self, n_targets: int) -> Tensor:
+        return zeros((self._operator.basis.size, n_targets), self._operator.compute.device)
+
+    def _origin(self, n_targets: int) -> Tensor:
+        """Where a fit starts if it is given no better place."""
+        return self._zeros(n_targets)
+
+    def _first_alpha(self, goal: float) -> float:
+        return max(goal, self._mass / 1000)
+
+    def _size(self, point: Point, alpha: float) -> float:
+        """What `tol` is a share of."""
+        return float(point.objective(alpha))
+
+    def _allowed(self, point: Point, alpha: float) -> float:
+        return self._tol * self._size(point, alpha) + self._floor
+
+    def _typical_error(self, point: Point, alpha: float) -> float:
+        """How far the scores lie from what would fit the targets."""
+        return math.sqrt(max(self._size(point, alpha), 0) / self._mass)
+
+    def _begin(self, coef: Tensor, is_warm: bool) -> Point:
+        return Point(coef, *self._evaluate(coef))
 
     def _evaluate(self, coef: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, its gradient, and P·coef."""
@@ -74,16 +109,21 @@ class NewtonSolver(Solver):
             if self._costs.newton_prefers_sketch or self._whiten or not (has_nearest and alpha):
                 self._inverse = self._sketched_inverse()
             else:
-                self._inverse = CenteredInverse(self._operator, self._costs, self._total_weight)
+                self._inverse = CenteredInverse(self._operator, self._costs, self._mass)
         if isinstance(self._inverse, CenteredInverse):
             self._inverse.aim_at(alpha)
         return self._inverse
 
     def solve_hessian(
-        self, coef: Tensor, alpha: float, rhs: Tensor, forcing: float, enough: float = 0.0
+        self, coef: Tensor, alpha: float, rhs: Tensor, forcing: float
     ) -> ConjugateGradients:
         """Solve with the Hessian at `coef`, until the gap is `forcing` times the gain."""
-        operator, at = self._operator, Curvature(self._loss, coef)
+        return self._solve_with(Curvature(self._loss, coef), alpha, rhs, forcing, 0.0)
+
+    def _solve_with(
+        self, at: Curvature, alpha: float, rhs: Tensor, forcing: float, enough: float
+    ) -> ConjugateGradients:
+        operator = self._operator
         inverse = self._inverse or self._choose_inverse(alpha)
         inverse.prepare(at, alpha)
 
@@ -106,12 +146,13 @@ class NewtonSolver(Solver):
         return cg
 
     def _step_length(
-        self, coef: Tensor, direction: Tensor, penalties: Tensor, bound: float, gain: float
+        self, point: Point, alpha: float, direction: Tensor, moved: Tensor, gain: float
     ) -> float:
-        """The best length that takes the objective well below `bound`, or 0 if there is none.
-
-        `penalties` has the coefficients of the penalty as a quadratic in the length.
-        """
+        """The best length that takes the objective well down, or 0. `moved` is P·direction."""
+        coef, bound = point.coef, float(point.objective(alpha)) + self._floor
+        # The coefficients of the penalty, as a quadratic in the length.
+        terms = coef * point.penalised / 2, direction * point.penalised, direction * moved / 2
+        penalties = alpha * torch.stack([term.sum() for term in terms])
         # Only rounding makes a penalty negative, and steps that chase it would never end.
         if penalties[2] < -self._tol * bound:
             return 0.0
@@ -124,34 +165,30 @@ class NewtonSolver(Solver):
                 return lengths[int(values.where(enough, torch.inf).argmin())]
         return 0.0
 
-    def _step(self, point: _Point, alpha: float, goal: float) -> tuple[_Point | None, bool]:
+    def _step(self, point: Point, alpha: float, goal: float) -> tuple[Point | None, bool]:
         """The next point if a better one is found, and whether the fit has converged."""
-        coef, objective = point.coef, float(point.objective(alpha))
-        allowed = self._tol * objective + self._floor
+        coef, allowed = point.coef, self._allowed(point, alpha)
         forcing = 0.1 if alpha == goal else 0.3  # On the way, a rough step will do.
         inverse, rhs = self._choose_inverse(goal), -(point.gradient + alpha * point.penalised)
-        cg = self.solve_hessian(coef, alpha, rhs, forcing, allowed / 2)
+        cg = self._solve_with(Curvature(self._loss.damped(), coef), alpha, rhs, forcing, allowed / 2)
         # The quadratic model's decrease, and what the inner solve left of it.
         gain, left = float(cg.decrease.sum()) / 2, float(cg.gap().sum()) / 2
         moved = inverse.accurate_penalty_product(cg.x, allowed / 20)
-        terms = coef * point.penalised / 2, cg.x * point.penalised, cg.x * moved / 2
-        penalties = alpha * torch.stack([term.sum() for term in terms])
-        length = self._step_length(coef, cg.x, penalties, objective + self._floor, gain)
+        length = self._step_length(point, alpha, cg.x, moved, gain)
         if not length:
-            loose = max(self._tol, LOOSE_TOL) * objective + self._floor
+            loose = max(self._tol, LOOSE_TOL) * self._size(point, alpha) + self._floor
             return None, alpha == goal and gain <= loose
         coef = coef + length * cg.x
         loss, gradient = self._operator.loss_gradient(self._loss, coef)
         # A full step leaves far less than it gained.
         converged = alpha == goal and gain / (4 if length == 1 else 1) + left <= allowed
-        return _Point(coef, loss, gradient, point.penalised + length * moved), converged
+        return Point(coef, loss, gradient, point.penalised + length * moved), converged
 
-    def _needs_sketch(self, point: _Point, alpha: float, converged: bool) -> bool:
+    def _needs_sketch(self, point: Point, alpha: float, converged: bool) -> bool:
         """The centres' inverse has the last word only on a solution that it sees all of."""
         if not isinstance(self._inverse, CenteredInverse):
             return False
-        allowed = self._tol * float(point.objective(alpha)) + self._floor
-        return not converged or self._inverse.hidden(point.coef) > allowed
+        return not converged or self._inverse.hidden(point.coef) > self._allowed(point, alpha)
 
     def solve(
         self,
@@ -160,12 +197,11 @@ class NewtonSolver(Solver):
         held_out: HeldOut | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
-        operator, goal = self._operator, float(alpha[0])
-        current = goal if start is not None else max(goal, self._total_weight / 1000)
-        coef = alpha.new_zeros((operator.basis.size, len(alpha))) if start is None else start
-        point = _Point(coef, *self._evaluate(coef))
-        # A start that is worse than zero would only slow the damped steps down.
-        if start is not None and point.loss > self._total_weight * len(alpha):
+        goal, is_warm = float(alpha[0]), start is not None
+        current = goal if is_warm else self._first_alpha(goal)
+        point = self._begin(self._origin(len(alpha)) if start is None else start, is_warm)
+        # A start that is worse than the origin would only slow the damped steps down.
+        if is_warm and not self._size(point, 0.0) <= self._mass * len(alpha):
             return self.solve(alpha, None, held_out, monitor)
         converged, n_iter = False, 0
 
@@ -183,4 +219,7 @@ class NewtonSolver(Solver):
             fallen = current / _ALPHA_FALL
             current = fallen if fallen > max(1.5 * goal, self._floor) else goal
 
-        return Solution(point.coef, point.objective(goal).expand(len(alpha)), n_iter, converged)
+        objective, error = point.objective(goal), alpha.new_tensor(self._typical_error(point, goal))
+        return Solution(
+            point.coef, objective.expand(len(alpha)), n_iter, converged, error=error.expand(len(alpha))
+        )

@@ -1,0 +1,153 @@
+"""Newton's method for a robust loss, whose width is settled along with the coefficients."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._losses import OneTarget, RobustLoss
+from ..._operators import Curvature
+from ..base import LOOSE_TOL
+from ..cg import rest_of_series
+from .curvature import CenteredInverse, HessianInverse
+from .secants import Secants
+from .solver import NewtonSolver, Point
+import os
+EXD=.05;EXF=2;FORC=.1;SW=1e-3;SH=3;GROW=2;LEFT=2;CAP=1
+FALL=float(os.environ.get("FALL",1.3)); FIRST=float(os.environ.get("FIRST",1)); V=os.environ.get("V")
+# A row is an outlier beyond this many mean errors, or the second number of scales if that is more.
+_OUTLYING, _LEAST_OUTLYING = 20.0, 0.1
+_LEAST_WIDTH = 1e-6
+
+
+class _Totals(NamedTuple):
+    """Weighted sums over the rows."""
+
+    #: The squared pulls of the rows within the width, and the weight of the others.
+    inner: float
+    outer: float
+    #: The errors' sizes up to the outliers' limit, and the loss that comes from beyond it.
+    errors: float
+    excess: float
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """Gives the `_Totals` of some rows."""
+
+    loss: RobustLoss
+    column: int
+    limit: float
+
+    def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        loss, residuals = self.loss, self.loss.residuals(scores, targets[:, self.column, None])
+        pulls, near = loss.pulls(residuals).abs(), residuals.clamp(-self.limit, self.limit)
+        outer = pulls >= loss.epsilon
+        excess = loss.of_residuals(residuals) - loss.of_residuals(near)
+        return (weights * torch.cat([pulls.square() * ~outer, outer, near.abs(), excess], 1)).sum(0)
+
+
+class RobustSolver(NewtonSolver):
+    """For one target. After each step the width moves towards its best for the new residuals."""
+
+    _loss: OneTarget
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._error, self._excess = 1.0, 0.0
+
+    @property
+    def _robust(self) -> RobustLoss:
+        assert isinstance(self._loss.loss, RobustLoss)
+        return self._loss.loss
+
+    def _with_width(self, width: float) -> None:
+        self._loss = replace(self._loss, loss=replace(self._robust, width=max(width, _LEAST_WIDTH)))
+
+    def _survey(self, coef: Tensor) -> _Totals:
+        limit = max(_OUTLYING * self._error, _LEAST_OUTLYING)
+        survey = _Survey(self._robust, self._loss.column, limit)
+        totals = _Totals(*self._operator.row_totals(survey, coef).tolist())
+        self._error, self._excess = totals.errors / self._total_weight, totals.excess
+        return totals
+
+    def _size(self, point: Point, alpha: float) -> float:
+        """Outliers must not make the tolerance wider for the other rows."""
+        return super()._size(point, alpha) - self._excess
+
+    def _typical_error(self, point: Point, alpha: float) -> float:
+        return self._size(point, alpha) / (self._total_weight * self._robust.factor)
+
+    def _first_alpha(self, goal: float) -> float:
+        return goal
+
+    def _begin(self, coef: Tensor, is_warm: bool) -> Point:
+        self._error = 1.0
+        self._survey(coef)
+        self._with_width(self._error * (0.3 if is_warm else FIRST))
+        self._survey(coef)
+        self._secants, self._decreases = Secants(), []
+        self._n_steps = self._prepared_at = 0
+        self._is_near = False
+        return super()._begin(coef, is_warm)
+
+    def _preconditioner(self, coef: Tensor, alpha: float) -> HessianInverse:
+        n_steps, since = self._n_steps, self._n_steps - self._prepared_at
+        before = self._inverse
+        if isinstance(before, CenteredInverse) and 0 < since < max(2, GROW * self._prepared_at):
+            return before
+        if before is not None:
+            before.record(2 * since)
+        inverse = self._choose_inverse(alpha)
+        inverse.prepare(Curvature(self._loss.damped(), coef), alpha)
+        self._prepared_at = n_steps
+        return inverse
+
+    def _move_width(self, coef: Tensor, allowed: float) -> float:
+        """Returns what is still to be gained by the width."""
+        loss, totals = self._robust, self._survey(coef)
+        # The loss's slope in the width is half of `room` less `totals.inner`.
+        room = self._total_weight - loss.epsilon**2 * totals.outer
+        fall = EXF if self._is_near else FALL
+        ratio = math.sqrt(totals.inner / room) if room > 0 else fall
+        slope = loss.factor * abs(room - totals.inner) / 2
+        # The residuals follow the width, so it has several times as far to go as it seems.
+        gain = slope * loss.width * min(1.0, 3 * abs(1 - ratio)) / SH
+        if ratio < 1 and loss.width <= _LEAST_WIDTH:
+            return 0.0
+        if gain > allowed / 2:
+            self._with_width(min(loss.width * min(max(ratio, 1 / fall), fall), CAP*self._error))
+        return gain
+
+    def _step(self, point: Point, alpha: float, goal: float) -> tuple[Point | None, bool]:
+        allowed = self._allowed(point, alpha)
+        gradient = point.gradient + alpha * point.penalised
+        if self._is_near:
+            inverse = self._choose_inverse(alpha)
+            at = Curvature(replace(self._loss, loss=replace(self._robust, damping=EXD)), point.coef)
+            cg = self._solve_with(at, alpha, -gradient, FORC, allowed / 4)
+            direction = cg.x
+            if V: print("cg", cg.n_steps, end=" ")
+        else:
+            inverse = self._preconditioner(point.coef, alpha)
+            self._secants.record(point.coef, gradient)
+            direction = -self._secants.solve(gradient, inverse.solve)
+        self._n_steps += 1
+        gain = -float((direction * gradient).sum()) / 2
+        moved = inverse.accurate_penalty_product(direction, allowed / 20)
+        length = self._step_length(point, alpha, direction, moved, gain)
+        if not length and self._secants.forget():
+            return point, False
+        if not length:
+            return None, gain <= max(self._tol, LOOSE_TOL) * self._size(point, alpha) + self._floor
+        coef = point.coef + length * direction
+        of_width = self._move_width(coef, allowed)
+        self._decreases.append(coef.new_tensor(length * gain))
+        left = math.inf if len(self._decreases) < 2 else float(rest_of_series(self._decreases))
+        if V: print(f"{self._n_steps} w={self._robust.width:.3g} err={self._error:.4g} obj={self._size(point,alpha):.7g} len={length} gain={gain/allowed:.3g} left={left/allowed:.3g} width={of_width/allowed:.3g}", type(self._inverse).__name__, [len(c.kept) for c in getattr(inverse,"_cores",[])])
+        loss, slope = self._operator.loss_gradient(self._loss, coef)
+        converged = max(LEFT * max(left, gain), of_width) <= allowed
+        self._is_near |= max(LEFT * max(left, gain), of_width) <= SW * self._size(point, alpha)
+        return Point(coef, loss, slope, point.penalised + length * moved), converged

@@ -1,0 +1,61 @@
+"""Regression under a loss other than the squared one, a target at a time."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._losses import Loss, OneTarget, RobustLoss
+from ..._operators import Operator
+from ..base import HeldOut, Monitor, Solution, Solver
+from ..costs import Costs
+from .counts import CountSolver
+from .robust import RobustSolver
+from .solver import NewtonSolver
+
+
+def _solver_of(
+    operator: Operator, loss: Loss, costs: Costs, others: tuple[Any, ...], column: int
+) -> NewtonSolver:
+    kind = RobustSolver if isinstance(loss, RobustLoss) else CountSolver
+    return kind(operator, OneTarget(loss, column), replace(costs, n_targets=1), *others)
+
+
+class TargetwiseSolver(Solver):
+    """Each target has an alpha and a curvature of its own, so they can share only the operator.
+
+    It takes the arguments of `NewtonSolver`. Its iterations are those of the slowest target.
+    """
+
+    name = NewtonSolver.name
+
+    def __init__(self, operator: Operator, loss: Loss, costs: Costs, *others: Any) -> None:
+        self._make = partial(_solver_of, operator, loss, costs, others)
+        self._only = self._make(0) if costs.n_targets == 1 else None
+
+    def solve(
+        self,
+        alpha: Tensor,
+        start: Tensor | None = None,
+        held_out: HeldOut | None = None,
+        monitor: Monitor | None = None,
+    ) -> Solution:
+        """With several targets, `monitor` sees only the end: before it, some are not fitted."""
+        if self._only is not None:
+            return self._only.solve(alpha, start, None, monitor)
+        parts = [
+            self._make(k).solve(alpha[k, None], None if start is None else start[:, k, None].clone())
+            for k in range(len(alpha))
+        ]
+        solution = Solution(
+            torch.cat([part.coef for part in parts], dim=1),
+            torch.cat([part.objective for part in parts]),
+            max(part.n_iter for part in parts),
+            all(part.converged for part in parts),
+            error=torch.cat([part.error for part in parts if part.error is not None]),
+        )
+        if monitor is not None:
+            monitor(solution.coef)
+        return solution
