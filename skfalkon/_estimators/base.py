@@ -355,9 +355,9 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
 
 def can_stream(estimator: BaseFalkon) -> bool:
     """Raise the reason why an estimator has no `partial_fit`, if there is one."""
-    if getattr(estimator, "loss", "squared_error") != "squared_error":
+    if (loss := getattr(estimator, "loss", "squared_error")) != "squared_error":
         raise AttributeError(
-            "partial_fit needs loss='squared_error': the log loss takes many passes over "
+            f"partial_fit needs loss='squared_error': loss={loss!r} takes many passes over "
             "the rows. For large data, give fit a memory map or a Dask array."
         )
     if Parameters.of(estimator).all_rows:

@@ -76,7 +76,8 @@ kernel_ : str, callable or torch.nn.Module
 n_iter_ : int
     The number of iterations; 1 for the direct solver.
 validation_scores_ : ndarray of shape (n_iter_,)
-    The `score` of `X_val` after each iteration, if that was given.
+    The `score` of `X_val` after each iteration, if that was given. Under another
+    regression loss than the squared one, it is D² of that loss in place of R².
 solver_ : str
     The solver that was used.
 backend_ : str

@@ -13,14 +13,17 @@ from torch import Tensor
 
 from .._compat import Interval, StrOptions
 from .._kernels import Matrix
-from .._losses import REGRESSION_LOSSES, SquaredLoss
+from .._losses import REGRESSION_LOSSES, regression_loss
 from .._model import Spread
 from .._runtime import DeviceSpec
 from .base import BaseFalkon, can_stream
 from .docstrings import with_shared_docs
 from .fitting import Fit
-from .input import Regression
+from .input import Regression, Task
 from .prediction import Predictor
+
+# What models of formats 1 to 4 were fitted with.
+_SQUARED = {"loss": "squared_error", "epsilon": 1.35, "quantile": 0.5}
 
 
 @with_shared_docs
@@ -30,7 +33,8 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     The model is ``f(x) = sum_j c_j k(x, z_j) + b`` over the centres ``z_j``. It minimises
     ``sum_i w_i (y_i - f(x_i))**2 + alpha * c' K c``, where K is the kernel matrix of the
     centres. That equals `Nystroem` followed by `Ridge`, and `KernelRidge` when every
-    row is a centre and there is no intercept.
+    row is a centre and there is no intercept. Other losses give a median, a quantile or the
+    mean of a count; see the :doc:`user guide </losses>`.
 
     Parameters
     ----------
@@ -41,6 +45,16 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         Whether to keep what ``predict(X, return_std=True)`` needs. That takes a slower pass
         over the rows, and two matrices of shape (n_centers, n_centers) in the model. On many
         rows, ``n_centers="all"`` needs neither: it approximates a row's spread from its neighbours.
+    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson"}, \
+            default="squared_error"
+        Any other than the first minimises ``sum_i w_i loss_i + alpha / 2 * c' K c``, and has
+        neither `partial_fit` nor `uncertainty`. "poisson" predicts ``exp(f(x))``, and its loss is
+        half the deviance. The other three fit y in units of a robust measure of its spread.
+    epsilon : float, default=1.35
+        Where "huber" turns from squares to absolute errors, in units of a robust scale of the
+        residuals. It is at least 1, as in `HuberRegressor`.
+    quantile : float, default=0.5
+        The share of targets that "quantile" puts below the prediction.
 
     Attributes
     ----------
@@ -126,7 +140,14 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"uncertainty": False} | super()._migrated(state, version)
+        added: dict[str, Any] = {"uncertainty": False, **_SQUARED}
+        if "_flat_output" in state:
+            added["_fitted_loss"] = tuple(_SQUARED.values())
+        return added | super()._migrated(state, version)
+
+    def _record_task(self, task: Task) -> None:
+        super()._record_task(task)
+        self._fitted_loss = self.loss, self.epsilon, self.quantile
 
     def _record_fit(self, fit: Fit) -> None:
         self.__dict__.pop("_spread", None)
@@ -150,7 +171,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         return float(variances[0]) if self._flat_output else variances
 
     def _task(self) -> Regression:
-        return Regression(SquaredLoss(), self._flat_output)
+        return Regression(regression_loss(*self._fitted_loss), self._flat_output)
 
     @available_if(can_stream)
     def partial_fit(
@@ -161,7 +182,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         However the rows are chunked, the model is that of one `fit` on all of them with
         the same centres and gamma. Unless the constructor gives those, they come from
         the first chunk. The model is solved for when it is next used. With
-        ``n_centers="all"`` there is no such method.
+        ``n_centers="all"``, or another loss than the squared one, there is no such method.
 
         Parameters
         ----------
@@ -200,7 +221,8 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
             model is the mean of. For that of a new target, add `noise_variance_` to its square.
         """
         if not return_std:
-            return self._output(X)
+            self._settle()
+            return self._output(X, self._task().predictions)
         spread = self._fitted_spread("return_std=True", ValueError)
         return self._output(X), self._by_row(X, Predictor.deviations, spread)
 

@@ -13,4 +13,6 @@ def regression_loss(name: str, epsilon: float, quantile: float) -> Loss:
         return HuberLoss(epsilon=float(epsilon))
     if name == "quantile":
         return QuantileLoss(quantile=float(quantile))
-    return {"squared_error": SquaredLoss, "absolute_error": AbsoluteLoss, "poisson": PoissonLoss}[name]()
+    return {"squared_error": SquaredLoss, "absolute_error": AbsoluteLoss, "poisson": PoissonLoss}[
+        name
+    ]()

@@ -10,6 +10,8 @@ from .base import Hessian, Loss
 # No fit comes near a target that is this many scales out, so moving it in changes nothing. Left
 # where it is, it would round the other rows' losses away.
 _FARTHEST = 1e8
+# Reweighted least squares, which is 1, takes safe but short steps.
+_DAMPING = 0.5
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,8 @@ class RobustLoss(Loss):
         return Hessian(weights * shares * (self.factor / self.width))
 
     def damped(self) -> "RobustLoss":
-        return replace(self, damping=DAMP)
+        return replace(self, damping=_DAMPING)
 
-import os
-T=float(os.environ.get("T",0.05)); RND=int(os.environ.get("RND",1))
-POWER = float(os.environ.get("POWER", 1)); DAMP = float(os.environ.get("DAMP", 0.5))
 
 class AbsoluteLoss(RobustLoss):
     """|f − y|, once the width is 0."""

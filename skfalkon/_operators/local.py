@@ -282,7 +282,9 @@ class LocalOperator(Operator):
 
     @_whole_pass
     def row_totals(self, function: RowFunction, coef: Tensor) -> Tensor:
-        terms = (function(scores, each.targets, each.weights) for each, scores in self._scored(coef))
+        terms = (
+            function(scores, each.targets, each.weights) for each, scores in self._scored(coef)
+        )
         return reduce(torch.add, terms)
 
     @_whole_pass

@@ -16,7 +16,12 @@ from skfalkon._operators import Compute, Curvature, make_operator
 from skfalkon._runtime import CPU, Budget
 from skfalkon._solvers import Problem, Settings
 from skfalkon._solvers.costs import Costs
-from skfalkon._solvers.newton.curvature import CenteredInverse, HessianInverse, SketchedInverse, thin_out
+from skfalkon._solvers.newton.curvature import (
+    CenteredInverse,
+    HessianInverse,
+    SketchedInverse,
+    thin_out,
+)
 from tests.gpu.conftest import gpu, pretend  # noqa: F401
 from tests.reference import assert_close, kernel_matrix, make_basis, with_ones
 

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ..._data import LocalRows, Moments, Rows
 from ..._kernels import CustomKernel, InputMap, Kernel, Matrix, Warp, check_gamma, check_warp
 from ..._kernels.warp import Pairs
+from ..._losses import Loss
 from ..._model import Basis, KernelModel, KernelParameters
 from ..._operators import Compute
 from ..._runtime import CPU, Budget, resolve_devices
@@ -76,8 +77,14 @@ def _choose_dtype(parameters: Parameters, data: Data, n_entries: int) -> torch.d
     return torch.float32 if rough else torch.float64
 
 
-def check_gaussian_process(kernel: Kernel, alphas: np.ndarray) -> None:
+def check_gaussian_process(kernel: Kernel, alphas: np.ndarray, loss: Loss) -> None:
     """Refuse a model that is not the mean of one."""
+    if not loss.quadratic:
+        raise ValueError(
+            "uncertainty=True needs loss='squared_error', the only one whose fit is the mean of a "
+            "Gaussian process. For intervals under another loss, fit two models with "
+            "loss='quantile', or use AutoFalkonRegressor.predict_interval."
+        )
     if not kernel.definite:
         raise ValueError(
             "uncertainty=True needs a positive semi-definite kernel, which this is not. Use "
@@ -135,7 +142,7 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     named = KernelParameters.of(parameters)
     kernel = named.build()
     if parameters.uncertainty:
-        check_gaussian_process(kernel, parameters.alphas(rows.n_targets).numpy())
+        check_gaussian_process(kernel, parameters.alphas(rows.n_targets).numpy(), data.task.loss)
     pairs = check_warp(parameters.warp, rows.shape[1])
     warp = Warp.of(pairs or [])
     features = data.features if warp is None else warped_moments(rows, data.features, warp)

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import r2_score
 
 from ..._data import LocalRows, Moments, Rows
 from ..._kernels import Matrix
 from ..._losses import LogLoss, Loss, PoissonLoss, RobustLoss, SquaredLoss, regression_loss
 from ..._model import winners
 from ..._runtime import row_slices
+from .measures import Measure
 from .targets import (
     SignCode,
     Standardise,
@@ -57,7 +58,7 @@ class Task(ABC):
 
     @abstractmethod
     def score(self, scores: np.ndarray, targets: np.ndarray) -> float:
-        """What the estimator's `score` would say of these standardised scores and targets."""
+        """The accuracy, R² or D² of these standardised scores and targets."""
 
     def class_weights(self, targets: Moments) -> np.ndarray | None:
         """Each class's total weight, if there are classes."""
@@ -81,7 +82,7 @@ class Regression(Task):
 
     @classmethod
     def of(cls, estimator: Any, tally: Tally) -> "Regression":
-        return cls(regression_loss(estimator.loss, estimator.epsilon, estimator.quantile), flat=not tally.columns).for_others(tally, "y")
+        return cls(loss_of(estimator), flat=not tally.columns).for_others(tally, "y")
 
     def for_others(self, tally: Tally, name: str) -> "Regression":
         if isinstance(self.loss, PoissonLoss) and tally.least < 0:
@@ -102,7 +103,21 @@ class Regression(Task):
         return Standardise.identity(targets)
 
     def score(self, scores: np.ndarray, targets: np.ndarray) -> float:
-        return float(r2_score(targets, scores))
+        with np.errstate(all="ignore"):  # An early iteration may overshoot.
+            return Measure(self.loss).score(targets, self._linked(scores))
+
+    def _linked(self, scores: np.ndarray) -> np.ndarray:
+        return self.loss.link(torch.from_numpy(scores)).numpy()
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        if not isinstance(self.loss, PoissonLoss):
+            return scores
+        if np.isinf(means := self._linked(scores)).any():
+            raise ValueError(
+                "The predicted count overflowed on some rows of X, which lie far outside the "
+                "training data. Clip them, or scale X as it was scaled for the fit."
+            )
+        return means
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,6 +236,13 @@ class Classification(Task):
             return (scores > 0).astype(self.multilabel)
         labels: np.ndarray = self.classes[winners(scores)]
         return labels
+
+
+def loss_of(estimator: Any) -> Loss:
+    """The loss that an estimator's parameters ask for; of the log loss, the one for two classes."""
+    if isinstance(estimator, ClassifierMixin):
+        return Classification.among(np.arange(2), None, estimator.loss).loss
+    return regression_loss(estimator.loss, estimator.epsilon, estimator.quantile)
 
 
 def task_type(estimator: Any) -> type[Task]:

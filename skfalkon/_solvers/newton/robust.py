@@ -1,4 +1,9 @@
-"""Newton's method for a robust loss, whose width is settled along with the coefficients."""
+"""A robust loss, whose width is settled along with the coefficients.
+
+Rows cross the loss's bends at every step, so an exact Newton direction is wasted far from the
+minimum. There the steps are L-BFGS's, on Newton's preconditioner, at one pass each. They slow down
+near the minimum, so a tight tolerance ends with Newton steps.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,17 +14,18 @@ from torch import Tensor
 
 from ..._losses import OneTarget, RobustLoss
 from ..._operators import Curvature
-from ..base import LOOSE_TOL
 from ..cg import rest_of_series
 from .curvature import CenteredInverse, HessianInverse
 from .secants import Secants
 from .solver import NewtonSolver, Point
-import os
-EXD=.05;EXF=2;FORC=.1;SW=1e-3;SH=3;GROW=2;LEFT=2;CAP=1
-FALL=float(os.environ.get("FALL",1.3)); FIRST=float(os.environ.get("FIRST",1)); V=os.environ.get("V")
+
 # A row is an outlier beyond this many mean errors, or the second number of scales if that is more.
 _OUTLYING, _LEAST_OUTLYING = 20.0, 0.1
 _LEAST_WIDTH = 1e-6
+# Within this share of the minimum, Newton steps take over, and the loss is hardly damped for them.
+_NEAR, _NEAR_DAMPING = 1e-3, 0.05
+# The most that the width changes by in one step: of L-BFGS, and of Newton's method.
+_FALLS = 1.3, 2.0
 
 
 class _Totals(NamedTuple):
@@ -86,17 +92,19 @@ class RobustSolver(NewtonSolver):
     def _begin(self, coef: Tensor, is_warm: bool) -> Point:
         self._error = 1.0
         self._survey(coef)
-        self._with_width(self._error * (0.3 if is_warm else FIRST))
+        self._with_width(self._error * (0.3 if is_warm else 1.0))
         self._survey(coef)
-        self._secants, self._decreases = Secants(), []
+        self._secants = Secants()
+        self._decreases: list[Tensor] = []
         self._n_steps = self._prepared_at = 0
         self._is_near = False
         return super()._begin(coef, is_warm)
 
     def _preconditioner(self, coef: Tensor, alpha: float) -> HessianInverse:
+        """The centres' is built anew less and less often, as the curvature settles."""
         n_steps, since = self._n_steps, self._n_steps - self._prepared_at
         before = self._inverse
-        if isinstance(before, CenteredInverse) and 0 < since < max(2, GROW * self._prepared_at):
+        if isinstance(before, CenteredInverse) and 0 < since < max(2, 2 * self._prepared_at):
             return before
         if before is not None:
             before.record(2 * since)
@@ -110,30 +118,32 @@ class RobustSolver(NewtonSolver):
         loss, totals = self._robust, self._survey(coef)
         # The loss's slope in the width is half of `room` less `totals.inner`.
         room = self._total_weight - loss.epsilon**2 * totals.outer
-        fall = EXF if self._is_near else FALL
+        fall = _FALLS[self._is_near]
         ratio = math.sqrt(totals.inner / room) if room > 0 else fall
         slope = loss.factor * abs(room - totals.inner) / 2
-        # The residuals follow the width, so it has several times as far to go as it seems.
-        gain = slope * loss.width * min(1.0, 3 * abs(1 - ratio)) / SH
+        # The slope fades on the way, and the residuals follow the width, which lengthens the way.
+        gain = slope * loss.width * min(1 / 3, abs(1 - ratio))
         if ratio < 1 and loss.width <= _LEAST_WIDTH:
             return 0.0
         if gain > allowed / 2:
-            self._with_width(min(loss.width * min(max(ratio, 1 / fall), fall), CAP*self._error))
+            self._with_width(min(loss.width * min(max(ratio, 1 / fall), fall), self._error))
         return gain
 
-    def _step(self, point: Point, alpha: float, goal: float) -> tuple[Point | None, bool]:
-        allowed = self._allowed(point, alpha)
-        gradient = point.gradient + alpha * point.penalised
+    def _direction(
+        self, coef: Tensor, gradient: Tensor, alpha: float, allowed: float
+    ) -> tuple[Tensor, HessianInverse]:
         if self._is_near:
             inverse = self._choose_inverse(alpha)
-            at = Curvature(replace(self._loss, loss=replace(self._robust, damping=EXD)), point.coef)
-            cg = self._solve_with(at, alpha, -gradient, FORC, allowed / 4)
-            direction = cg.x
-            if V: print("cg", cg.n_steps, end=" ")
-        else:
-            inverse = self._preconditioner(point.coef, alpha)
-            self._secants.record(point.coef, gradient)
-            direction = -self._secants.solve(gradient, inverse.solve)
+            loss = replace(self._loss, loss=replace(self._robust, damping=_NEAR_DAMPING))
+            cg = self._solve_with(Curvature(loss, coef), alpha, -gradient, 0.1, allowed / 4)
+            return cg.x, inverse
+        inverse = self._preconditioner(coef, alpha)
+        self._secants.record(coef, gradient)
+        return -self._secants.solve(gradient, inverse.solve), inverse
+
+    def _step(self, point: Point, alpha: float, goal: float) -> tuple[Point | None, bool]:
+        allowed, gradient = self._allowed(point, alpha), point.gradient + alpha * point.penalised
+        direction, inverse = self._direction(point.coef, gradient, alpha, allowed)
         self._n_steps += 1
         gain = -float((direction * gradient).sum()) / 2
         moved = inverse.accurate_penalty_product(direction, allowed / 20)
@@ -141,13 +151,12 @@ class RobustSolver(NewtonSolver):
         if not length and self._secants.forget():
             return point, False
         if not length:
-            return None, gain <= max(self._tol, LOOSE_TOL) * self._size(point, alpha) + self._floor
+            return None, gain <= self._loosely_allowed(point, alpha)
         coef = point.coef + length * direction
         of_width = self._move_width(coef, allowed)
         self._decreases.append(coef.new_tensor(length * gain))
-        left = math.inf if len(self._decreases) < 2 else float(rest_of_series(self._decreases))
-        if V: print(f"{self._n_steps} w={self._robust.width:.3g} err={self._error:.4g} obj={self._size(point,alpha):.7g} len={length} gain={gain/allowed:.3g} left={left/allowed:.3g} width={of_width/allowed:.3g}", type(self._inverse).__name__, [len(c.kept) for c in getattr(inverse,"_cores",[])])
+        rest = math.inf if len(self._decreases) < 2 else float(rest_of_series(self._decreases))
+        left = max(2 * rest, 2 * gain, of_width)
+        self._is_near |= left <= _NEAR * self._size(point, alpha)
         loss, slope = self._operator.loss_gradient(self._loss, coef)
-        converged = max(LEFT * max(left, gain), of_width) <= allowed
-        self._is_near |= max(LEFT * max(left, gain), of_width) <= SW * self._size(point, alpha)
-        return Point(coef, loss, slope, point.penalised + length * moved), converged
+        return Point(coef, loss, slope, point.penalised + length * moved), left <= allowed

@@ -84,6 +84,10 @@ class NewtonSolver(Solver):
     def _allowed(self, point: Point, alpha: float) -> float:
         return self._tol * self._size(point, alpha) + self._floor
 
+    def _loosely_allowed(self, point: Point, alpha: float) -> float:
+        """What may be left when rounding stops the steps."""
+        return max(self._tol, LOOSE_TOL) * self._size(point, alpha) + self._floor
+
     def _typical_error(self, point: Point, alpha: float) -> float:
         """How far the scores lie from what would fit the targets."""
         return math.sqrt(max(self._size(point, alpha), 0) / self._mass)
@@ -170,14 +174,15 @@ class NewtonSolver(Solver):
         coef, allowed = point.coef, self._allowed(point, alpha)
         forcing = 0.1 if alpha == goal else 0.3  # On the way, a rough step will do.
         inverse, rhs = self._choose_inverse(goal), -(point.gradient + alpha * point.penalised)
-        cg = self._solve_with(Curvature(self._loss.damped(), coef), alpha, rhs, forcing, allowed / 2)
+        cg = self._solve_with(
+            Curvature(self._loss.damped(), coef), alpha, rhs, forcing, allowed / 2
+        )
         # The quadratic model's decrease, and what the inner solve left of it.
         gain, left = float(cg.decrease.sum()) / 2, float(cg.gap().sum()) / 2
         moved = inverse.accurate_penalty_product(cg.x, allowed / 20)
         length = self._step_length(point, alpha, cg.x, moved, gain)
         if not length:
-            loose = max(self._tol, LOOSE_TOL) * self._size(point, alpha) + self._floor
-            return None, alpha == goal and gain <= loose
+            return None, alpha == goal and gain <= self._loosely_allowed(point, alpha)
         coef = coef + length * cg.x
         loss, gradient = self._operator.loss_gradient(self._loss, coef)
         # A full step leaves far less than it gained.
@@ -221,5 +226,9 @@ class NewtonSolver(Solver):
 
         objective, error = point.objective(goal), alpha.new_tensor(self._typical_error(point, goal))
         return Solution(
-            point.coef, objective.expand(len(alpha)), n_iter, converged, error=error.expand(len(alpha))
+            point.coef,
+            objective.expand(len(alpha)),
+            n_iter,
+            converged,
+            error=error.expand(len(alpha)),
         )

@@ -46,7 +46,9 @@ class TargetwiseSolver(Solver):
         if self._only is not None:
             return self._only.solve(alpha, start, None, monitor)
         parts = [
-            self._make(k).solve(alpha[k, None], None if start is None else start[:, k, None].clone())
+            self._make(k).solve(
+                alpha[k, None], None if start is None else start[:, k, None].clone()
+            )
             for k in range(len(alpha))
         ]
         solution = Solution(

@@ -109,7 +109,7 @@ class Stream:
             resolve_devices(parameters.device, rows.device),
         )
         if parameters.uncertainty:
-            check_gaussian_process(basis.kernel, alpha)
+            check_gaussian_process(basis.kernel, alpha, task.loss)
             if self.sums.whitener is None:
                 raise ValueError(
                     "uncertainty=True needs a stream's sums in float64. Start again with "

@@ -1,0 +1,94 @@
+"""How predictions are judged under a regression loss, and which targets lie too far out to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn.metrics import r2_score
+
+from ..._data.quantiles import quantiles
+from ..._losses import Loss, PoissonLoss, QuantileLoss, RobustLoss
+
+# A fence stands beyond the quantile that cuts off this tail, by so many times that quantile's
+# distance from the median.
+_TAIL, _FENCE = 0.05, 3.0
+
+
+def _columns(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values, np.float64).reshape(len(values), -1)
+
+
+def _or_ones(weights: np.ndarray | None, y: np.ndarray) -> np.ndarray:
+    return np.ones(len(y)) if weights is None else np.asarray(weights, np.float64)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The error that people quote for a loss.
+
+    Huber's is the absolute error, since its own depends on a scale that each fit sets.
+    """
+
+    loss: Loss
+
+    @property
+    def score_name(self) -> str:
+        if self.loss.quadratic:
+            return "r2"
+        if isinstance(self.loss, PoissonLoss):
+            return "d2_tweedie_score"
+        pinball = isinstance(self.loss, QuantileLoss)
+        return "d2_pinball_score" if pinball else "d2_absolute_error_score"
+
+    def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """For each row and target: the squared, absolute or doubled pinball error, or deviance."""
+        y, predicted = _columns(y), _columns(predicted)
+        excess: np.ndarray = predicted - y
+        if isinstance(self.loss, RobustLoss):
+            return np.abs(excess) + (1 - 2 * self.loss.quantile) * excess
+        if isinstance(self.loss, PoissonLoss):
+            return np.asarray(2 * (xlogy(y, y) - xlogy(y, predicted.clip(1e-300)) + excess))
+        return excess**2
+
+    def baseline(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Each target's mean error under the best constant."""
+        y, weights = _columns(y), _or_ones(weights, y)
+        constant = (
+            quantiles(y, weights, self.loss.quantile)
+            if isinstance(self.loss, RobustLoss)
+            else np.average(y, 0, weights)
+        )
+        return np.asarray(np.average(self.errors(y, constant[None]), 0, weights))
+
+    def score(
+        self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None
+    ) -> float:
+        """D²: the share of the baseline that is explained. For the squared loss that is R²."""
+        if self.loss.quadratic:
+            return float(r2_score(y, predicted, sample_weight=weights))
+        errors = np.average(self.errors(y, predicted), 0, weights)
+        baseline = self.baseline(y, weights)
+        return 1 - float(np.divide(errors, baseline, np.sign(errors), where=baseline > 0).mean())
+
+    def fences(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """For each target, the bounds beyond which a robust loss's tuning takes it as wild.
+
+        Moving such a target in to the bound changes no fit that stays within, but it keeps a few
+        rows from being most of every error. A side whose values are mostly equal has no bound.
+        """
+        y, weights = _columns(y), _or_ones(weights, y)
+        bounds = np.array([[-np.inf], [np.inf]]).repeat(y.shape[1], axis=1)
+        if isinstance(self.loss, RobustLoss):
+            below, median = self.loss.quantile, quantiles(y, weights, 0.5)
+            # An extreme quantile's fit lies further out, and so must the fence on its side.
+            levels = _TAIL * min(1, 2 * below), 1 - _TAIL * min(1, 2 * (1 - below))
+            for bound, level in zip(bounds, levels, strict=True):
+                outer = quantiles(y, weights, level)
+                np.copyto(bound, outer + _FENCE * (outer - median), where=outer != median)
+        return bounds[0], bounds[1]
+
+    def tamed(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """y within its fences."""
+        if not isinstance(self.loss, RobustLoss):
+            return y
+        return _columns(y).clip(*self.fences(y, weights)).reshape(np.shape(y))
