@@ -28,7 +28,7 @@ from .summary import BlendSummary
 from .tuning.folds import Fold, Labelled
 from .tuning.recipes import Size, recipes_for
 from .tuning.scores import HeldOut
-from .tuning.training import Trainer
+from .tuning.training import Trainer, Unseen
 
 Self = TypeVar("Self", bound="BaseAuto")
 _SHARED = "device", "memory_limit", "random_state", "verbose"
@@ -79,12 +79,15 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         """The estimator that every recipe starts from."""
 
     @abstractmethod
-    def _with_targets(self, table: Labelled) -> Labelled:
+    def _with_targets(self, table: Labelled, model: BaseFalkon) -> Labelled:
         """Record what y holds, and give the table as the recipes are to be fitted to it."""
 
     @abstractmethod
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         """What one of `estimators_` adds to the blend, before its weight."""
+
+    def _record_errors(self, rows: Labelled, held: HeldOut, unseen: Unseen) -> None:
+        """Keep what is needed of the blend's errors on the held-out ones of the encoded rows."""
 
     def fit(
         self: Self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -120,7 +123,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         with undone_on_failure(self), ExitStack() as stack:
             for name in [name for name in vars(self) if name.endswith("_")]:
                 delattr(self, name)
-            table = self._with_targets(labelled_table(self, X, y, sample_weight, groups))
+            table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), model)
             table, splits = splits_for(table, self.cv, groups, seed)
             encoder = TableEncoder(
                 categorical_features=self.categorical_features, random_state=seed
@@ -140,11 +143,14 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             folds = [Fold.of(table, split, encoder) for split in splits]
             tested = np.concatenate([test for _, test in splits])
             weights = None if table.weights is None else table.weights[tested]
-            held = HeldOut(table.X, tested, table.y[tested], weights, classes, scorer)
+            held = HeldOut(
+                table.X, tested, table.y[tested], weights, classes, scorer, table.measure
+            )
             held.check_scorer()
             bar = stack.enter_context(task_bar(2 * len(recipes) + 1)) if self.verbose else None
             trainer = Trainer(model, recipes, folds, held, rows, deadline, self.n_jobs, seed, bar)
-            self.estimators_, self.weights_, self.cv_results_ = trainer.run()
+            self.estimators_, self.weights_, self.cv_results_, unseen = trainer.run()
+            self._record_errors(rows, held, unseen)
             self.best_score_ = float(self.cv_results_["mean_test_score"][-1])
             self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
             if hasattr(encoder, "feature_names_in_"):

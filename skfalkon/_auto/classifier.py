@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from .._estimators import FalkonClassifier
+from .._estimators import BaseFalkon, FalkonClassifier
 from .._estimators.input import Classification
 from .._runtime import DeviceSpec
 from .base import BaseAuto
@@ -46,7 +46,6 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     ['minor', 'adult']
     """
 
-    _default_scoring = "neg_log_loss"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseAuto._parameter_constraints,
         "class_weight": FalkonClassifier._parameter_constraints["class_weight"],
@@ -79,10 +78,14 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         )
         self.class_weight = class_weight
 
+    @property
+    def _default_scoring(self) -> str:
+        return "neg_log_loss"
+
     def _model(self) -> FalkonClassifier:
         return FalkonClassifier()
 
-    def _with_targets(self, table: Labelled) -> Labelled:
+    def _with_targets(self, table: Labelled, model: BaseFalkon) -> Labelled:
         if table.y.ndim > 1:
             raise ValueError(
                 "AutoFalkonClassifier takes one label for each row. For multilabel targets, put "

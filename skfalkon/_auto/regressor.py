@@ -1,13 +1,14 @@
 """Regression on a raw table, with no settings."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from .._compat import StrOptions
-from .._estimators import FalkonRegressor
+from .._estimators import BaseFalkon, FalkonRegressor
+from .._estimators.input import Measure, Regression, loss_of
 from .._runtime import DeviceSpec
 from .base import BaseAuto
 from .docstrings import with_table_docs
@@ -42,16 +43,17 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     array([800.])
     """
 
-    _default_scoring = "r2"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseAuto._parameter_constraints,
-        "loss": [StrOptions({"squared_error"})],
+        "loss": FalkonRegressor._parameter_constraints["loss"],
+        "quantile": [*FalkonRegressor._parameter_constraints["quantile"], None],
     }
 
     def __init__(
         self,
         loss: str = "squared_error",
         *,
+        quantile: float | None = None,
         categorical_features: Any = "auto",
         cv: Any = None,
         scoring: Any = None,
@@ -74,12 +76,34 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
             verbose=verbose,
         )
         self.loss = loss
+        self.quantile = quantile
+
+    @classmethod
+    def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"quantile": None} | state
+
+    @property
+    def _default_scoring(self) -> str:
+        return Measure(loss_of(FalkonRegressor(loss=self.loss))).score_name
 
     def _model(self) -> FalkonRegressor:
-        return FalkonRegressor()
+        if self.quantile is None and self.loss == "quantile":
+            raise ValueError(
+                "loss='quantile' needs the share of targets that are to lie below the prediction. "
+                "Pass quantile=0.9, for example; for the median use loss='absolute_error'."
+            )
+        if self.quantile is not None and self.loss != "quantile":
+            warnings.warn(
+                f"quantile={self.quantile} has no effect with loss={self.loss!r}. To predict that "
+                "quantile, pass loss='quantile'.",
+                stacklevel=3,
+            )
+        return FalkonRegressor(loss=self.loss, quantile=self.quantile or 0.5)
 
-    def _with_targets(self, table: Labelled) -> Labelled:
-        return replace(table, y=np.asarray(table.y, np.float64))  # Squares must not overflow.
+    def _with_targets(self, table: Labelled, model: BaseFalkon) -> Labelled:
+        y = np.asarray(table.y, np.float64)  # Squares must not overflow.
+        task = Regression.of(model, Regression.tally(y, table.weights))
+        return replace(table, y=y, measure=Measure(task.loss))
 
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         return np.asarray(estimator.predict(encoded))

@@ -1,7 +1,8 @@
 """What a notebook shows of a fitted table estimator."""
 
 import html
-from typing import Any, ClassVar
+from abc import abstractmethod
+from typing import Any
 
 from .._printing import Summarised, Summary, score_name
 
@@ -11,8 +12,11 @@ class BlendSummary(Summarised):
 
     cv_results_: dict[str, Any]
     scoring: Any
-    #: The name of the score that `scoring=None` stands for.
-    _default_scoring: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def _default_scoring(self) -> str:
+        """The name of the score that `scoring=None` stands for."""
 
     def _diagram(self) -> str:
         # scikit-learn's reads every fitted attribute, and so would compute the importances.

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data import ClassSample, Encoder, LocalRows, Moments, Rows, stack_rows
-from .._data.rows import MOST_SAMPLED_TARGETS
 from .._data.reservoir import Reservoir
+from .._data.rows import MOST_SAMPLED_TARGETS
 from .._kernels import Matrix
 from .._model import Basis
 from .._operators import Compute, Operator, make_operator

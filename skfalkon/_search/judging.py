@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 
 from .._compat import is_plain_scorer, take_rows, tolerant_scorer
 from .._estimators import BaseFalkon
+from .._estimators.input import loss_of
 from .sampling import Sample
 from .ties import CHANCE_ROWS, smooth_loss
 from .tuning.finish import Verdict
@@ -54,6 +55,7 @@ class Scoring:
         score = math.nan if isinstance(score, str) else float(score)
         if self.custom:
             return Verdict(score, self.smooth_loss(estimator, held))
-        if not is_classifier(estimator):  # R² is smooth itself.
-            return Verdict(score)
+        if not is_classifier(estimator):  # R² is the squared loss, but says little of another.
+            squared = loss_of(model).quadratic
+            return Verdict(score if squared else -self.smooth_loss(estimator, held))
         return Verdict(score, self.smooth_loss(estimator, held), CHANCE_ROWS / len(rows))

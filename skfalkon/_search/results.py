@@ -12,7 +12,7 @@ from .._data.structure import Split
 from .candidates import RECIPES, GridPoint
 from .evaluation import Evaluator, Outcome
 from .sampling import Sample
-from .ties import accuracy_margin, best_of_tied
+from .ties import accuracy_margin, best_of_tied, measure_of
 
 _NOTHING_CHOSEN = (
     "No candidate has a score on every split, so the search chose nothing, and best_estimator_ "
@@ -76,6 +76,10 @@ def tabulate(
     if accuracy and np.isfinite(scores[best]):
         weights = sample.score_params.get("sample_weight")
         margin = accuracy_margin(scores[best], sample.y, weights, splits)
+    if search.scoring is None and not is_classifier(search.estimator):
+        first, *others = (measure_of(point.estimator) for point in points)
+        if not first.loss.quadratic and all(other == first for other in others):
+            margin = math.inf  # R² would prefer the candidate that is most like a mean.
     search.best_index_ = best_of_tied(scores, losses.mean(axis=1), best, margin)
     search.best_score_ = scores[search.best_index_]
     return candidates

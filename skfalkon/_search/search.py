@@ -33,8 +33,7 @@ from .._data.structure import Split, Structure, group_numbers
 from .._estimators import BaseFalkon
 from .._estimators.fitting import draw_seed
 from .._estimators.fitting.progress import Bar
-from .._estimators.input import from_foreign, read, require_y
-from .._losses import LogLoss, SquaredLoss
+from .._estimators.input import from_foreign, loss_of, read, require_y
 from .._model import KernelParameters
 from .._runtime.devices import release_memory
 from .._runtime.threads import row_slices, thread_count
@@ -108,7 +107,8 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
     scoring : str, callable, list, tuple or dict, default=None
         As in `GridSearchCV`. It chooses among the candidates, and the final alpha and
         width. Of several metrics, the one named by `refit` does, or else the first. A tie
-        goes to the lower log loss or squared error.
+        goes to the lower log loss, or a regressor's own loss. With None, that loss makes a
+        regressor's choices, though R² is reported, unless the grid has several losses.
     refit : bool, str or callable, default=True
         As in `GridSearchCV`. The best recipe is tuned on all rows even if this is False.
     n_jobs : int, default=None
@@ -290,9 +290,8 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         points = grid_points(self.estimator, self.param_grid, self.learn, self.gamma_shape, seed)
         for point in points:
             model = locate(point.estimator)[1]
-            loss = LogLoss() if getattr(model, "loss", None) == "log_loss" else SquaredLoss()
             definite = KernelParameters.of(model).build().definite
-            check_combination(self.objective, self.optimizer, loss, definite)
+            check_combination(self.objective, self.optimizer, loss_of(model), definite)
         X, y = from_foreign(X), require_y(self, y)
         y = y.toarray() if sp.issparse(y) else y
         params = {name: from_foreign(value) for name, value in params.items()}

@@ -8,20 +8,25 @@ from sklearn.base import is_classifier
 
 from .._compat import take_rows
 from .._data.structure import Split
+from .._estimators.input import Measure, loss_of
 from .._runtime import row_slices
+from .wrappers import locate
 
 # Accuracy cannot tell models apart that differ in no more rows than this.
 CHANCE_ROWS = 2.5
 
 
+def measure_of(regressor: Any) -> Measure:
+    return Measure(loss_of(locate(regressor)[1]))
+
+
 def smooth_loss(estimator: Any, X: Any, y: Any, weights: Any) -> float:
-    """The mean log loss of a classifier, or the mean squared error of a regressor."""
+    """The mean log loss of a classifier, or the mean error of a regressor under its own loss."""
     y = np.asarray(y)
     if not is_classifier(estimator):
-        errors = np.reshape(estimator.predict(X), (len(y), -1)) - y.reshape(len(y), -1).astype(
-            float
-        )
-        return float(np.average(np.square(errors).mean(axis=1), weights=weights))
+        measure, predicted = measure_of(estimator), estimator.predict(X)
+        errors = measure.errors(y, predicted, measure.fences(y, weights))
+        return float(np.average(errors.mean(axis=1), weights=weights))
     parts = row_slices(len(y), 2**20 // len(estimator.classes_))
     losses = [_log_losses(estimator, take_rows(X, np.arange(len(y))[b]), y[b]) for b in parts]
     return float(np.average(np.concatenate(losses), weights=weights))

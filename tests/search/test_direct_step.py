@@ -72,4 +72,5 @@ def test_a_failed_factorisation_shows_as_nan():
     ],
 )
 def test_what_it_serves(compute, loss, settings, expected):
-    assert DirectHoldout.serves(compute, loss, make_values(**settings).basis(), 10**6) == expected
+    serves = DirectHoldout.serves(compute, make_values(**settings).basis(), 10**6)
+    assert (serves and DirectHoldout.takes(loss, 1)) == expected

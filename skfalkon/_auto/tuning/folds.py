@@ -9,6 +9,8 @@ from sklearn.base import clone
 
 from ..._compat import take_rows
 from ..._data.structure import Split, Structure
+from ..._estimators.input import Measure
+from ..._losses import SquaredLoss
 from ..._tables import FitContext, TableEncoder
 
 
@@ -20,17 +22,21 @@ class Labelled:
     y: np.ndarray
     weights: np.ndarray | None
     structure: Structure
+    #: How a regressor's errors count.
+    measure: Measure = Measure(SquaredLoss())
 
     def take(self, rows: np.ndarray) -> "Labelled":
         weights = None if self.weights is None else self.weights[rows]
-        return Labelled(take_rows(self.X, rows), self.y[rows], weights, self.structure.take(rows))
+        X, structure = take_rows(self.X, rows), self.structure.take(rows)
+        return Labelled(X, self.y[rows], weights, structure, self.measure)
 
     def encoded(self, encoder: TableEncoder) -> "Labelled":
         """Fit the encoder, and give the rows as it encodes them for training."""
         context = FitContext(
             self.structure, self.weights, self.structure.classes is not None, pairs=True
         )
-        return replace(self, X=encoder._fit_transform(self.X, self.y, context))
+        y = self.measure.tamed(self.y, self.weights)  # A wild one would spoil its level's mean.
+        return replace(self, X=encoder._fit_transform(self.X, y, context))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._estimators.fitting import automatic_n_centers
+from ..._estimators.input import loss_of
 from ..._runtime import Budget, resolve_devices
 from ..._search.tuning.tracker import Tracker
 from ..._solvers import most_rows
@@ -47,7 +48,7 @@ class Growth:
         work = self.n_rows**2 / 2 * (self.n_columns + _PROFILE_COST)
         affordable = self.deadline < math.inf or work <= _MOST_WORK[devices[0].type]
         fewest, most = 2 * automatic_n_centers(self.n_rows), most_rows(budget, self.n_columns)
-        return trials.recipe.quadratic and affordable and fewest < self.n_rows <= most
+        return loss_of(trials.model).quadratic and affordable and fewest < self.n_rows <= most
 
     def _on_all_rows(self, trials: Trials, until: float) -> Trials | None:
         """The better of these trials and some with every row a centre; None if those cannot be."""

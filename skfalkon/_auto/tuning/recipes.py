@@ -49,11 +49,6 @@ class Recipe:
         return f"{self.kernel}, {shape}" + (", log loss" if self.loss == "log_loss" else "")
 
     @property
-    def quadratic(self) -> bool:
-        """Whether it is fitted under the squared loss."""
-        return self.loss in (None, "squared_error")
-
-    @property
     def params(self) -> dict[str, Any]:
         """What it sets in the estimator."""
         return {"kernel": self.kernel} | ({"loss": self.loss} if self.loss else {})

@@ -3,13 +3,15 @@
 import math
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
 
 from ..._compat import take_rows, takes_weights
+from ..._estimators.input.measures import Fences, Measure
+from ..._losses import SquaredLoss
 
 
 def probabilities_of(
@@ -65,17 +67,27 @@ class HeldOut:
     y: np.ndarray
     weights: np.ndarray | None
     classes: np.ndarray | None
-    #: The caller's, or None for the log loss or R².
+    #: The caller's, or None for the log loss, R² or D².
     scorer: Any
+    #: How a regressor's errors count.
+    measure: Measure = Measure(SquaredLoss())
+
+    @cached_property
+    def _fences(self) -> Fences:
+        return self.measure.fences(self.y, self.weights)
+
+    @cached_property
+    def _units(self) -> np.ndarray:
+        baseline = self.measure.baseline(self.y, self.weights, self._fences)
+        return np.where(baseline > 0, baseline, 1)
 
     def losses(self, predictions: np.ndarray) -> np.ndarray:
-        """Each row's log loss, or its squared error as a share of the targets' variances."""
+        """Each row's log loss, or its error as a share of the best constant's mean error."""
         if self.classes is not None:
             truth = np.searchsorted(self.classes, self.y)[:, None]
             return -np.log(np.take_along_axis(predictions, truth, axis=1)[:, 0].clip(1e-15))
-        y = self.y.reshape(len(self.y), -1)
-        variance = np.average((y - np.average(y, 0, self.weights)) ** 2, 0, self.weights)
-        return np.asarray(((predictions - y) ** 2 / np.where(variance > 0, variance, 1)).mean(1))
+        errors = self.measure.errors(self.y, predictions, self._fences)
+        return np.asarray((errors / self._units).mean(1))
 
     def loss(self, predictions: np.ndarray, part: Any = slice(None)) -> float:
         weights = None if self.weights is None else self.weights[part]
@@ -90,7 +102,7 @@ class HeldOut:
                 return math.nan
         y, weights = self.y[part], None if self.weights is None else self.weights[part]
         if self.classes is None and len(y) > 1:
-            return float(r2_score(y, predictions[part], sample_weight=weights))
+            return self.measure.score(y, predictions[part], weights)
         return (self.classes is None) - self.loss(predictions, part)
 
     def _callers_score(self, predictions: np.ndarray, part: Any) -> float:

@@ -34,12 +34,20 @@ _N_PARTS = 5
 _MOST_MATCHED = 50_000
 
 
+class Unseen(NamedTuple):
+    """The blend's predictions of the held-out rows, and each one's part, which keeps groups whole."""
+
+    predictions: np.ndarray
+    parts: np.ndarray
+
+
 class Blend(NamedTuple):
     """The fitted models, their weights, and the table of what was tried."""
 
     estimators: list[BaseFalkon]
     weights: np.ndarray
     results: dict[str, Any]
+    unseen: Unseen
 
 
 @dataclass(frozen=True)
@@ -130,28 +138,31 @@ class Trainer:
                 return more.fit(self.rows.X, self.rows.y, self.rows.weights)  # type: ignore[no-any-return]
         return model.fit(self.rows.X, self.rows.y, self.rows.weights)
 
-    def _results(self, tried: list[Trials], weights: np.ndarray) -> dict[str, Any]:
-        """A row for each recipe, and the last for their blend."""
-        sizes = [len(fold.test.y) for fold in self.folds]
-        splits = parts = np.repeat(np.arange(len(sizes)), sizes)
-        if len(sizes) == 1:
-            parts = np.zeros_like(splits)
-            random = np.random.default_rng(self.seed)
-            for number, (_, rows) in enumerate(
-                self.folds[0].test.structure.folds(_N_PARTS, random)
-            ):
+    def _splits(self) -> np.ndarray:
+        """The number of each held-out row's split."""
+        return np.repeat(np.arange(len(self.folds)), [len(fold.test.y) for fold in self.folds])
+
+    def _parts(self) -> np.ndarray:
+        """The splits, or if there is only one, parts of it."""
+        parts = self._splits()
+        if len(self.folds) == 1:
+            random, structure = np.random.default_rng(self.seed), self.folds[0].test.structure
+            for number, (_, rows) in enumerate(structure.folds(_N_PARTS, random)):
                 parts[rows] = number
-        predictions = cross_fitted(self.held, tried, parts)
+        return parts
+
+    def _results(
+        self, tried: list[Trials], weights: np.ndarray, predictions: np.ndarray
+    ) -> dict[str, Any]:
+        """A row for each recipe, and the last for their blend."""
+        splits, n_splits = self._splits(), len(self.folds)
         scores = np.array(
-            [
-                [self.held.score(each, splits == k) for each in predictions]
-                for k in range(len(sizes))
-            ]
+            [[self.held.score(each, splits == k) for each in predictions] for k in range(n_splits)]
         )
         scored = ~np.isnan(scores[:, -1])
         if not scored.all():
             warnings.warn(
-                f"scoring failed on {np.count_nonzero(~scored)} of {len(sizes)} splits, whose test "
+                f"scoring failed on {np.count_nonzero(~scored)} of {n_splits} splits, whose test "
                 "rows may lack a class or have predictions that it does not take. The mean scores "
                 "leave those splits out. Use fewer splits, or another score.",
                 stacklevel=4,
@@ -173,8 +184,9 @@ class Trainer:
         tried, grow = list(trackers), Growth(len(self.rows.y), self.rows.X.shape[1], self.deadline)
         tried = grow(tried, self._weights(tried), tracker)
         weights = self._weights(tried)
-        results, estimators = self._results(tried, weights), []
+        predictions = cross_fitted(self.held, tried, parts := self._parts())
+        results, estimators = self._results(tried, weights, predictions), []
         for place in np.flatnonzero(weights):
             with tracker.phase(tried[place].recipe.kernel, 1 / np.count_nonzero(weights)):
                 estimators.append(self._fit(tried[place]))
-        return Blend(estimators, weights[weights > 0], results)
+        return Blend(estimators, weights[weights > 0], results, Unseen(predictions[-1], parts))

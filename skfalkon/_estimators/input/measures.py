@@ -1,6 +1,7 @@
 """How predictions are judged under a regression loss, and which targets lie too far out to."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from scipy.special import xlogy
@@ -12,6 +13,8 @@ from ..._losses import Loss, PoissonLoss, QuantileLoss, RobustLoss
 # A fence stands beyond the quantile that cuts off this tail, by so many times that quantile's
 # distance from the median.
 _TAIL, _FENCE = 0.05, 3.0
+# The lower bound of each target and, in a second row, the upper; or None for no bounds.
+Fences: TypeAlias = np.ndarray | None
 
 
 def _columns(values: np.ndarray) -> np.ndarray:
@@ -40,9 +43,14 @@ class Measure:
         pinball = isinstance(self.loss, QuantileLoss)
         return "d2_pinball_score" if pinball else "d2_absolute_error_score"
 
-    def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """For each row and target: the squared, absolute or doubled pinball error, or deviance."""
+    def errors(self, y: np.ndarray, predicted: np.ndarray, fences: Fences = None) -> np.ndarray:
+        """For each row and target: the squared, absolute or doubled pinball error, or deviance.
+
+        A target beyond the `fences` has only as much error as it takes to reach them.
+        """
         y, predicted = _columns(y), _columns(predicted)
+        if fences is not None:
+            y = y.clip(np.minimum(fences[0], predicted), np.maximum(fences[1], predicted))
         excess: np.ndarray = predicted - y
         if isinstance(self.loss, RobustLoss):
             return np.abs(excess) + (1 - 2 * self.loss.quantile) * excess
@@ -50,7 +58,9 @@ class Measure:
             return np.asarray(2 * (xlogy(y, y) - xlogy(y, predicted.clip(1e-300)) + excess))
         return excess**2
 
-    def baseline(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    def baseline(
+        self, y: np.ndarray, weights: np.ndarray | None, fences: Fences = None
+    ) -> np.ndarray:
         """Each target's mean error under the best constant."""
         y, weights = _columns(y), _or_ones(weights, y)
         constant = (
@@ -58,7 +68,7 @@ class Measure:
             if isinstance(self.loss, RobustLoss)
             else np.average(y, 0, weights)
         )
-        return np.asarray(np.average(self.errors(y, constant[None]), 0, weights))
+        return np.asarray(np.average(self.errors(y, constant[None], fences), 0, weights))
 
     def score(
         self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None
@@ -70,25 +80,24 @@ class Measure:
         baseline = self.baseline(y, weights)
         return 1 - float(np.divide(errors, baseline, np.sign(errors), where=baseline > 0).mean())
 
-    def fences(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """For each target, the bounds beyond which a robust loss's tuning takes it as wild.
+    def fences(self, y: np.ndarray, weights: np.ndarray | None) -> Fences:
+        """The bounds beyond which the tuning under a robust loss takes a target as wild.
 
         Moving such a target in to the bound changes no fit that stays within, but it keeps a few
         rows from being most of every error. A side whose values are mostly equal has no bound.
         """
-        y, weights = _columns(y), _or_ones(weights, y)
-        bounds = np.array([[-np.inf], [np.inf]]).repeat(y.shape[1], axis=1)
-        if isinstance(self.loss, RobustLoss):
-            below, median = self.loss.quantile, quantiles(y, weights, 0.5)
-            # An extreme quantile's fit lies further out, and so must the fence on its side.
-            levels = _TAIL * min(1, 2 * below), 1 - _TAIL * min(1, 2 * (1 - below))
-            for bound, level in zip(bounds, levels, strict=True):
-                outer = quantiles(y, weights, level)
-                np.copyto(bound, outer + _FENCE * (outer - median), where=outer != median)
-        return bounds[0], bounds[1]
+        if not isinstance(self.loss, RobustLoss):
+            return None
+        y, weights, below = _columns(y), _or_ones(weights, y), self.loss.quantile
+        # An extreme quantile's fit lies further out, and so must the fence on its side.
+        levels = _TAIL * min(1, 2 * below), 1 - _TAIL * min(1, 2 * (1 - below))
+        outer, median = (
+            np.array([quantiles(y, weights, q) for q in levels]),
+            quantiles(y, weights, 0.5),
+        )
+        return np.where(outer != median, outer + _FENCE * (outer - median), [[-np.inf], [np.inf]])
 
     def tamed(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """y within its fences."""
-        if not isinstance(self.loss, RobustLoss):
-            return y
-        return _columns(y).clip(*self.fences(y, weights)).reshape(np.shape(y))
+        fences = self.fences(y, weights)
+        return y if fences is None else _columns(y).clip(*fences).reshape(np.shape(y))

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..._data import LocalRows, Rows
 from ..._estimators.fitting import Data, Plan
 from ..._kernels import Warp, to_dense
+from ..._losses import PoissonLoss
 from ..._operators import Compute
 from ..._runtime import CPU
 from .learnables import SearchSpace
@@ -55,9 +56,12 @@ class StepSize(NamedTuple):
 
 
 def wanted_size(
-    method: Method, n_rows: int, n_centers: int | str, quadratic: bool, learns_centers: bool
+    method: Method, n_rows: int, n_centers: int | str, direct: bool, learns_centers: bool
 ) -> StepSize:
-    """The size that the parameters ask for. `n_centers` is the estimator's."""
+    """The size that the parameters ask for. `n_centers` is the estimator's.
+
+    `direct` says that a step's loss lets it fit by a few factorisations, and so afford more rows.
+    """
     automatic = method.batch_size == "auto"
     if n_centers == "all":
         if learns_centers:
@@ -66,17 +70,14 @@ def wanted_size(
                 "Leave 'centers' out, or give a number of them."
             )
         n_centers = "auto"
-    # Under any other loss than the squared one, each step takes several solves.
-    n_fit = (
-        _BATCH_ROWS // (1 if quadratic else 2) if automatic else int(method.batch_size or n_rows)
-    )
+    n_fit = _BATCH_ROWS // (1 if direct else 2) if automatic else int(method.batch_size or n_rows)
     if learns_centers:
         wanted = _LEARNED_CENTERS if n_centers == "auto" else int(n_centers)
     else:
         wanted = max(n_fit // _ROWS_PER_CENTER, min(n_fit, 50))
         if method.batch_size is None:
             wanted = _CENTERS_FOR_ALL_ROWS if n_centers == "auto" else n_fit
-        elif quadratic and method.objective == "holdout" and n_rows <= _ALL_CENTERS_UP_TO:
+        elif direct and method.objective == "holdout" and n_rows <= _ALL_CENTERS_UP_TO:
             wanted = n_fit if automatic else wanted
         wanted = wanted if n_centers == "auto" else min(wanted, int(n_centers))
     return StepSize(
@@ -120,10 +121,18 @@ def step_compute(
     )
 
 
+def row_curvature(data: Data) -> float:
+    """The order of one row's curvature, which is what alpha is large or small against."""
+    weight = data.features.weight / data.rows.n_rows
+    if isinstance(data.task.loss, PoissonLoss):
+        return weight * (float(data.rows.moments()[1].mean.mean()) or 1.0)
+    return weight
+
+
 def search_space(data: Data, plan: Plan, compute: Compute) -> SearchSpace:
     basis = plan.basis
     features, n_rows, device = plan.features, data.rows.n_rows, compute.device
-    weight, stationary = features.weight / n_rows, basis.kernel.stationary
+    weight, stationary = row_curvature(data), basis.kernel.stationary
     bounds = _LEAST_ALPHA[compute.dtype] * weight, (1e4 if stationary else 1e12) * weight
     origin, unit = (torch.tensor(a, device=device) for a in (features.mean, _units(data, plan)))
     idle = features.variance == 0

@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from ..._data.outliers import wild_rows
 from ..._data.structure import Structure
 from ..._estimators import BaseFalkon
 from ..._estimators.fitting import Data, Parameters, make_plan
-from ..._estimators.input import read
+from ..._estimators.input import Measure, read
 from ..._kernels import ProfileKernel, to_dense
+from ..._losses import Loss, RobustLoss
 from ..._runtime import CPU
 from ..._runtime.threads import own_threads
 from .batches import Minibatch, Minibatches
@@ -25,7 +27,15 @@ from .finish import Judge, finish
 from .hyperparameters import Hyperparameters
 from .objectives import OBJECTIVES, DirectHoldout, Holdout
 from .optimizers import Optimizer, resolve_optimizer
-from .set_up import Method, final_size, search_space, starting_warps, step_compute, wanted_size
+from .set_up import (
+    Method,
+    final_size,
+    row_curvature,
+    search_space,
+    starting_warps,
+    step_compute,
+    wanted_size,
+)
 from .splits import held_out_share
 from .tracker import Tracker
 
@@ -41,6 +51,17 @@ _FEWEST_FOR_THREADS, _MOST_IN_A_SHORT_STEP = 150_000, 4_000_000
 
 def hopeless(path: Path, rivals: Iterable[Path]) -> bool:
     return path.loss > min(rival.loss for rival in rivals) + _HOPELESS_GAP
+
+
+def _tamed(rows: LocalRows, loss: Loss) -> LocalRows:
+    """Under a robust loss, with wild targets moved in."""
+    fences = (
+        None if not isinstance(loss, RobustLoss) else Measure(loss).fences(*rows.target_sample())
+    )
+    if fences is None:
+        return rows
+    y = np.asarray(rows.y, np.float64).reshape(len(rows.y), -1)
+    return replace(rows, y=y.clip(*fences))
 
 
 class Tuner:
@@ -74,7 +95,9 @@ class Tuner:
         # A wild row would set the columns' units, and swamp a gradient with its rounding.
         self._positions = self._positions[~wild_rows(rows.take(self._positions))]
         self._rows = rows.take(self._positions)
-        self.data = data = Data.of(self._rows, task, model.fit_intercept, merge=False)
+        self.data = data = Data.of(
+            _tamed(self._rows, task.loss), task, model.fit_intercept, merge=False
+        )
         assert isinstance(data.rows, LocalRows)
         self._standardised = data.rows
         classes = None if data.class_weights is None else self._rows.classes(data.class_weights)
@@ -89,7 +112,10 @@ class Tuner:
             )
         self._split = self._structure.hold_out(min(held_out_share(n_rows), 0.2), self._random)
         learns_centers, given = "centers" in learn, not isinstance(model.centers, str)
-        size = wanted_size(method, n_rows, model.n_centers, task.loss.quadratic, learns_centers)
+        # A line search needs the very gradient, which only the squared loss's direct step gives.
+        exact = task.loss.quadratic or not self._optimizer.fixed_batch
+        direct = exact and DirectHoldout.takes(task.loss, rows.n_targets)
+        size = wanted_size(method, n_rows, model.n_centers, direct, learns_centers)
         # Unless they are learned or given, each minibatch brings centres of its own.
         plan = make_plan(
             replace(parameters, n_centers=size.n_centers if learns_centers else 1), data
@@ -103,7 +129,7 @@ class Tuner:
         self.features = plan.features
         self._warps = starting_warps(self._standardised.take(self._split[0]), plan, "warp" in learn)
         n_entries = int(min(n_rows, 1.5 * self._size.n_fit) * min(n_rows, self._size.n_centers))
-        direct = DirectHoldout.serves(compute, task.loss, plan.basis, n_entries)
+        direct = direct and DirectHoldout.serves(compute, plan.basis, n_entries)
         holdout = DirectHoldout if direct else Holdout
         objective = holdout if method.objective == "holdout" else OBJECTIVES[method.objective]
         self._objective = objective(compute, task.loss)
@@ -114,9 +140,13 @@ class Tuner:
         self.threadable = short and compute.devices == (CPU,) and n_entries > _FEWEST_FOR_THREADS
         if self._optimizer.fixed_batch:  # No minibatch noise hides the error of inexact solves.
             self._objective.tol = 1e-5
-        # One direct step serves both, so that they share its scratch arrays.
-        shared = isinstance(self._objective, DirectHoldout)
-        self._holdout = self._objective if shared else holdout(compute, task.loss)
+        # One object serves both, so that they share its scratch arrays or its smoothing.
+        shared = direct or isinstance(task.loss, RobustLoss)
+        self._holdout = (
+            self._objective
+            if shared and isinstance(self._objective, Holdout)
+            else holdout(compute, task.loss)
+        )
 
         pool, groups = self._split[0], self._structure.groups
         # A minibatch fits on one row or group and validates on another, so it needs two.
@@ -140,8 +170,8 @@ class Tuner:
     def _draw_from(self, batches: Minibatches) -> Callable[[], Minibatch]:
         return batches.draw if self._objective.validates else batches.draw_unsplit
 
-    def _watch(self, values: Hyperparameters) -> float:
-        return float(self._holdout(values, self._watched))
+    def _watch(self, values: Hyperparameters, narrow: bool = True) -> float:
+        return self._holdout.watch(values, self._watched, narrow)
 
     def _initial(self, shape: str) -> Hyperparameters:
         alpha = math.exp(np.log(self._alphas.clip(self.space.alpha_bounds[0] / 100)).mean())
@@ -179,7 +209,7 @@ class Tuner:
             for wanted in (0.2, 1, 5) if 0 < width < math.inf else ():
                 consider(start.rescaled(wanted / width))
         if "alpha" in self._learn:
-            around, weight = best.values, self.data.features.weight / self.space.n_rows
+            around, weight = best.values, row_curvature(self.data)
             for alpha in (0.01, 0.1, 2):
                 consider(around.rescaled(alpha_factor=alpha * weight / float(around.alpha)))
         if best.loss == math.inf:
@@ -199,7 +229,9 @@ class Tuner:
     ) -> Path:
         if not start.values.learned:  # Only warps were asked for, and no column can have one.
             return start
-        draw, watch = self._draw_from(self._batches), self._watch
+        # A line search needs an objective that stays the same.
+        watch = partial(self._watch, narrow=not self._optimizer.fixed_batch)
+        draw = self._draw_from(self._batches)
         with self.tracker.phase(f"{start.values.shape}, descent", 0.12, max_iter), self._stepping():
             path = descend(
                 start,
@@ -248,6 +280,10 @@ class Tuner:
         """Continue a path, which is in this tuner's space, with a few small steps on all rows."""
         if not path.values.learned:
             return path
+        if isinstance(self._holdout.loss, RobustLoss):  # This settles its smoothing.
+            for _ in range(2):
+                with suppress(*NUMERICAL_ERRORS):
+                    self._watch(path.values)
         draw = self._draw_from(self._batches_from(np.arange(self._rows.n_rows)))
         n_steps = min(self._method.max_iter, _POLISH_STEPS)
         with self.tracker.phase(f"{path.values.shape}, descent", 0.2, n_steps), self._stepping():

@@ -1,19 +1,26 @@
 """The loss on validation rows, of a model fitted to other rows."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ...._losses import Loss
+from ...._data.quantiles import quantiles
+from ...._estimators.input import Measure
+from ...._losses import Loss, PoissonLoss, RobustLoss
 from ...._operators import Operator, make_operator
 from ...._solvers import NormalSystem
 from ...._solvers.costs import Costs, rates_of
-from ...._solvers.newton import NewtonSolver
+from ...._solvers.newton import CountSolver, NewtonSolver
 from ..batches import Minibatch
 from ..hyperparameters import Hyperparameters
 from .base import Objective, floored_log, with_gradient_of
+
+# A narrower loss would make the fits of a step too ill-conditioned.
+_LEAST_WIDTH = 1e-3
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,52 @@ class Holdout(Objective):
 
     def __call__(self, values: Hyperparameters, batch: Minibatch) -> Tensor:
         return HoldoutFit(self, values, batch).value()
+
+    def _scores(self, values: Hyperparameters, batch: Minibatch) -> Tensor:
+        """Those of the validation rows."""
+        fit = HoldoutFit(self, values, batch)
+        return fit.validation.predict(fit.coef)
+
+    def watch(self, values: Hyperparameters, batch: Minibatch, narrow: bool) -> float:
+        """The objective without a robust loss's smoothing, which the errors may then `narrow`.
+
+        The smoothing only ever falls, so a poor point that is watched does not change it.
+        """
+        if not isinstance(loss := self.loss, RobustLoss):
+            return float(self(values, batch))
+        assert batch.validation is not None
+        targets, weights = (
+            batch.validation.targets(slice(None)),
+            batch.validation.weights(slice(None)),
+        )
+        with torch.no_grad():
+            scores = self._scores(values, batch).cpu().numpy()
+        if not np.isfinite(scores).all():
+            return math.nan
+        if narrow and (width := _width_for(loss, abs(scores - targets), weights)) < loss.width:
+            self.loss = replace(loss, width=width)
+        errors = np.average(Measure(loss).errors(targets, scores).mean(axis=1), weights=weights)
+        return float(floored_log(torch.tensor(loss.factor * errors)))
+
+
+def _width_for(loss: RobustLoss, sizes: np.ndarray, weights: np.ndarray) -> float:
+    """The best width for errors of these sizes, but one that has enough of them within it.
+
+    The gradient comes from how those rows pull, so too few would make it noisy.
+    """
+    sizes, weights = sizes.reshape(-1, 1), weights.repeat(sizes.shape[1])
+    median, mean = quantiles(sizes, weights, 0.5)[0], np.average(sizes, 0, weights)[0]
+    width = max(WM * median, WA * mean, _LEAST_WIDTH)
+    for _ in range(10):  # At the best width, the mean of the squared pulls is 1.
+        pulls = np.minimum(sizes[:, 0] / width, loss.epsilon)
+        width *= max(1.0, np.average(pulls**2, weights=weights)) ** 0.5
+    return float(width)
+
+
+import os
+
+WM = float(os.environ.get("WM", 0.5))
+WA = float(os.environ.get("WA", 0.1))
 
 
 class HoldoutFit:
@@ -84,9 +137,8 @@ def _minimise(
     sizes = rows.n_rows, operator.basis.n_centers, rows.n_targets
     costs = Costs(*sizes, 0, compute.dtype.itemsize, True, tol, rates_of(compute.device))
     weight = float(rows.weights(slice(None)).sum())
-    newton = NewtonSolver(
-        operator, objective.loss, costs, weight, max_iter=30, seed=0, whiten=False
-    )
+    kind = CountSolver if isinstance(objective.loss, PoissonLoss) else NewtonSolver
+    newton = kind(operator, objective.loss, costs, weight, max_iter=30, seed=0, whiten=False)
     alphas = torch.full((rows.n_targets,), alpha, dtype=torch.float64, device=compute.device)
     coef = newton.solve(alphas).coef
     return coef.clone(), lambda rhs: newton.solve_hessian(coef, alpha, rhs, tol).x

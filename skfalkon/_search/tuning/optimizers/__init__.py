@@ -32,8 +32,8 @@ def check_combination(objective: str, optimizer: str | type, loss: Loss, definit
         return
     if not loss.quadratic:
         raise ValueError(
-            f"objective={objective!r} is a formula for the squared loss, but the classifier has "
-            "loss='log_loss'. Use objective='holdout', or loss='squared_error'."
+            f"objective={objective!r} is a formula for the squared loss, but the estimator has "
+            "another. Use objective='holdout', or loss='squared_error'."
         )
     if objective in ("evidence", "complexity") and not definite:
         raise ValueError(
