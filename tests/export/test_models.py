@@ -3,7 +3,6 @@
 import json
 import pickle
 import sys
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -27,12 +26,10 @@ from skfalkon import (
     to_onnx,
     to_torch,
 )
-from skfalkon._estimators.input.tasks import Regression
 from skfalkon._export import torch_module
 from skfalkon._export.onnx import graph
 from skfalkon._export.onnx import model as onnx_model
 from skfalkon._kernels.stages import LowRankMix
-from skfalkon._losses import SquaredLoss
 from tests.export.checks import EXACT, assert_exports_predict, predictions
 from tests.reference import KERNELS, assert_close, curve, kernel_matrix
 
@@ -109,18 +106,10 @@ def test_small_probabilities_keep_their_digits(server):
     np.testing.assert_allclose(to_torch(model)(torch.from_numpy(10 * X)), expected, rtol=1e-9)
 
 
-@dataclass(frozen=True)
-class LossWithALink(SquaredLoss):
-    def link(self, scores):
-        return scores.exp()
-
-
-def test_a_regressor_is_exported_with_the_link_of_its_loss(server, monkeypatch):
-    model = regressor().fit(X, y)
-    expected = np.exp(model.predict(NEW))
-    monkeypatch.setattr(model, "_task", lambda: Regression(LossWithALink(), True))
-    assert_close(server.load(model)(NEW), expected, 1e-11)
-    assert_close(to_torch(model)(torch.from_numpy(NEW)), expected, 1e-11)
+@pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile", "poisson"])
+def test_every_loss_of_a_regressor(server, loss):
+    model = regressor(loss=loss, quantile=0.8).fit(X, np.exp(np.c_[y, -y]))
+    assert_exports_predict(server, model, NEW)
 
 
 @pytest.mark.parametrize("kind", [FalkonRegressor, FalkonClassifier])

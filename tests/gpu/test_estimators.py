@@ -37,13 +37,15 @@ MODELS = {
     "calibrated": FalkonClassifier(**COMMON),
     "calibrated cg": FalkonClassifier(solver="cg", **COMMON),
     "log loss": FalkonClassifier(loss="log_loss", alpha=3, **COMMON | {"n_centers": 10}),
+    "quantile": FalkonRegressor(3, loss="quantile", quantile=0.8, **COMMON | {"n_centers": 10}),
+    "poisson": FalkonRegressor(3, loss="poisson", **COMMON | {"n_centers": 10}),
 }
 
 
 def outputs(model, rows=X, **params):
     model = clone(model).set_params(**params)
     if isinstance(model, FalkonRegressor):
-        return model.fit(rows, y).predict(rows)
+        return model.fit(rows, LABELS if model.loss == "poisson" else y).predict(rows)
     return model.fit(rows, LABELS).predict_proba(rows)
 
 

@@ -70,8 +70,10 @@ def test_every_layout_gives_the_local_model(layout):
         (FalkonClassifier(solver="cg", tol=1e-10), y > 0),
         (FalkonClassifier(class_weight="balanced"), (X > 0.5).astype(int)),
         (FalkonClassifier(1.0, loss="log_loss", tol=1e-9, class_weight={"top": 2}), LABELS),
+        (FalkonRegressor(1.0, loss="huber", tol=1e-7), y),
+        (FalkonRegressor(1.0, loss="poisson", tol=1e-7), np.exp(y)),
     ],
-    ids=["cg", "balanced", "held-out cg", "multilabel", "log loss"],
+    ids=["cg", "balanced", "held-out cg", "multilabel", "log loss", "huber", "poisson"],
 )
 def test_solvers_and_losses_on_rows_sorted_by_class(model, target):
     model = clone(model).set_params(centers=X[::30], random_state=0)
@@ -83,6 +85,11 @@ def test_solvers_and_losses_on_rows_sorted_by_class(model, target):
     if hasattr(local, "classes_"):
         assert_array_equal(model.classes_, local.classes_)
         assert_close(model.predict_proba(X), local.predict_proba(X), 0.1)
+
+
+def test_a_negative_count_is_found_in_any_chunk():
+    with pytest.raises(ValueError, match="goes down to -1"):
+        FalkonRegressor(loss="poisson").fit(chunked(X), chunked(np.r_[np.ones(899), -1]))
 
 
 def test_centres_come_from_every_chunk_and_class():

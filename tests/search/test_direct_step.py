@@ -11,6 +11,7 @@ from tests.reference import assert_close
 from tests.search.test_objectives import (
     BINARY,
     COMPUTE,
+    OTHERS,
     SQUARED,
     _as_in_a_search,  # noqa: F401
     gradient,
@@ -44,6 +45,16 @@ def test_it_equals_the_holdout_objective(case, backend, all_rows, monkeypatch):
     )
     assert float(direct(values, batch)) == pytest.approx(float(general(values, batch)), abs=1e-5)
     assert_close(gradient(direct, values, batch), gradient(general, values, batch), 1e-4)
+
+
+@pytest.mark.parametrize("n_centers", [40, 300])
+@pytest.mark.parametrize("loss", OTHERS, ids=str)
+def test_a_few_reweightings_point_the_way_that_the_exact_gradient_does(loss, n_centers):
+    values, batch = make_values(alpha=1.0), make_batch(300, n_centers, 300, loss)
+    direct, exact = (
+        gradient(kind(COMPUTE, loss), values, batch) for kind in (DirectHoldout, Holdout)
+    )
+    assert torch.cosine_similarity(direct, exact, dim=0) > 0.95
 
 
 @pytest.mark.parametrize("n_centers", [40, 300])

@@ -16,7 +16,14 @@ from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._data import LocalRows
 from skfalkon._data.structure import Structure
 from skfalkon._kernels import InputMap, make_kernel
-from skfalkon._losses import LogLoss, SquaredLoss
+from skfalkon._losses import (
+    AbsoluteLoss,
+    HuberLoss,
+    LogLoss,
+    PoissonLoss,
+    QuantileLoss,
+    SquaredLoss,
+)
 from skfalkon._operators import Compute, LocalOperator
 from skfalkon._runtime.budget import Budget
 from skfalkon._runtime.devices import CPU
@@ -35,6 +42,7 @@ IN_SAMPLE = ["loo", "gcv", "evidence", "complexity"]
 PROBED = ["gcv", "complexity"]
 COMPUTE = Compute(backend="torch", reuse=True)
 SQUARED, BINARY, MULTINOMIAL = SquaredLoss(), LogLoss(False), LogLoss(True)
+OTHERS = [AbsoluteLoss(0.4), HuberLoss(0.3, 1.35), QuantileLoss(0.4, quantile=0.7), PoissonLoss()]
 
 
 @pytest.fixture(autouse=True)
@@ -91,10 +99,12 @@ def make_values(
 
 
 def make_batch(n_rows=50, n_centers=12, n_held=0, loss=SQUARED, duplicates=False, sparse=False):
-    """Weighted rows with two targets, or with classes."""
+    """Weighted rows with two targets, with classes, or with one target that is positive."""
     X, y = curve(n_rows + n_held)
     Y = np.c_[y, np.cos(X[:, 1]) + 0.3 * y]
-    if not loss.quadratic:
+    if loss in OTHERS:
+        Y = np.exp(Y[:, :1])
+    elif not loss.quadratic:
         classes = np.digitize(y, [-0.4, 0.4])[:, None]
         Y = np.where(classes == (np.arange(3) if loss.multinomial else 1), 1.0, -1.0)
     if duplicates:  # Among the centres, between them and the rows, and across the split.
@@ -232,9 +242,9 @@ def test_gradient_equals_finite_differences(name, case, monkeypatch):
 
 @pytest.fixture
 def exact_newton(monkeypatch):
-    """Differences need the logistic regressions solved to the last digits."""
+    """Differences need the fits solved to the last digits."""
 
-    class Polished(holdout.NewtonSolver):
+    class Polished:
         def solve(self, alpha):
             solution = super().solve(alpha)
             for _ in range(2):
@@ -243,15 +253,21 @@ def exact_newton(monkeypatch):
                 solution.coef += self.solve_hessian(solution.coef, float(alpha[0]), rhs, 1e-10).x
             return solution
 
-    monkeypatch.setattr(holdout, "NewtonSolver", Polished)
+    for name in ("NewtonSolver", "CountSolver"):
+        monkeypatch.setattr(holdout, name, type(name, (Polished, getattr(holdout, name)), {}))
     monkeypatch.setattr(Holdout, "tol", 1e-13)
 
 
 @pytest.mark.usefixtures("exact_newton")
 @pytest.mark.parametrize(
-    ("loss", "case"), [*((BINARY, case) for case in CASES), (MULTINOMIAL, "full")]
+    ("loss", "case"),
+    [
+        *((BINARY, case) for case in CASES),
+        (MULTINOMIAL, "full"),
+        *((loss, case) for loss in OTHERS for case in ("full", "warp")),
+    ],
 )
-def test_log_loss_gradient_equals_finite_differences(loss, case, monkeypatch):
+def test_gradient_under_another_loss_equals_finite_differences(loss, case, monkeypatch):
     values, batch = make_case(case, monkeypatch, loss)
     assert_gradient_matches_differences(Holdout(COMPUTE, loss), values, batch)
 
@@ -411,10 +427,12 @@ def test_search_on_probes_is_repeatable(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", IN_SAMPLE)
-def test_log_loss_is_refused(name):
+def test_other_losses_are_refused(name):
     X, y = curve(40)
     with pytest.raises(ValueError, match=r"squared loss.*objective='holdout'"):
         search(FalkonClassifier(loss="log_loss"), X, y > 0, objective=name)
+    with pytest.raises(ValueError, match=r"squared loss.*objective='holdout'"):
+        search(FalkonRegressor(loss="huber"), X, y, objective=name)
 
 
 @pytest.mark.parametrize("name", ["evidence", "complexity"])

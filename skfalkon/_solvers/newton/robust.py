@@ -20,7 +20,8 @@ from .secants import Secants
 from .solver import NewtonSolver, Point
 
 # A row is an outlier beyond this many mean errors, or the second number of scales if that is more.
-_OUTLYING, _LEAST_OUTLYING = 20.0, 0.1
+# The mean counts it only that far, so it stays small unless half the rows are outliers.
+_OUTLYING, _LEAST_OUTLYING = 2.0, 0.1
 _LEAST_WIDTH = 1e-6
 # Within this share of the minimum, Newton steps take over, and the loss is hardly damped for them.
 _NEAR, _NEAR_DAMPING = 1e-3, 0.05
@@ -126,7 +127,9 @@ class RobustSolver(NewtonSolver):
         if ratio < 1 and loss.width <= _LEAST_WIDTH:
             return 0.0
         if gain > allowed / 2:
-            self._with_width(min(loss.width * min(max(ratio, 1 / fall), fall), self._error))
+            # A width far above the errors bends no row, so it may fall faster.
+            least = min(loss.width / fall, loss.epsilon * self._error)
+            self._with_width(max(loss.width * min(ratio, fall), least))
         return gain
 
     def _direction(
