@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from . import encoding, estimators, exact, passes, search, shipping, solver, tables
+from . import encoding, estimators, exact, losses, passes, search, shipping, solver, tables
 
 EIGHT = "kin40k protein elevators pol bike california letter adult"
 # Each benchmark, and the data sets of its published figures.
@@ -27,6 +27,10 @@ BENCHMARKS = {
     "small": (search.small, "concrete energy"),
     "units": (search.units, "california"),
     "tables": (tables.suite, tables.SUITE),
+    "absolute": (losses.absolute, tables.REGRESSIONS),
+    "spoiled": (losses.spoiled, "used_cars"),
+    "intervals": (losses.intervals, tables.REGRESSIONS),
+    "loss_speed": (losses.speed, "kin40k protein"),
     "logistic": (estimators.logistic, "adult letter"),
     "calibration": (estimators.calibration, "letter adult"),
     "sparse": (estimators.sparse, "sms_spam"),

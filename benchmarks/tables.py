@@ -58,7 +58,7 @@ def _read(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     return X, y.to_numpy(float if pd.api.types.is_numeric_dtype(y) else str)
 
 
-def load(folder, name: str, validation: int = 0) -> Table:
+def load(folder, name: str, validation: int = 0, standardise: bool = True) -> Table:
     """A raw table. With a `validation` seed, training rows stand in for the test rows."""
     X, y = _read(Path(folder), name)
     train, test = split(len(y))
@@ -66,7 +66,7 @@ def load(folder, name: str, validation: int = 0) -> Table:
         shuffled = np.random.default_rng(validation).permutation(train)
         train, test = np.split(shuffled, [int(0.8 * len(train))])
     classes = y.dtype.kind != "f"
-    y = y if classes else (y - y[train].mean()) / y[train].std()
+    y = y if classes or not standardise else (y - y[train].mean()) / y[train].std()
     return Table(X.iloc[train], y[train], X.iloc[test], y[test], classes)
 
 

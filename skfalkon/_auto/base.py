@@ -28,7 +28,7 @@ from .summary import BlendSummary
 from .tuning.folds import Fold, Labelled
 from .tuning.recipes import Size, recipes_for
 from .tuning.scores import HeldOut
-from .tuning.training import Trainer, Unseen
+from .tuning.training import Trainer
 
 Self = TypeVar("Self", bound="BaseAuto")
 _SHARED = "device", "memory_limit", "random_state", "verbose"
@@ -86,7 +86,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         """What one of `estimators_` adds to the blend, before its weight."""
 
-    def _record_errors(self, rows: Labelled, held: HeldOut, unseen: Unseen) -> None:
+    def _record_errors(self, rows: Labelled, held: HeldOut, unseen: np.ndarray, seed: int) -> None:
         """Keep what is needed of the blend's errors on the held-out ones of the encoded rows."""
 
     def fit(
@@ -150,7 +150,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             bar = stack.enter_context(task_bar(2 * len(recipes) + 1)) if self.verbose else None
             trainer = Trainer(model, recipes, folds, held, rows, deadline, self.n_jobs, seed, bar)
             self.estimators_, self.weights_, self.cv_results_, unseen = trainer.run()
-            self._record_errors(rows, held, unseen)
+            self._record_errors(rows, held, unseen, seed)
             self.best_score_ = float(self.cv_results_["mean_test_score"][-1])
             self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
             if hasattr(encoder, "feature_names_in_"):
@@ -163,10 +163,13 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             sum(weight * self._member_output(each, encoded) for weight, each in pairs)
         )
 
-    def _output(self, X: Any) -> np.ndarray:
+    def _encoded(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "estimators_")
         refuse_other_containers(self, X)
-        return self._blend(self.encoder_.transform(X))
+        return self.encoder_.transform(X)  # type: ignore[no-any-return]
+
+    def _output(self, X: Any) -> np.ndarray:
+        return self._blend(self._encoded(X))
 
     @cached_property
     def feature_importances_(self) -> np.ndarray:

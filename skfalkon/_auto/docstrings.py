@@ -12,9 +12,9 @@ cv : int, splitter or iterable of splits, default=None
     folds as it takes to test on 1000 rows, and one hold-out from 5000 rows on. For rows
     in time order pass a `TimeSeriesSplit`.
 scoring : str or callable, default=None
-    What the blend's weights maximise, and `cv_results_` reports. None is R² for the
-    regressor and the negative log loss for the classifier. A callable can ask only for the
-    predictions of the X that it is given.
+    What the blend's weights maximise, and `cv_results_` reports. None is the negative log loss
+    for the classifier, and R² for the regressor or, under another loss than the squared one, D².
+    A callable can ask only for the predictions of the X that it is given.
 max_time : float, default=None
     Seconds for the whole fit. However short, one recipe is fitted on each split and on all
     rows. The result then depends on the machine's speed.

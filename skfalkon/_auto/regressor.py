@@ -1,7 +1,9 @@
 """Regression on a raw table, with no settings."""
 
+import math
 import warnings
 from dataclasses import replace
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,10 +11,15 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from .._estimators import BaseFalkon, FalkonRegressor
 from .._estimators.input import Measure, Regression, loss_of
+from .._losses import PoissonLoss
 from .._runtime import DeviceSpec
 from .base import BaseAuto
 from .docstrings import with_table_docs
+from .intervals import MOST_ROWS, Band, Errors
 from .tuning.folds import Labelled
+from .tuning.scores import HeldOut
+
+_N_PARTS = 5
 
 
 @with_table_docs
@@ -23,8 +30,11 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
 
     Parameters
     ----------
-    loss : {"squared_error"}, default="squared_error"
-        What the models minimise.
+    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson"}, \
+            default="squared_error"
+        What the models minimise, and are tuned and blended by. See :doc:`/losses`.
+    quantile : float, default=None
+        The share of targets that "quantile" puts below the prediction. That loss needs it.
     <parameters>
 
     Attributes
@@ -108,6 +118,22 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         return np.asarray(estimator.predict(encoded))
 
+    def _record_errors(self, rows: Labelled, held: HeldOut, unseen: np.ndarray, seed: int) -> None:
+        random = np.random.default_rng(seed)
+        some = random.permutation(len(held.y))[:MOST_ROWS]
+        places = held.rows[some]
+        # A row that several splits tested on must not teach the size of its own error.
+        distinct, copies = np.unique(places, return_inverse=True)
+        parts = rows.structure.take(distinct).blind_folds(_N_PARTS, random)[copies]
+        X, y = rows.X[places], held.y[some].reshape(len(some), -1)
+        weights = np.ones(len(some)) if held.weights is None else held.weights[some]
+        start = FalkonRegressor(device="cpu", random_state=seed)
+        self._bands = [
+            vars(Band.of(Errors(X, predicted, target - predicted, weights, parts), start))
+            for predicted, target in zip(unseen[some].reshape(y.shape).T, y.T, strict=True)
+        ]
+        self._least_target = 0.0 if isinstance(rows.measure.loss, PoissonLoss) else -math.inf
+
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
 
@@ -122,3 +148,43 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
             The weighted mean of the predictions of `estimators_`.
         """
         return self._output(X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Predict a range for each row's target, which is wider where the model errs more.
+
+        It is conformal on the held-out rows of the fit, so it holds on average over new rows that
+        are like those. Read more in the :doc:`user guide </uncertainty>`.
+
+        Parameters
+        ----------
+        X : {dataframe, array-like} of shape (n_samples, n_features)
+            A table with the columns that `fit` had.
+        coverage : float, default=0.9
+            The share of targets that are to lie within. As many of the rest lie below as above.
+
+        Returns
+        -------
+        bounds : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
+            The lower and the upper bound.
+        """
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise ValueError(
+                f"coverage must be a share between 0 and 1, such as 0.9, but it is {coverage!r}."
+            )
+        encoded = self._encoded(X)
+        if not hasattr(self, "_bands"):
+            raise ValueError(
+                "This model was saved by a release that kept none of its held-out errors, which "
+                "intervals are made from. Fit it again."
+            )
+        bands, predicted = [Band(**state) for state in self._bands], self._blend(encoded)
+        if coverage > bands[0].most_coverage + 1e-9:
+            warnings.warn(
+                f"{len(bands[0].ratios)} held-out rows can vouch for a coverage of "
+                f"{bands[0].most_coverage:.4g} at most, so these intervals are for that, and not "
+                f"for {coverage}. Fit on more rows, or with a cv that tests on more of them.",
+                stacklevel=2,
+            )
+        columns = zip(bands, predicted.reshape(len(predicted), -1).T, strict=True)
+        bounds = np.stack([band(encoded, column, coverage) for band, column in columns], axis=1)
+        return np.maximum(bounds.reshape(*predicted.shape, 2), self._least_target)

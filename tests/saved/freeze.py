@@ -41,6 +41,8 @@ def models():
         "classifier": (FalkonClassifier(kernel="laplacian", **SMALL), X, labels),
         "multilabel": (FalkonClassifier(loss="log_loss", kernel="rbf", **SMALL), X, X > 0),
         "warped": (FalkonRegressor(warp=[([-1, 0, 1], [0, 2, 3]), None, None], **SMALL), X, y),
+        "quantile": (FalkonRegressor(loss="quantile", quantile=0.8, **SMALL), X, y),
+        "counts": (FalkonRegressor(loss="poisson", **SMALL), X, np.exp(y)),
         "spread": (FalkonRegressor([0.1, 1], uncertainty=True, **SMALL), X, np.c_[y, y**2]),
         "spread from neighbours": (
             FalkonRegressor(n_centers="all", uncertainty=True, memory_limit="180KB", device="cpu"),
@@ -83,6 +85,9 @@ def pipelines():
     once = {"cv": [(np.arange(30), np.arange(30, 40))], "random_state": 0, "device": "cpu"}
     yield "auto regressor", AutoFalkonRegressor(**once).fit(as_rows(table), y), table, y
     yield "auto classifier", AutoFalkonClassifier(**once).fit(as_rows(table), y > 0), table, y > 0
+    rows, level = curve(60)
+    counts = AutoFalkonRegressor("poisson", cv=2, random_state=0, device="cpu")
+    yield "auto with intervals", counts.fit(rows, np.exp(level)), rows, np.exp(level)
     codes = np.random.default_rng(0).integers(26, size=(2, 300))
     paired = {
         name: [f"{name}{code}" for code in row] for name, row in zip("ab", codes, strict=True)
@@ -106,6 +111,8 @@ def outputs(model, rows):
     found = {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
     if getattr(model, "uncertainty", False):
         found["std"] = model.predict(rows, return_std=True)[1]
+    if hasattr(model, "_bands"):
+        found["interval"] = model.predict_interval(rows, 0.8)
     return found
 
 

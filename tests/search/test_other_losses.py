@@ -37,8 +37,8 @@ def test_outliers_do_not_hide_the_columns_that_matter(loss, optimizer):
 
 
 def test_a_quantile_finds_a_column_that_only_moves_the_spread():
-    noise = np.random.default_rng(3).standard_normal((2, 500))
-    y, y_new = np.exp(X[:, 2]) * noise[0], np.exp(NEW[:, 2]) * noise[1]
+    noise = np.random.default_rng(3).uniform(-1, 1, (2, 500))
+    y, y_new = (1.1 + np.sin(2 * np.array([X[:, 2], NEW[:, 2]]))) * noise
     found = search(FalkonRegressor(loss="quantile", quantile=0.9, n_centers=60), y)
     assert found.best_estimator_.gamma_.argmax() == 2
     assert 0.84 < np.mean(y_new < found.predict(NEW)) < 0.95

@@ -1,7 +1,7 @@
 """The splits of a table, each encoded by an encoder that saw only its training rows."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from sklearn.base import clone
 from ..._compat import take_rows
 from ..._data.structure import Split, Structure
 from ..._estimators.input import Measure
-from ..._losses import SquaredLoss
 from ..._tables import FitContext, TableEncoder
 
 
@@ -23,7 +22,7 @@ class Labelled:
     weights: np.ndarray | None
     structure: Structure
     #: How a regressor's errors count.
-    measure: Measure = Measure(SquaredLoss())
+    measure: Measure = field(default_factory=Measure)
 
     def take(self, rows: np.ndarray) -> "Labelled":
         weights = None if self.weights is None else self.weights[rows]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from ..._compat import take_rows, takes_weights
 from ..._estimators.input.measures import Fences, Measure
-from ..._losses import SquaredLoss
 
 
 def probabilities_of(
@@ -70,7 +69,7 @@ class HeldOut:
     #: The caller's, or None for the log loss, R² or D².
     scorer: Any
     #: How a regressor's errors count.
-    measure: Measure = Measure(SquaredLoss())
+    measure: Measure = field(default_factory=Measure)
 
     @cached_property
     def _fences(self) -> Fences:

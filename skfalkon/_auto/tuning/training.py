@@ -34,20 +34,14 @@ _N_PARTS = 5
 _MOST_MATCHED = 50_000
 
 
-class Unseen(NamedTuple):
-    """The blend's predictions of the held-out rows, and each one's part, which keeps groups whole."""
-
-    predictions: np.ndarray
-    parts: np.ndarray
-
-
 class Blend(NamedTuple):
     """The fitted models, their weights, and the table of what was tried."""
 
     estimators: list[BaseFalkon]
     weights: np.ndarray
     results: dict[str, Any]
-    unseen: Unseen
+    #: Its predictions of the held-out rows, which chose neither its trials nor its weights.
+    unseen: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -184,9 +178,9 @@ class Trainer:
         tried, grow = list(trackers), Growth(len(self.rows.y), self.rows.X.shape[1], self.deadline)
         tried = grow(tried, self._weights(tried), tracker)
         weights = self._weights(tried)
-        predictions = cross_fitted(self.held, tried, parts := self._parts())
+        predictions = cross_fitted(self.held, tried, self._parts())
         results, estimators = self._results(tried, weights, predictions), []
         for place in np.flatnonzero(weights):
             with tracker.phase(tried[place].recipe.kernel, 1 / np.count_nonzero(weights)):
                 estimators.append(self._fit(tried[place]))
-        return Blend(estimators, weights[weights > 0], results, Unseen(predictions[-1], parts))
+        return Blend(estimators, weights[weights > 0], results, predictions[-1])

@@ -1,6 +1,6 @@
 """How predictions are judged under a regression loss, and which targets lie too far out to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.special import xlogy
 from sklearn.metrics import r2_score
 
 from ..._data.quantiles import quantiles
-from ..._losses import Loss, PoissonLoss, QuantileLoss, RobustLoss
+from ..._losses import Loss, PoissonLoss, QuantileLoss, RobustLoss, SquaredLoss
 
 # A fence stands beyond the quantile that cuts off this tail, by so many times that quantile's
 # distance from the median.
@@ -32,16 +32,16 @@ class Measure:
     Huber's is the absolute error, since its own depends on a scale that each fit sets.
     """
 
-    loss: Loss
+    loss: Loss = field(default_factory=SquaredLoss)
 
     @property
     def score_name(self) -> str:
+        """Only R² is called as scikit-learn's scorer is: its D² scorers know no quantile."""
         if self.loss.quadratic:
             return "r2"
         if isinstance(self.loss, PoissonLoss):
-            return "d2_tweedie_score"
-        pinball = isinstance(self.loss, QuantileLoss)
-        return "d2_pinball_score" if pinball else "d2_absolute_error_score"
+            return "D² of the deviance"
+        return f"D² of the {'pinball' if isinstance(self.loss, QuantileLoss) else 'absolute'} error"
 
     def errors(self, y: np.ndarray, predicted: np.ndarray, fences: Fences = None) -> np.ndarray:
         """For each row and target: the squared, absolute or doubled pinball error, or deviance.

@@ -55,13 +55,10 @@ def hopeless(path: Path, rivals: Iterable[Path]) -> bool:
 
 def _tamed(rows: LocalRows, loss: Loss) -> LocalRows:
     """Under a robust loss, with wild targets moved in."""
-    fences = (
-        None if not isinstance(loss, RobustLoss) else Measure(loss).fences(*rows.target_sample())
-    )
+    fences = Measure(loss).fences(*rows.target_sample()) if isinstance(loss, RobustLoss) else None
     if fences is None:
         return rows
-    y = np.asarray(rows.y, np.float64).reshape(len(rows.y), -1)
-    return replace(rows, y=y.clip(*fences))
+    return replace(rows, y=np.asarray(rows.y, np.float64).reshape(rows.n_rows, -1).clip(*fences))
 
 
 class Tuner:

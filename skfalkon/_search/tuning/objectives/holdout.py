@@ -21,6 +21,8 @@ from .base import Objective, floored_log, with_gradient_of
 
 # A narrower loss would make the fits of a step too ill-conditioned.
 _LEAST_WIDTH = 1e-3
+# Nor is the width below these shares of the errors' median and mean size.
+_OF_MEDIAN, _OF_MEAN = 0.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -76,17 +78,11 @@ def _width_for(loss: RobustLoss, sizes: np.ndarray, weights: np.ndarray) -> floa
     """
     sizes, weights = sizes.reshape(-1, 1), weights.repeat(sizes.shape[1])
     median, mean = quantiles(sizes, weights, 0.5)[0], np.average(sizes, 0, weights)[0]
-    width = max(WM * median, WA * mean, _LEAST_WIDTH)
+    width = max(_OF_MEDIAN * median, _OF_MEAN * mean, _LEAST_WIDTH)
     for _ in range(10):  # At the best width, the mean of the squared pulls is 1.
         pulls = np.minimum(sizes[:, 0] / width, loss.epsilon)
         width *= max(1.0, np.average(pulls**2, weights=weights)) ** 0.5
     return float(width)
-
-
-import os
-
-WM = float(os.environ.get("WM", 0.5))
-WA = float(os.environ.get("WA", 0.1))
 
 
 class HoldoutFit:

@@ -16,6 +16,8 @@ from ...._runtime.gram import gram_of
 _NUGGET = {torch.float32: 2e-5, torch.float64: 1e-12}
 # The same for the normal equations, as a share of their diagonal.
 _JITTER = 1e-14
+# A robust loss's damping in each of the fits of one step. More fits learn no better kernel.
+_DAMPINGS = 1.0, 0.5, 0.5
 
 
 class Scratch:
@@ -146,11 +148,6 @@ class OnCenters(Ridge):
         left = torch.cat([next(others), -self._roots * of_fit, next(others)])
         of_alpha = -(adjoint * (self._penalty @ dual)).sum()
         return Slopes(left, torch.cat([dual, adjoint], dim=1), of_alpha)
-
-
-import os
-
-_DAMPINGS = eval(os.environ.get("DS", "(1, .5, .5, .5)"))
 
 
 def reweighted(

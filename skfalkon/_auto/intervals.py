@@ -1,0 +1,149 @@
+"""Conformal intervals for one target, whose width follows the row.
+
+A small kernel model learns the size of the held-out errors. Each error is divided by the size that
+a model of the other rows expects of it, and a new row gets the quantiles of those ratios times its
+own size (Lei et al. 2018). A poor model of the size costs width, but not coverage.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from .._data.quantiles import quantiles
+from .._estimators import FalkonRegressor
+
+# Fewer rows cannot show how the size varies, and more hardly sharpen the quantiles.
+_FEWEST_ROWS, MOST_ROWS = 50, 20_000
+_N_CENTERS, _N_BINS, _N_KNOTS = 300, 5, 101
+_ALPHAS = np.array([1.0, 3, 10, 30, 100, 1000])
+# The mean of gamma times a squared distance from the middle, and the prediction's share in it.
+_GAMMA, _OF_PREDICTION = 0.125, 0.3
+# Errors count up to this many times their 90% quantile.
+_LARGEST = 3.0
+# As a share of the mean size.
+_LEAST_SIZE = 0.1
+
+
+class Errors(NamedTuple):
+    """Held-out rows: encoded, predicted, and how far their targets lie above that."""
+
+    X: np.ndarray
+    predictions: np.ndarray
+    residuals: np.ndarray
+    weights: np.ndarray
+    #: Each row's part. No size is learned from the part that it is for.
+    parts: np.ndarray
+
+
+def _with_ranks(X: np.ndarray, predictions: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    return np.c_[X, np.interp(predictions, knots, np.linspace(0, 1, len(knots)))]
+
+
+def _bins(column: np.ndarray) -> np.ndarray:
+    """About equally full. A value that many rows share has one to itself."""
+    edges = np.quantile(column, np.arange(1, _N_BINS) / _N_BINS)
+    return np.asarray(edges.searchsorted(column) + edges.searchsorted(column, "right"))
+
+
+def _relevance(bins: np.ndarray, values: np.ndarray) -> float:
+    """The χ² of the values' means in the bins, less what chance gives."""
+    counts, sums = np.bincount(bins), np.bincount(bins, values - values.mean())
+    freedom = np.count_nonzero(counts) - 1
+    explained = np.sum(sums**2 / counts.clip(1)) / (values.var() or 1)
+    return float(max(explained - freedom - 2 * np.sqrt(2 * freedom), 0))
+
+
+def _sizes(model: FalkonRegressor, features: np.ndarray) -> np.ndarray:
+    return np.asarray(np.maximum(model.predict(features), np.sqrt(_LEAST_SIZE)) ** 2)
+
+
+class _SizeFits:
+    """Fits to the roots of the errors' sizes, which are far less skewed than the sizes."""
+
+    def __init__(
+        self, model: FalkonRegressor, features: np.ndarray, sizes: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self._model, self._features, self._weights = model, features, weights / weights.mean()
+        self._roots = np.sqrt(sizes / np.average(sizes, weights=weights))
+        self._bins = np.array([_bins(column) for column in features.T])
+        self._variances = features.var(axis=0).clip(1e-12)
+
+    def _gamma(self, rows: np.ndarray) -> np.ndarray:
+        """Half of it goes to the columns that alone say something of the size."""
+        variances, roots = self._variances, self._roots[rows]
+        shares = np.r_[(1 - _OF_PREDICTION) * variances[:-1] / variances[:-1].sum(), _OF_PREDICTION]
+        relevance = np.array([_relevance(bins[rows], roots) for bins in self._bins])
+        return np.asarray(_GAMMA * (shares + relevance / (relevance.sum() or 1)) / 2 / variances)
+
+    def __call__(self, rows: np.ndarray, alpha: np.ndarray) -> FalkonRegressor:
+        """A model of the marked rows, with a target for each alpha."""
+        model: FalkonRegressor = clone(self._model).set_params(
+            kernel="matern",
+            nu=0.5,
+            gamma=self._gamma(rows),
+            alpha=alpha,
+            n_centers=min(_N_CENTERS, int(rows.sum())),
+        )
+        targets = np.tile(self._roots[rows, None], len(alpha))
+        return model.fit(self._features[rows], targets, self._weights[rows])
+
+
+def _interval_score(errors: Errors, sizes: np.ndarray) -> float:
+    """The pinball loss of both ends of the 90% intervals that these sizes give."""
+    ratios, total = errors.residuals / sizes, 0.0
+    for level in (0.05, 0.95):
+        short = sizes * (ratios - quantiles(ratios[:, None], errors.weights, level))
+        total += errors.weights @ np.maximum(level * short, (level - 1) * short)
+    return total
+
+
+@dataclass(frozen=True)
+class Band:
+    """Its fields are what is saved. Without a `model`, every row has the size 1."""
+
+    model: FalkonRegressor | None
+    #: Quantiles of the held-out predictions.
+    knots: np.ndarray
+    #: The held-out errors over their sizes, in rising order, and their weights.
+    ratios: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, errors: Errors, start: FalkonRegressor) -> "Band":
+        """The size's model is a clone of `start`."""
+        knots = np.quantile(errors.predictions, np.linspace(0, 1, _N_KNOTS))
+        seen = abs(errors.residuals)
+        seen = seen.clip(max=_LARGEST * quantiles(seen[:, None], errors.weights, 0.9))
+        model, sizes = None, np.ones(len(seen))
+        if len(seen) >= _FEWEST_ROWS and seen.any() and np.ptp(errors.parts):
+            features = _with_ranks(errors.X, errors.predictions, knots)
+            fit = _SizeFits(start, features, seen, errors.weights)
+            unseen = np.empty((len(seen), len(_ALPHAS)))
+            for own in errors.parts == np.unique(errors.parts)[:, None]:
+                unseen[own] = _sizes(fit(~own, _ALPHAS), features[own])
+            best = np.argmin([_interval_score(errors, column) for column in unseen.T])
+            model, sizes = fit(np.ones(len(seen), bool), _ALPHAS[[best]]), unseen[:, best]
+        order = np.argsort(ratios := errors.residuals / sizes)
+        return cls(model, knots, ratios[order], errors.weights[order] / errors.weights.sum())
+
+    @property
+    def _new_weight(self) -> float:
+        """That of a new row, which is drawn in proportion to the weights."""
+        return float(self.weights @ self.weights)
+
+    @property
+    def most_coverage(self) -> float:
+        """That of the whole range of the ratios."""
+        return 1 - 2 * self._new_weight / (1 + self._new_weight)
+
+    def __call__(self, X: np.ndarray, predictions: np.ndarray, coverage: float) -> np.ndarray:
+        """The lower and upper bound for each encoded row, each missed equally often."""
+        # The new row counts as one more that may lie outside.
+        outside = (1 - coverage) / 2 * (1 + self._new_weight) - self._new_weight + 1e-12
+        below, above = (self.weights[::way].cumsum().searchsorted(outside) for way in (1, -1))
+        ends = self.ratios[[below, -1 - above]]
+        if self.model is not None:
+            ends = ends * _sizes(self.model, _with_ranks(X, predictions, self.knots))
+        return np.asarray(predictions[:, None] + ends)
