@@ -17,7 +17,7 @@ from .._estimators import FalkonRegressor
 # Fewer rows cannot show how the size varies, and more hardly sharpen the quantiles.
 _FEWEST_ROWS, MOST_ROWS = 50, 20_000
 _N_CENTERS, _N_BINS, _N_KNOTS = 300, 5, 101
-_ALPHAS = np.array([1.0, 3, 10, 30, 100, 1000])
+_ALPHAS = np.array([0.1, 0.3, 1, 3, 10, 100, 1000])
 # The mean of gamma times a squared distance from the middle, and the prediction's share in it.
 _GAMMA, _OF_PREDICTION = 0.125, 0.3
 # Errors count up to this many times their 90% quantile.

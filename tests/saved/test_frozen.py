@@ -43,3 +43,9 @@ def test_it_predicts_resumes_and_refits(name):
         assert_same(outputs(model.partial_fit(rows[:9], target[:9]), rows), record["resumed"])
     else:
         assert clone(model).fit(rows, target).predict(rows).shape == target.shape
+
+
+def test_a_table_model_from_before_intervals_says_why_it_has_none():
+    record = RECORDS["auto regressor, format 4"]
+    with pytest.raises(ValueError, match=r"kept none of its held-out errors.*Fit it again"):
+        pickle.loads(record["saved"]).predict_interval(as_rows(record["rows"]))
