@@ -57,7 +57,10 @@ def test_the_quantile_is_neither_guessed_nor_ignored_in_silence():
     ],
 )
 def test_the_scores_are_scikit_learns(loss, score, options):
-    measure, weights = Measure(loss_of(FalkonRegressor(loss=loss, quantile=0.7))), np.arange(300) % 3
+    measure, weights = (
+        Measure(loss_of(FalkonRegressor(loss=loss, quantile=0.7))),
+        np.arange(300) % 3,
+    )
     predicted = (RENT + NEW_RENT[:300]) / 2
     expected = score(RENT.repeat(weights), predicted.repeat(weights), **options)
     assert measure.score(RENT, predicted, weights) == pytest.approx(expected, abs=1e-4)
