@@ -30,14 +30,16 @@ def covered(y, bounds):
 
 @pytest.mark.parametrize("spoiled", [False, True])
 def test_the_width_follows_one_column_of_many(spoiled):
+    """The coverage of one draw of 1000 rows has a standard error of 0.01, so there are four."""
     random = np.random.default_rng(0)
-    X = random.standard_normal((6000, 20))
-    errors = (0.1 + abs(X[:, 7])) * random.standard_normal(6000)
+    X = random.standard_normal((9000, 20))
+    errors = (0.1 + abs(X[:, 7])) * random.standard_normal(9000)
     errors[::100] *= 1e6 if spoiled else 1
-    bounds = band_of(errors[:1000], X[:1000])(X[1000:], np.zeros(5000), 0.9)
-    calm, widths = abs(X[1000:, 7]) < 0.5, np.ptp(bounds, axis=1)
-    hits = covered(errors[1000:], bounds)
-    assert hits.mean() == pytest.approx(0.9, abs=0.025)
+    bands = [band_of(errors[rows], X[rows]) for rows in np.arange(4000).reshape(4, -1)]
+    bounds = np.array([band(X[4000:], np.zeros(5000), 0.9) for band in bands])
+    calm, widths = abs(X[4000:, 7]) < 0.5, np.ptp(bounds, axis=2).mean(axis=0)
+    hits = covered(errors[4000:], bounds).mean(axis=0)
+    assert hits.mean() == pytest.approx(0.9, abs=0.015)
     assert 0.85 < hits[~calm].mean() < 0.95 and widths[calm].mean() < widths[~calm].mean() / 2
 
 
