@@ -95,7 +95,8 @@ def speed(folder, datasets):
         counts = np.random.default_rng(0).poisson(np.exp(y.clip(max=4)))
         seconds = {}
         for loss in REGRESSION_LOSSES:
-            model = FalkonRegressor(n_centers=4000, loss=loss, quantile=0.9, random_state=0)
+            quantile = 0.9 if loss == "quantile" else 0.5
+            model = FalkonRegressor(n_centers=4000, loss=loss, quantile=quantile, random_state=0)
             seconds[loss] = fastest(partial(model.fit, X, counts if loss == "poisson" else y), 3)
             ratio = seconds[loss] / seconds["squared_error"]
             row(f"{name}, {loss}", model.n_iter_, seconds[loss], ratio)

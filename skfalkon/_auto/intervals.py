@@ -24,17 +24,24 @@ _GAMMA, _OF_PREDICTION = 0.125, 0.3
 _LARGEST = 3.0
 # As a share of the mean size.
 _LEAST_SIZE = 0.1
+# A target is common above this share of the weight. A bound is near it within the second share of
+# the other targets' median distance.
+_COMMON, _NEAR = 0.1, 0.05
 
 
 class Errors(NamedTuple):
-    """Held-out rows: encoded, predicted, and how far their targets lie above that."""
+    """Held-out rows: encoded, predicted, and as they turned out."""
 
     X: np.ndarray
     predictions: np.ndarray
-    residuals: np.ndarray
+    targets: np.ndarray
     weights: np.ndarray
     #: Each row's part. No size is learned from the part that it is for.
     parts: np.ndarray
+
+    @property
+    def residuals(self) -> np.ndarray:
+        return np.asarray(self.targets - self.predictions)
 
 
 def _with_ranks(X: np.ndarray, predictions: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -99,6 +106,17 @@ def _interval_score(errors: Errors, sizes: np.ndarray) -> float:
     return total
 
 
+def _common_target(errors: Errors) -> tuple[float, float] | None:
+    """A value that many targets have, such as zero, and the distance that is near it."""
+    values, codes, counts = np.unique(errors.targets, return_inverse=True, return_counts=True)
+    weights = np.bincount(codes, errors.weights) * (counts > 1)
+    if weights.max() <= _COMMON * errors.weights.sum():
+        return None
+    distances = abs(errors.targets - (common := values[weights.argmax()]))
+    typical = quantiles(distances[:, None], errors.weights * (distances > 0), 0.5)[0]
+    return float(common), float(_NEAR * typical or np.inf)
+
+
 @dataclass(frozen=True)
 class Band:
     """Its fields are what is saved. Without a `model`, every row has the size 1."""
@@ -109,6 +127,7 @@ class Band:
     #: The held-out errors over their sizes, in rising order, and their weights.
     ratios: np.ndarray
     weights: np.ndarray
+    common: tuple[float, float] | None
 
     @classmethod
     def of(cls, errors: Errors, start: FalkonRegressor) -> "Band":
@@ -126,7 +145,8 @@ class Band:
             best = np.argmin([_interval_score(errors, column) for column in unseen.T])
             model, sizes = fit(np.ones(len(seen), bool), _ALPHAS[[best]]), unseen[:, best]
         order = np.argsort(ratios := errors.residuals / sizes)
-        return cls(model, knots, ratios[order], errors.weights[order] / errors.weights.sum())
+        shares = errors.weights[order] / errors.weights.sum()
+        return cls(model, knots, ratios[order], shares, _common_target(errors))
 
     @property
     def _new_weight(self) -> float:
@@ -146,4 +166,10 @@ class Band:
         ends = self.ratios[[below, -1 - above]]
         if self.model is not None:
             ends = ends * _sizes(self.model, _with_ranks(X, predictions, self.knots))
-        return np.asarray(predictions[:, None] + ends)
+        bounds: np.ndarray = predictions[:, None] + ends
+        if self.common is not None:
+            # Bounds crowd at that value, so the final model's least shift would lose many rows.
+            value, near = self.common
+            outward = (bounds - value) * [1, -1]
+            bounds[(0 < outward) & (outward < near)] = value
+        return bounds

@@ -9,9 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
+from .._data.quantiles import quantiles
 from .._estimators import BaseFalkon, FalkonRegressor
 from .._estimators.input import Measure, Regression, loss_of
-from .._losses import PoissonLoss
+from .._estimators.regressor import idle_quantile
+from .._losses import PoissonLoss, QuantileLoss
 from .._runtime import DeviceSpec
 from .base import BaseAuto
 from .docstrings import with_table_docs
@@ -103,11 +105,8 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
                 "Pass quantile=0.9, for example; for the median use loss='absolute_error'."
             )
         if self.quantile is not None and self.loss != "quantile":
-            warnings.warn(
-                f"quantile={self.quantile} has no effect with loss={self.loss!r}. To predict that "
-                "quantile, pass loss='quantile'.",
-                stacklevel=3,
-            )
+            warnings.warn(idle_quantile(self.quantile, self.loss), stacklevel=3)
+            return FalkonRegressor(loss=self.loss)
         return FalkonRegressor(loss=self.loss, quantile=self.quantile or 0.5)
 
     def _with_targets(self, table: Labelled, model: BaseFalkon) -> Labelled:
@@ -127,12 +126,19 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
         parts = rows.structure.take(distinct).blind_folds(_N_PARTS, random)[copies]
         X, y = rows.X[places], held.y[some].reshape(len(some), -1)
         weights = np.ones(len(some)) if held.weights is None else held.weights[some]
+        loss, unseen = rows.measure.loss, unseen[some].reshape(y.shape)
+        if isinstance(loss, QuantileLoss):
+            # A close fit has the right share of its own rows below it, but half of new ones.
+            shifts = quantiles(y - unseen, weights, loss.quantile)
+            unseen = unseen + shifts
+            for member in self.estimators_:
+                member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
         start = FalkonRegressor(device="cpu", random_state=seed)
         self._bands = [
-            vars(Band.of(Errors(X, predicted, target - predicted, weights, parts), start))
-            for predicted, target in zip(unseen[some].reshape(y.shape).T, y.T, strict=True)
+            vars(Band.of(Errors(X, predicted, target, weights, parts), start))
+            for predicted, target in zip(unseen.T, y.T, strict=True)
         ]
-        self._least_target = 0.0 if isinstance(rows.measure.loss, PoissonLoss) else -math.inf
+        self._least_target = 0.0 if isinstance(loss, PoissonLoss) else -math.inf
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
@@ -181,8 +187,9 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
         if coverage > bands[0].most_coverage + 1e-9:
             warnings.warn(
                 f"{len(bands[0].ratios)} held-out rows can vouch for a coverage of "
-                f"{bands[0].most_coverage:.4g} at most, so these intervals are for that, and not "
-                f"for {coverage}. Fit on more rows, or with a cv that tests on more of them.",
+                f"{bands[0].most_coverage:.4g} at most, and not {coverage}, so these intervals "
+                "just span their errors. Fit on more rows, with a cv that tests on more of them, "
+                "or with more even weights if a few outweigh the rest.",
                 stacklevel=2,
             )
         columns = zip(bands, predicted.reshape(len(predicted), -1).T, strict=True)

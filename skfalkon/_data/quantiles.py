@@ -4,6 +4,8 @@ import numpy as np
 
 # The standard deviation of a normal distribution, over its median absolute deviation.
 _NORMAL_MAD = 1.4826
+# A deviation below this share of the large ones is what rounding left of a zero.
+_RESIDUE, _LARGE = 1e-6, 0.9
 
 
 def _quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:
@@ -22,7 +24,14 @@ def quantiles(columns: np.ndarray, weights: np.ndarray, level: float) -> np.ndar
     return np.array([_quantile(column, weights, level) for column in columns.T])
 
 
+def _median_size(sizes: np.ndarray, weights: np.ndarray) -> float:
+    # A code for a missing value may fill many rows, but it is only one of the distinct values.
+    distinct = np.unique(sizes[weights > 0])
+    large = min(_quantile(sizes, weights, _LARGE), np.quantile(distinct, _LARGE, method="lower"))
+    return _quantile(sizes, weights * (sizes > _RESIDUE * large), 0.5)
+
+
 def robust_scales(deviations: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """From each column's median size, leaving out the zeros, which may be most of it. Never 0."""
-    medians = np.array([_quantile(each, weights * (each > 0), 0.5) for each in abs(deviations.T)])
+    medians = np.array([_median_size(each, weights) for each in abs(deviations.T)])
     return np.where(medians > 0, _NORMAL_MAD * medians, 1.0)

@@ -1,5 +1,6 @@
 """Kernel ridge regression on Nyström centres."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, ClassVar
@@ -24,6 +25,14 @@ from .prediction import Predictor
 
 # What models of formats 1 to 4 were fitted with.
 _SQUARED = {"loss": "squared_error", "epsilon": 1.35, "quantile": 0.5}
+
+
+def idle_quantile(quantile: float, loss: str) -> str:
+    """The warning for one who gives a quantile, and forgets its loss."""
+    return (
+        f"quantile={quantile} has no effect with loss={loss!r}. To predict that quantile, pass "
+        "loss='quantile'."
+    )
 
 
 @with_shared_docs
@@ -144,6 +153,11 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         if "_flat_output" in state:
             added["_fitted_loss"] = tuple(_SQUARED.values())
         return added | super()._migrated(state, version)
+
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        if self.loss == "squared_error" and self.quantile != 0.5:
+            warnings.warn(idle_quantile(self.quantile, self.loss), stacklevel=3)
 
     def _record_task(self, task: Task) -> None:
         super()._record_task(task)

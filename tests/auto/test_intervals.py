@@ -65,7 +65,19 @@ def test_heavier_rows_count_for_more():
 
 
 def test_a_model_without_errors_has_no_width():
-    assert_array_equal(band_of(np.zeros(80))(np.zeros((1, 3)), np.array([2.0]), 0.9), [[2, 2]])
+    X, y = curve(80)
+    band = Band.of(Errors(X, y, y, np.ones(80), np.arange(80) % 5), FalkonRegressor())
+    assert_array_equal(band(X[:1], np.array([2.0]), 0.9), [[2, 2]])
+
+
+@pytest.mark.parametrize("events", [0, 1, -1])
+def test_a_common_target_stays_within_when_the_predictions_shift_a_little(events):
+    X, y = curve(200)[0], events * (np.arange(200.0) % 40 == 0)
+    predictions = np.linspace(0.01, 0.011, 200)
+    errors = Errors(X, predictions, y, np.ones(200), np.arange(200) % 5)
+    band = Band.of(errors, FalkonRegressor(random_state=0))
+    for shift in (-0.01, 0.01):
+        assert_array_equal(covered(y, band(X, predictions + shift, 0.9)), y == 0)
 
 
 def test_a_raw_table_with_two_targets():

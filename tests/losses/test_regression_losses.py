@@ -108,6 +108,33 @@ def test_neither_the_units_of_y_nor_the_size_of_its_outliers_matter(loss):
     assert_close(1e9 * (predicted - 1), expected, 1e-3)
 
 
+def test_what_rounding_left_of_zeros_does_not_set_the_scale():
+    mostly_zero, model = y * (X[:, 0] > np.quantile(X[:, 0], 0.7)), regressor("absolute_error")
+    expected = model.fit(X, mostly_zero).predict(X)
+    assert_close(model.fit(X, mostly_zero + 1e-12 * SMOOTH).predict(X), expected, 1e-3)
+
+
+def test_nor_does_a_code_for_missing_targets():
+    model, missing = regressor("absolute_error"), np.arange(120) % 5 == 0
+    expected = model.fit(X, np.where(missing, 1e4, y)).predict(X)
+    assert_close(model.fit(X, np.where(missing, 1e30, y)).predict(X), expected, 1e-3)
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "poisson"])
+def test_several_targets_stop_early_as_one_does(loss):
+    one, two = (
+        regressor(loss, alpha=1e-5, centers=X[:50]).fit(X[:60], Y[:60], X_val=X[60:], y_val=Y[60:])
+        for Y in (target(loss), np.c_[target(loss), target(loss)])
+    )
+    assert two.n_iter_ == one.n_iter_ == np.argmax(one.validation_scores_) + 6
+    assert_close(two.predict(X)[:, 1], one.predict(X), 1e-6)
+
+
+def test_a_quantile_without_its_loss_is_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match=r"quantile=0\.8 has no effect.*loss='quantile'"):
+        regressor("squared_error").fit(X, y)
+
+
 @pytest.mark.parametrize("loss", ["absolute_error", "huber"])
 def test_many_outliers_do_not_loosen_the_tolerance(loss):
     spoiled = np.where(np.arange(120) % 5, y, 1e4 * y)

@@ -23,6 +23,14 @@ def _solver_of(
     return kind(operator, OneTarget(loss, column), replace(costs, n_targets=1), *others)
 
 
+class _Path(dict[int, Tensor]):
+    """A monitor that keeps the coefficients of each step, and never stops a solver."""
+
+    def __call__(self, coef: Tensor) -> bool:
+        self[len(self)] = coef
+        return False
+
+
 class TargetwiseSolver(Solver):
     """Each target has an alpha and a curvature of its own, so they can share only the operator.
 
@@ -42,14 +50,15 @@ class TargetwiseSolver(Solver):
         held_out: HeldOut | None = None,
         monitor: Monitor | None = None,
     ) -> Solution:
-        """With several targets, `monitor` sees only the end: before it, some are not fitted."""
+        """Several targets are solved to their ends, and `monitor` then sees their steps abreast."""
         if self._only is not None:
             return self._only.solve(alpha, start, None, monitor)
+        paths = [_Path() for _ in alpha]
         parts = [
             self._make(k).solve(
-                alpha[k, None], None if start is None else start[:, k, None].clone()
+                alpha[k, None], None if start is None else start[:, k, None].clone(), None, path
             )
-            for k in range(len(alpha))
+            for k, path in enumerate(paths)
         ]
         solution = Solution(
             torch.cat([part.coef for part in parts], dim=1),
@@ -58,6 +67,9 @@ class TargetwiseSolver(Solver):
             all(part.converged for part in parts),
             error=torch.cat([part.error for part in parts if part.error is not None]),
         )
-        if monitor is not None:
-            monitor(solution.coef)
+        for step in range(solution.n_iter):
+            pairs = zip(paths, parts, strict=True)
+            coef = torch.cat([path.get(step, part.coef) for path, part in pairs], dim=1)
+            if monitor is not None and monitor(coef):
+                return replace(solution, coef=coef, n_iter=step + 1, converged=True)
         return solution
