@@ -37,6 +37,8 @@ _SHARED = "device", "memory_limit", "random_state", "verbose"
 class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     """An encoder, and a weighted mean of Falkon models. Subclasses say what y means."""
 
+    #: The share of `max_time` that is kept for `_record_errors`.
+    _errors_share: ClassVar[float] = 0.0
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **{name: BaseFalkon._parameter_constraints[name] for name in _SHARED},
         "categorical_features": TableEncoder._parameter_constraints["categorical_features"],
@@ -86,7 +88,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         """What one of `estimators_` adds to the blend, before its weight."""
 
-    def _record_errors(self, rows: Labelled, held: HeldOut, unseen: np.ndarray, seed: int) -> None:
+    def _record_errors(
+        self, rows: Labelled, held: HeldOut, unseen: np.ndarray, seed: int, deadline: float
+    ) -> None:
         """Keep what is needed of the blend's errors on the held-out ones of the encoded rows."""
 
     def fit(
@@ -111,7 +115,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         self : object
             The fitted estimator.
         """
-        deadline = time.monotonic() + (self.max_time or math.inf)
+        began, seconds = time.monotonic(), self.max_time or math.inf
         validate_params(self)
         seed = draw_seed(self.random_state)
         model = self._model().set_params(
@@ -148,9 +152,10 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             )
             held.check_scorer()
             bar = stack.enter_context(task_bar(2 * len(recipes) + 1)) if self.verbose else None
-            trainer = Trainer(model, recipes, folds, held, rows, deadline, self.n_jobs, seed, bar)
+            until = began + (1 - self._errors_share) * seconds
+            trainer = Trainer(model, recipes, folds, held, rows, until, self.n_jobs, seed, bar)
             self.estimators_, self.weights_, self.cv_results_, unseen = trainer.run()
-            self._record_errors(rows, held, unseen, seed)
+            self._record_errors(rows, held, unseen, seed, began + seconds)
             self.best_score_ = float(self.cv_results_["mean_test_score"][-1])
             self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
             if hasattr(encoder, "feature_names_in_"):

@@ -5,6 +5,8 @@ a model of the other rows expects of it, and a new row gets the quantiles of tho
 own size (Lei et al. 2018). A poor model of the size costs width, but not coverage.
 """
 
+import math
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -130,8 +132,8 @@ class Band:
     common: tuple[float, float] | None
 
     @classmethod
-    def of(cls, errors: Errors, start: FalkonRegressor) -> "Band":
-        """The size's model is a clone of `start`."""
+    def of(cls, errors: Errors, start: FalkonRegressor, deadline: float = math.inf) -> "Band":
+        """The size's model is a clone of `start`. It is given up at the deadline."""
         knots = np.quantile(errors.predictions, np.linspace(0, 1, _N_KNOTS))
         seen = abs(errors.residuals)
         seen = seen.clip(max=_LARGEST * quantiles(seen[:, None], errors.weights, 0.9))
@@ -141,9 +143,12 @@ class Band:
             fit = _SizeFits(start, features, seen, errors.weights)
             unseen = np.empty((len(seen), len(_ALPHAS)))
             for own in errors.parts == np.unique(errors.parts)[:, None]:
+                if time.monotonic() > deadline:
+                    break
                 unseen[own] = _sizes(fit(~own, _ALPHAS), features[own])
-            best = np.argmin([_interval_score(errors, column) for column in unseen.T])
-            model, sizes = fit(np.ones(len(seen), bool), _ALPHAS[[best]]), unseen[:, best]
+            else:
+                best = np.argmin([_interval_score(errors, column) for column in unseen.T])
+                model, sizes = fit(np.ones(len(seen), bool), _ALPHAS[[best]]), unseen[:, best]
         order = np.argsort(ratios := errors.residuals / sizes)
         shares = errors.weights[order] / errors.weights.sum()
         return cls(model, knots, ratios[order], shares, _common_target(errors))
@@ -171,5 +176,5 @@ class Band:
             # Bounds crowd at that value, so the final model's least shift would lose many rows.
             value, near = self.common
             outward = (bounds - value) * [1, -1]
-            bounds[(0 < outward) & (outward < near)] = value
+            bounds[(outward > 0) & (outward < near)] = value
         return bounds

@@ -55,6 +55,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     array([800.])
     """
 
+    _errors_share = 0.05
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseAuto._parameter_constraints,
         "loss": FalkonRegressor._parameter_constraints["loss"],
@@ -117,7 +118,9 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         return np.asarray(estimator.predict(encoded))
 
-    def _record_errors(self, rows: Labelled, held: HeldOut, unseen: np.ndarray, seed: int) -> None:
+    def _record_errors(
+        self, rows: Labelled, held: HeldOut, unseen: np.ndarray, seed: int, deadline: float
+    ) -> None:
         random = np.random.default_rng(seed)
         some = random.permutation(len(held.y))[:MOST_ROWS]
         places = held.rows[some]
@@ -135,7 +138,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
                 member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
         start = FalkonRegressor(device="cpu", random_state=seed)
         self._bands = [
-            vars(Band.of(Errors(X, predicted, target, weights, parts), start))
+            vars(Band.of(Errors(X, predicted, target, weights, parts), start, deadline))
             for predicted, target in zip(unseen.T, y.T, strict=True)
         ]
         self._least_target = 0.0 if isinstance(loss, PoissonLoss) else -math.inf

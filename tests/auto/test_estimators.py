@@ -14,7 +14,7 @@ from sklearn.metrics import make_scorer
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from skfalkon import AutoFalkonClassifier, AutoFalkonRegressor, FalkonRegressor
-from skfalkon._auto import base
+from skfalkon._auto import base, intervals
 from skfalkon._auto.tuning import descents, growth, training, trials
 from skfalkon._estimators.fitting import Training, size
 from skfalkon._search.tuning import descent, tuner
@@ -175,7 +175,7 @@ def clock(monkeypatch):
     costing(Adam, "step", lambda _: 1)
     for name in ("fit", "trial"):
         costing(Training, name, lambda self: 5 * (self.data.rows.n_rows / 100) ** 2)
-    for module in (base, descents, growth, training, trials, tuner, descent):
+    for module in (base, descents, growth, intervals, training, trials, tuner, descent):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     return now
 
