@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..cg import Product
 
-_MEMORY = 12
+_MEMORY = 40
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
