@@ -47,6 +47,7 @@ plt.show()
 
 # %%
 # The coverage is promised over all new rows. As the width follows the row, each town comes close.
+# With so few training rows, it is a few points above or below 90% from one sample to the next.
 low, high = model.predict_interval(flats).T
 found = flats.assign(covered=(low <= rent) & (rent <= high), width=high - low)
 print(f"{found['covered'].mean():.1%} of new rents are inside the 90% interval.")
