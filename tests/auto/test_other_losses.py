@@ -30,6 +30,14 @@ def test_a_quantile():
 
 
 @pytest.mark.usefixtures("brief")
+def test_the_last_fits_may_take_more_iterations_than_the_trials(monkeypatch):
+    hurried = FalkonRegressor(loss="absolute_error", max_iter=3)
+    monkeypatch.setattr(AutoFalkonRegressor, "_model", lambda self: hurried)
+    model = AutoFalkonRegressor("absolute_error", **ONCE).fit(TABLE[:80], RENT[:80])
+    assert min(member.n_iter_ for member in model.estimators_) > 3
+
+
+@pytest.mark.usefixtures("brief")
 def test_counts_and_their_bounds_are_never_negative():
     counts = np.random.default_rng(0).poisson(np.exp(RENT / 150 - 5))
     model = AutoFalkonRegressor("poisson", **ONCE).fit(TABLE, counts)

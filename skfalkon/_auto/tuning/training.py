@@ -32,6 +32,8 @@ _MOST_TRIALS, _FEW_TRIALS = 7, 4
 _N_PARTS = 5
 # The rows by which a fold's encoding is matched to that of all rows.
 _MOST_MATCHED = 50_000
+# A close fit under a kinked loss can need more than the usual 200, which the user cannot raise.
+_LAST_FIT_MAX_ITER = 1000
 
 
 class Blend(NamedTuple):
@@ -125,7 +127,8 @@ class Trainer:
 
     def _fit(self, trials: Trials) -> BaseFalkon:
         values = rescaled(self._values(trials), trials.factors)
-        model: BaseFalkon = clone(trials.model).set_params(**values, n_centers="auto")
+        model: BaseFalkon = clone(trials.model).set_params(**values)
+        model.set_params(n_centers="auto", max_iter=_LAST_FIT_MAX_ITER)
         if trials.n_centers != "auto":
             with suppress(MemoryError):  # The usual number is then lowered to what fits.
                 more = clone(model).set_params(n_centers=trials.n_centers)
