@@ -83,8 +83,9 @@ def test_a_poor_preconditioner_is_replaced(monkeypatch):
     X, y = curve(3000)
     # These centres stand for one corner of the data only.
     exact = FalkonRegressor(1e-4, centers=X[X[:, 0] > 1][:150], random_state=0).fit(X, y)
-    model = clone(exact).set_params(solver="cg", max_iter=25).fit(X, y)
-    assert objective(model, X, y) <= 1.002 * objective(exact, X, y)
+    # That tolerance takes about 13 iterations with the replacement, and 45 without.
+    model = clone(exact).set_params(solver="cg", tol=1e-6, max_iter=25).fit(X, y)
+    assert objective(model, X, y) <= (1 + 2e-6) * objective(exact, X, y)
     monkeypatch.setattr(cg.ConjugateGradients, "steps_until", lambda *args: 0.0)
     with pytest.warns(ConvergenceWarning, match="max_iter=25"):
         model.fit(X, y)
