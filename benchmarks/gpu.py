@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from skfalkon import FalkonRegressor, GradientKernelSearchCV
+from skfalkon import AutoFalkonRegressor, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._kernels import make_kernel
 from skfalkon._operators.backends import TorchBackend, Work, choose_backend
 
@@ -57,10 +57,10 @@ PRODUCTS = [
 ]
 
 
-def generate(n_rows):
+def generate(n_rows, width=N_FEATURES):
     """Training rows and targets, and test ones. The noise has a standard deviation of 0.1."""
     generator = torch.Generator(DEVICE).manual_seed(0)
-    draws = torch.randn((n_rows + 2000, N_FEATURES + 1), generator=generator, device=DEVICE)
+    draws = torch.randn((n_rows + 2000, width + 1), generator=generator, device=DEVICE)
     X = draws[:, 1:].contiguous()
     y = X[:, 0].sin() + X[:, 1] * X[:, 2] / 2 + draws[:, 0] / 10
     X, y = X.cpu().numpy(), y.cpu().numpy()
@@ -115,15 +115,15 @@ def keops(tiny):
     yield "keops: K·v", product_rate("keops", Product(), tiny), ""
 
 
-def fit_row(title, model, n_rows, target):
-    X, y, X_test, y_test = generate(n_rows)
+def fit_row(title, model, n_rows, target, width=N_FEATURES):
+    X, y, X_test, y_test = generate(n_rows, width)
     seconds = timed(model.fit, X, y)[1]
     rmse = np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2))
     fitted = getattr(model, "best_estimator_", model)
     how = f"RMSE {rmse:.3f}"
     if isinstance(fitted, FalkonRegressor):
         how += f", {fitted.backend_}, {fitted.dtype_}, {fitted.n_iter_} iterations"
-    return f"{title}, {n_rows:,} × {N_FEATURES}", f"{seconds:.1f} s ({how})", target
+    return f"{title}, {n_rows:,} × {width}", f"{seconds:.1f} s ({how})", target
 
 
 def fit(tiny):
@@ -146,6 +146,16 @@ def search(tiny):
     yield fit_row("default search", model, 100 if tiny else 1_000_000, "20 s")
 
 
+def auto(tiny):
+    model = AutoFalkonRegressor(random_state=0, **({"max_time": 1, "cv": 2} if tiny else {}))
+    yield fit_row("AutoFalkonRegressor", model, 100 if tiny else 1_000_000, "30 s")
+
+
+def exact(tiny):
+    model = FalkonRegressor(n_centers="all", random_state=0)
+    yield fit_row('n_centers="all"', model, 300 if tiny else 1_000_000, "90 s", width=8)
+
+
 def large_fit(tiny):
     n_rows, n_centers = (2200, 300) if tiny else (11_000_000, 100_000)
     model = FalkonRegressor(n_centers=n_centers, random_state=0)
@@ -158,6 +168,8 @@ STAGES = {
     "products": (40, "torch"),
     "fit": (40, "torch"),
     "search": (60, "torch"),
+    "auto": (90, "torch"),
+    "exact": (120, "torch"),
     "large_fit": (150, "torch"),
     "keops": (60, "pykeops"),
     "falkon": (60, "falkon"),
