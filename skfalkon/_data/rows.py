@@ -21,6 +21,8 @@ from .reservoir import Reservoir, rarest_class
 # Turns a block of y, as the caller gave it, into a new (rows, n_targets) float64 array.
 Encoder = Callable[[np.ndarray], np.ndarray]
 MOST_SAMPLED_TARGETS = 2**18
+# Each thread holds a float64 copy of a block, and those are to stay small beside X.
+_BLOCKS_FOR_A_THREAD = 8
 
 
 def as_columns(y: np.ndarray) -> np.ndarray:
@@ -181,7 +183,7 @@ class LocalRows(Rows):
         blocks = self.blocks()
         # On one thread, the statistics of many rows would take longer than a GPU's passes.
         threaded = isinstance(self.X, np.ndarray) and not self.on_disk and self.shape[1] < 1000
-        n_threads = min(thread_count(), len(blocks) // 32) if threaded and len(blocks) > 32 else 1
+        n_threads = min(thread_count(), len(blocks) // _BLOCKS_FOR_A_THREAD) if threaded else 1
 
         def of(read: Callable[[slice], Matrix]) -> Moments:
             def term(part: slice) -> Moments:

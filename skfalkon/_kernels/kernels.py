@@ -9,8 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from .._runtime.autograd import weighted_gradients
 from .formulas import Exponential, Formula, Power, Radial, Tanh
-from .pairings import Pairing, distances_by_parts, largest_safe_norm, pair, refine_
+from .pairings import Pairing, distances_by_parts, largest_safe_norm, pair, pull_products, refine_
 from .points import Points, values_of
 
 KERNEL_NAMES = ("matern", "rbf", "laplacian", "poly", "polynomial", "sigmoid", "linear")
@@ -82,12 +83,12 @@ class ProfileKernel(Kernel):
         # Only near pairs lose digits, and their norms are alike, so one side tells.
         return self.rough or bool(B.square().sum(1).max() > largest_safe_norm(B.dtype, False))
 
-    def _pairing(self, A: Points, B: Points, careful: bool, s: Tensor | None = None) -> Tensor:
-        """The pairing with all its digits; `s` is the plain one if known, to be overwritten."""
+    def _pairing(self, A: Points, B: Points, careful: bool) -> Tensor:
+        """The pairing with all its digits."""
         expanded = self.pairing == "sqeuclidean" and isinstance(A, Tensor)
         if expanded and careful and values_of(A).device.type != "cpu":
             return distances_by_parts(values_of(A), values_of(B))
-        s = pair(self.pairing, A, B) if s is None else s
+        s = pair(self.pairing, A, B)
         if expanded and careful:
             refine_(s, values_of(A), values_of(B), self.rough)
         return s.clamp_(min=0) if expanded else s
@@ -97,11 +98,16 @@ class ProfileKernel(Kernel):
         return self.profile_(self._pairing(A, B, careful))
 
     def pullback(self, A: Points, B: Points, weights: Tensor, careful: bool = True) -> Pullback:
+        by_products = isinstance(A, Tensor) and self.pairing != "manhattan"
         with torch.enable_grad():
-            s = pair(self.pairing, A, B)
+            s = None if by_products else pair(self.pairing, A, B)
         with torch.no_grad():
-            weighted = self.slope_(self._pairing(A, B, careful, s.clone())).mul_(weights)
-        of_a, of_b = torch.autograd.grad(s, (values_of(A), values_of(B)), weighted)
+            exact = self._pairing(A, B, careful) if s is None else s.clone()
+            weighted = self.slope_(exact).mul_(weights)
+        if s is None:
+            of_a, of_b = pull_products(self.pairing, values_of(A), values_of(B), weighted)
+        else:
+            of_a, of_b = weighted_gradients(s, (values_of(A), values_of(B)), weighted)
         # The only tensor of a built-in kernel is coef0, which is added to s.
         return Pullback(of_a, of_b, tuple(weighted.sum() for _ in self.tensors))
 
@@ -256,7 +262,7 @@ class CustomKernel(Kernel):
         with torch.enable_grad():
             block = self._call(A, B)
         inputs = (values_of(A), values_of(B), *self.tensors)
-        of_a, of_b, *own = torch.autograd.grad(block, inputs, weights, materialize_grads=True)
+        of_a, of_b, *own = weighted_gradients(block, inputs, weights)
         return Pullback(of_a, of_b, tuple(own))
 
 

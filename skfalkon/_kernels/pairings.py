@@ -27,24 +27,41 @@ def largest_safe_norm(dtype: torch.dtype, rough: bool) -> float:
 
 
 def pair(pairing: Pairing, A: Points, B: Points) -> Tensor:
-    """The differentiable (len(A), len(B)) block of a pairing."""
+    """The differentiable (len(A), len(B)) block of a pairing. Dense points may come in stacks."""
     if isinstance(A, SparsePoints) and isinstance(B, SparsePoints):
         return _pair_sparse(pairing, A, B)
     assert isinstance(A, Tensor) and isinstance(B, Tensor)
     if pairing == "dot":
-        return A @ B.T
+        return A @ B.mT
     if pairing == "manhattan":
-        by_pairs = A.device.type == "cpu" or A.shape[1] > _WIDEST_DIFFERENCES
+        by_pairs = A.device.type == "cpu" or A.shape[-1] > _WIDEST_DIFFERENCES
         return torch.cdist(A, B, p=1) if by_pairs else _sum_of_differences(A, B)
-    block = torch.addmm(B.square().sum(1), A, B.T, alpha=-2)
-    return block.add_(A.square().sum(1, keepdim=True))
+    return _less_products(B.square().sum(-1), A, B).add_(A.square().sum(-1, keepdim=True))
+
+
+def _less_products(of_b: Tensor, A: Tensor, B: Tensor) -> Tensor:
+    """A number for each b, less 2a·b."""
+    multiply = torch.addmm if A.ndim == 2 else torch.baddbmm
+    return multiply(of_b[..., None, :], A, B.mT, alpha=-2)
+
+
+@torch.no_grad()
+def pull_products(pairing: Pairing, A: Tensor, B: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients for A and B of Σ weights ∘ s, for a pairing that is a matrix product."""
+    if pairing == "dot":
+        return weights @ B, weights.T @ A
+    return (
+        torch.addmm(weights.sum(1)[:, None] * A, weights, B, beta=2, alpha=-2),
+        torch.addmm(weights.sum(0)[:, None] * B, weights.T, A, beta=2, alpha=-2),
+    )
 
 
 def _sum_of_differences(A: Tensor, B: Tensor) -> Tensor:
     """Manhattan distances, from no more differences at a time than twice the result's size."""
-    columns = B.T.contiguous()[:, None]
-    parts = A.T.contiguous()[:, :, None].split(max(1, 2 * len(A) // A.shape[1]), dim=1)
-    return torch.cat([torch.linalg.vector_norm(part - columns, 1, dim=0) for part in parts])
+    rows, columns = (X.movedim(-1, 0).contiguous() for X in (A, B))
+    parts = rows[..., None].split(max(1, 2 * A.shape[-2] // A.shape[-1]), dim=-2)
+    blocks = [torch.linalg.vector_norm(part - columns[..., None, :], 1, dim=0) for part in parts]
+    return torch.cat(blocks, dim=-2)
 
 
 def refine_(squared: Tensor, A: Tensor, B: Tensor, rough: bool) -> Tensor:
@@ -64,8 +81,8 @@ def _on_lattice(points: Tensor) -> Tensor:
 
     Each row has a spacing of its own, so that a far one costs the others no digits.
     """
-    bits = (51 - points.shape[1].bit_length()) // 2
-    largest = points.abs().amax(1, keepdim=True).clamp_(min=1e-100)
+    bits = (51 - points.shape[-1].bit_length()) // 2
+    largest = points.abs().amax(-1, keepdim=True).clamp_(min=1e-100)
     # A number over its mantissa is the next power of two.
     spacing = largest / torch.frexp(largest).mantissa * 2.0**-bits
     return (points / spacing).round_().mul_(spacing)
@@ -79,16 +96,17 @@ def distances_by_parts(A: Tensor, B: Tensor) -> Tensor:
     """
     dtype, A, B = A.dtype, A.double(), B.double()
     if dtype == torch.float32:
-        squared, size = pair("sqeuclidean", A, B), A.square().sum(1, keepdim=True)
+        squared, size = pair("sqeuclidean", A, B), A.square().sum(-1, keepdim=True)
     else:
         coarse_a, coarse_b = _on_lattice(A), _on_lattice(B)
         fine_a, fine_b = A - coarse_a, B - coarse_b
         # The terms of ‖a‖² − ‖coarse a‖².
         terms = fine_a * (A + coarse_a)
-        rest = torch.addmm((fine_b * (B + coarse_b)).sum(1), coarse_a, fine_b.T, alpha=-2)
-        rest.addmm_(fine_a, B.T, alpha=-2).add_(terms.sum(1, keepdim=True))
+        left, right = torch.cat([coarse_a, fine_a], -1), torch.cat([fine_b, B], -1)
+        rest = _less_products((fine_b * (B + coarse_b)).sum(-1), left, right)
+        rest.add_(terms.sum(-1, keepdim=True))
         squared = pair("sqeuclidean", coarse_a, coarse_b).add_(rest)
-        size = terms.abs().sum(1, keepdim=True)
+        size = terms.abs().sum(-1, keepdim=True)
     # What is left of a zero distance is rounding, which a rough kernel's slope would magnify.
     return squared.masked_fill_(squared < 1e-14 * size, 0.0).clamp_(min=0).to(dtype)
 

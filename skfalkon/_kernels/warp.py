@@ -65,10 +65,13 @@ class Warp(Stage):
         tensors = isinstance(rows, Tensor)
         values = rows.T[self.columns].contiguous() if tensors else rows.T[self.columns]
         pieces = self._pieces(values.detach() if tensors else values)
-        warps = np.arange(len(pieces))[:, None]
+        warps = torch.arange(len(pieces), device=rows.device) if tensors else np.arange(len(pieces))
 
         def at_pieces(table: Array) -> Array:
-            return table.gather(1, pieces) if tensors else table[warps, pieces]
+            # `gather` is faster, but on a GPU its gradient adds in an order that varies.
+            if tensors and (rows.device.type == "cpu" or not table.requires_grad):
+                return table.gather(1, pieces)
+            return table[warps[:, None], pieces]
 
         widths = self.knots[:, 1:] - self.knots[:, :-1]
         slopes = (self.images[:, 1:] - self.images[:, :-1]) / (widths + (widths == 0))

@@ -13,6 +13,7 @@ from .._kernels import Matrix, values_of, with_values
 from .._losses import Hessian, Loss
 from .._model import Basis
 from .._runtime import map_arrays, row_slices
+from .._runtime.autograd import weighted_gradients
 from .._runtime.linalg import add_gram, solve_lower, zeros
 from .._runtime.memory import NoRoomError, is_out_of_memory
 from .backends import Block, Work, choose_backend
@@ -314,7 +315,7 @@ class LocalOperator(Operator):
             points = self._map.with_tensors(tensors)(features, self._dtype)
         values = values_of(points)
         found = self._backend.pullback(with_values(points, values.detach()), left, right)
-        of_map = torch.autograd.grad(values, tensors, found.rows)
+        of_map = weighted_gradients(values, tensors, found.rows)
         return BasisGradients(found.centers, found.kernel, of_map)
 
     @_whole_pass

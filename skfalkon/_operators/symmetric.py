@@ -8,7 +8,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from .._kernels import Matrix, Points
+from .._kernels import Matrix, Points, values_of
 from .._model import Basis
 from .._runtime import CPU, row_slices
 from .._runtime.devices import device_map
@@ -58,6 +58,29 @@ class KernelBlocks:
     def __call__(self, rows: Points, columns: Points) -> Tensor:
         """A new matrix."""
         return self.backend(columns).matrix(rows)
+
+    def stack(self, points: Points, rows: Tensor, columns: Tensor) -> Tensor:
+        """A new block for each line of `rows` and of `columns`, which are places among the points.
+
+        The kernel must be a built-in one.
+        """
+        if self._stacks_at_once:
+            assert isinstance(points, Tensor)
+            return self.kernel.block(points[rows], points[columns])
+        blocks = [self(points[i], points[j]) for i, j in zip(rows, columns, strict=True)]
+        return blocks[0][None] if len(blocks) == 1 else torch.stack(blocks)
+
+    @property
+    def _stacks_at_once(self) -> bool:
+        """A GPU would spend far longer on starting each small block than on computing it."""
+        return self.compute.device != CPU and isinstance(self.centers, Tensor)
+
+    def stack_bytes(self, n_rows: int, n_columns: int) -> int:
+        """The memory that one block of a `stack` takes, with its temporaries."""
+        if not self._stacks_at_once:
+            return 2 * self.compute.dtype.itemsize * n_rows * n_columns
+        width = values_of(self.centers).shape[1]
+        return 32 * n_rows * n_columns + 48 * (n_rows + n_columns) * width
 
     def diagonal(self, rows: Points) -> Tensor:
         """Each row's kernel value with itself."""

@@ -12,6 +12,15 @@ from .devices import current_stream
 _ALIGNMENT = 256
 
 
+def send(parts: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """Small arrays, one below the other, as a new float64 tensor. The host does not wait."""
+    shape, cuda = (sum(map(len, parts)), *parts[0].shape[1:]), device.type == "cuda"
+    # torch does not hand pinned memory out again while a copy is reading it.
+    host = torch.empty(shape, dtype=torch.float64, device="cpu", pin_memory=cuda)
+    np.concatenate(parts, out=host.numpy(), casting="unsafe")
+    return host.to(device, non_blocking=True)
+
+
 class _InOrder:
     """Stands for a stream and for an event on a CPU, where all work is done as it is given."""
 

@@ -162,7 +162,10 @@ class PretendCuda(TorchFunctionMode):
             if name.rstrip("_") in NEED_NVRTC:
                 raise RuntimeError(f"{name} needs NVRTC")
             self.n_waits += name in WAITS
+            # A new tensor's values come from pageable memory, which waits for the stream.
+            self.n_waits += name == "new_tensor"
         if kwargs.get("device") is not None:
+            self.n_waits += name in ("tensor", "as_tensor") and indexed(kwargs["device"]) != CPU
             device, kwargs["device"] = indexed(kwargs["device"]), CPU
         kwargs.pop("pin_memory", None)
         return self._place(function(*args, **kwargs), device)

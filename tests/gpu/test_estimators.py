@@ -143,9 +143,10 @@ def test_near_pairs_keep_their_digits(dtype, gpu):
     assert_close(kernel.block(near.to(gpu), points.to(gpu)), expected, tol)
 
 
-def test_a_cuda_tensor_is_used_where_it_lies(pretend):
+@pytest.mark.parametrize("warp", [None, [BEND] * 20], ids=["plain", "warped"])
+def test_a_cuda_tensor_is_used_where_it_lies(warp, pretend):
     rows, target = curve(120_000, n_features=20)
-    model = clone(MODELS["direct"]).set_params(n_centers=10)
+    model = clone(MODELS["direct"]).set_params(n_centers=10, warp=warp)
     expected = clone(model).fit(rows, target).predict(rows[:50])
     tensor = torch.tensor(rows, device=SECOND)
     model.set_params(device="auto").fit(tensor, target)

@@ -113,7 +113,7 @@ for optimizer in "adam", "autosgd", "natural":
         skfalkon.FalkonRegressor(), optimizer=optimizer, gamma_shape="diagonal", max_iter=1,
         cv=2, error_score="raise",
     ).fit(X, X[:, 0])
-assert "torch._dynamo" not in sys.modules and state.equal(torch.get_rng_state())
+assert not {"torch._dynamo", "sympy"} & set(sys.modules) and state.equal(torch.get_rng_state())
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
 
 from .batches import Minibatch
 from .hyperparameters import Hyperparameters
 from .optimizers import Optimizer
+from .optimizers.base import checked
 
 NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
 # Progress has ended when this many checks have not gained this much in log loss.
@@ -71,6 +73,32 @@ class Path:
         return len(self.steps) > 1
 
 
+class _Trail:
+    """The steps of a descent. Reading a step waits for the device, so several may be `unread`."""
+
+    def __init__(self, start: Path, report: Callable[[float], None]) -> None:
+        #: The path up to the last step that was read, and up to the one before it.
+        self.now = self._safe = Path(start.values, steps=start.steps)
+        self._unread: list[tuple[Hyperparameters, float | Tensor, float]] = []
+        self._report = report
+
+    def add(self, values: Hyperparameters, objective: float | Tensor, seconds: float) -> None:
+        self._unread.append((values.copy(), objective, seconds))
+
+    def read(self) -> None:
+        """Raises at the first step that has failed."""
+        while self._unread:
+            values, objective, seconds = self._unread.pop(0)
+            step = Step.of(values, checked(objective), seconds)
+            self._safe, self.now = self.now, Path(values, steps=[*self.now.steps, step])
+            self._report(step.objective)
+
+    def go_back(self) -> int:
+        """To the last values that had a gradient. Returns the steps taken after the failure."""
+        n_wasted, self._unread, self.now = len(self._unread), [], self._safe
+        return n_wasted
+
+
 def descend(
     start: Path,
     make_optimizer: Callable[[Hyperparameters], Optimizer],
@@ -87,9 +115,9 @@ def descend(
     `watch` gives the loss on rows that no gradient sees. When that stops falling, or stays above
     a simpler `rival`'s, the decay is cut short; and the result is the checkpoint where it was
     lowest. A step that leads to anything non-finite is undone, and later steps are smaller.
+    Where the optimiser `runs_ahead`, the host waits for the device only at the checkpoints.
     """
-    best = safe = start
-    values, steps = start.values.copy(), list(start.steps)
+    best, values, trail = start, start.values.copy(), _Trail(start, report)
     optimizer = make_optimizer(values)
     interval, n_values = optimizer.check_every, sum(leaf.numel() for leaf in optimizer.leaves)
     n_rows = values.space.n_rows
@@ -104,14 +132,14 @@ def descend(
         level = top * (1 + math.cos(math.pi * (n_steps - first) / (last - first))) / 2
         n_steps += 1
         try:
-            before = values.copy()
             objective = optimizer.step(draw, damping * level)
-            safe = Path(before, math.inf, list(steps))
             values.project_()
-            steps.append(Step.of(values, objective, time.monotonic() - began))
-            report(objective)
+            trail.add(values, objective, time.monotonic() - began)
             if optimizer.converged or time.monotonic() >= deadline:
                 last = n_steps
+            if optimizer.runs_ahead and n_steps < last and n_steps % interval:
+                continue
+            trail.read()
             if n_steps < last and (watch is None or n_steps % interval):
                 continue
             loss = watch(values) if watch else float(optimizer.objective(values, draw()))
@@ -128,12 +156,13 @@ def descend(
                 )
             if n_failures > _MOST_FAILURES or time.monotonic() >= deadline:
                 break
-            values, steps, damping = safe.values.copy(), list(safe.steps), damping / 3
+            n_steps -= trail.go_back()
+            values, damping = trail.now.values.copy(), damping / 3
             optimizer, last = make_optimizer(values), last + 1
             continue
 
         if watch is None or loss < best.loss:
-            best = Path(values.copy(), loss, list(steps))
+            best = replace(trail.now, loss=loss)
         mark, n_idle = (loss, 0) if loss < mark - _LEAST_GAIN else (mark, n_idle + 1)
         overfits = n_rows <= _MOST_ROWS_TO_OVERFIT and loss > mark + _OVERFITTED
         # A width and an alpha have a flat optimum, which a decay would hardly come nearer to.

@@ -65,9 +65,7 @@ class NeighbourPreconditioner:
         def fill_local(part: slice) -> Tensor:
             members = groups.members[part]
             matrices = row_grams(self._features[members]).neg_()
-            for matrix, rows in zip(matrices, members, strict=True):
-                points = others[rows]
-                matrix += blocks(points, points)
+            matrices += blocks.stack(others, members, members)
             own, neighbours = noise[members], slice(n_members - groups.size)
             is_padding = members[:, neighbours] == members[:, neighbours.stop, None]
             own[:, neighbours].masked_fill_(is_padding, _NOISE_OF_PADDING)
@@ -78,7 +76,8 @@ class NeighbourPreconditioner:
             return failures.any()  # type: ignore[no-any-return]
 
         blocks.compute.map_batches(fill_features, len(others), 3 * itemsize * n_landmarks)
-        group_bytes = itemsize * n_members * (n_landmarks + 4 * n_members)
+        group_bytes = itemsize * n_members * (n_landmarks + 3 * n_members)
+        group_bytes += blocks.stack_bytes(n_members, n_members)
         failures = blocks.compute.map_batches(fill_local, n_groups, group_bytes)
         return not torch.stack([failed != 0, *failures]).any()
 

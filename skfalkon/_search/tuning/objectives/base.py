@@ -19,6 +19,8 @@ class Objective(ABC):
 
     #: Whether it needs validation rows. The others judge a ridge fit by its own rows.
     validates: ClassVar[bool] = False
+    #: Whether a call waits for the device. One that does not reports a failure as NaN.
+    waits: ClassVar[bool] = True
     #: The share of their minimum that iterative solves may leave; below a batch's noise.
     tol = 1e-3
 

@@ -8,17 +8,21 @@ last, with its rows' weights and targets held still.
 
 from functools import cached_property, partial
 
+import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from ...._data import LocalRows
-from ...._kernels import to_dense
+from ...._kernels import Matrix
 from ...._losses import LogLoss, Loss
 from ...._model import Basis
 from ...._operators import Compute
 from ...._operators.backends import Work, choose_backend
+from ...._operators.backends.fused import FusedBackend
 from ...._operators.gradients import KnownGradients
 from ...._runtime.devices import exact_dtype
+from ...._runtime.transfer import send
 from ..batches import Minibatch
 from ..hyperparameters import Hyperparameters
 from .base import floored_log
@@ -27,12 +31,21 @@ from .ridges import OnAllRows, OnCenters, Scratch, reweighted
 
 
 def _targets_and_weights(rows: LocalRows, device: torch.device) -> tuple[Tensor, Tensor]:
-    targets, weights = rows.targets(slice(None)), rows.weights(slice(None))[:, None]
-    return torch.from_numpy(targets).to(device), torch.from_numpy(weights).to(device)
+    both = send([np.c_[rows.targets(slice(None)), rows.weights(slice(None))]], device)
+    return both[:, :-1], both[:, -1:]
+
+
+def _stacked(parts: list[Matrix], device: torch.device) -> Tensor:
+    """Rows from the host, and after them the centres that are being learned, if any."""
+    if isinstance(parts[-1], Tensor):
+        return torch.cat([_stacked(parts[:-1], device), parts[-1]])
+    return send([X.toarray() if sp.issparse(X) else X for X in parts], device)
 
 
 class DirectHoldout(Holdout):
     """`Holdout` for the losses that it `takes`, and the steps that it `serves`."""
+
+    waits = False
 
     @cached_property
     def _scratch(self) -> Scratch:
@@ -67,7 +80,7 @@ class DirectHoldout(Holdout):
         on_all_rows = basis.centers is batch.centers and basis.n_centers == fit.n_rows
         parts = [rows.features(slice(None)) for rows in (held, fit)]
         parts += [] if on_all_rows else [basis.centers]
-        mapped = basis.input_map(torch.cat([to_dense(X, device) for X in parts]), compute.dtype)
+        mapped = basis.input_map(_stacked(parts, device), compute.dtype)
         assert isinstance(mapped, Tensor)
         differentiate, moves_rows = torch.is_grad_enabled(), mapped.requires_grad
 
@@ -77,6 +90,7 @@ class DirectHoldout(Holdout):
             work = Work.of(centers, compute.dtype)
             make = choose_backend(compute.backend, basis.kernel, device, compute.n_entries, work)
             backend = make(basis.kernel, centers, compute.dtype, compute.budget.tiles)
+            backend.careful = True  # Finding out whether it must be would wait for the device.
             block, pullback = backend.matrix_with_pullback(points)
             kind, own = OnAllRows if on_all_rows else OnCenters, block[held.n_rows :]
             solve = partial(kind, own, alpha=alpha, intercept=basis.intercept, scratch=scratch)
@@ -92,8 +106,11 @@ class DirectHoldout(Holdout):
             inputs, gradients = [alpha], [of_alpha]
             if moves_rows:
                 exact = exact_dtype(compute.dtype, device)
-                weights = scratch("weights", block.shape, exact)
-                found = pullback(torch.mm(left.to(exact), right.to(exact).T, out=weights))
+                if isinstance(backend, FusedBackend):
+                    found = backend.pullback(points, left.to(points), right.to(points))
+                else:
+                    weights = scratch("weights", block.shape, exact)
+                    found = pullback(torch.mm(left.to(exact), right.to(exact).T, out=weights))
                 of_points = found.rows.double()
                 of_points[-basis.n_centers :] += found.centers
                 inputs, gradients = [alpha, mapped], [of_alpha, of_points]

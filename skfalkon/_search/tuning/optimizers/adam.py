@@ -4,51 +4,47 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.optim.adam import adam
+from torch import Tensor
 
 from ..batches import Minibatch
 from ..learnables import BASE_RATE
-from .base import Optimizer
+from .base import Optimizer, flatten, unflatten
 
-_Tensors = list[torch.Tensor]
+_PAST_OF_MEAN, _PAST_OF_SQUARE, _EPSILON = 0.8, 0.95, 1e-8
 
 
 class Adam(Optimizer):
     """`learning_rate` is the step for the log length scales; the others keep their ratios.
 
-    It calls torch's functional form, because building a `torch.optim.Optimizer` imports
-    torch's compiler, which takes longer than a small search.
+    It works on all leaves as one vector, which takes few calls. Building a `torch.optim.Optimizer`
+    would import torch's compiler, which takes longer than a small search.
     """
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._states: list[tuple[_Tensors, _Tensors, _Tensors, _Tensors]] = [
-            (
-                [torch.zeros_like(leaf)],
-                [torch.zeros_like(leaf)],
-                [],
-                [torch.zeros((), device="cpu")],
-            )
-            for leaf in self.leaves
-        ]
+        self._units = torch.cat(
+            [
+                leaf.new_full((leaf.numel(),), unit)
+                for leaf, unit in zip(self.leaves, self.units, strict=True)
+            ]
+        )
+        self._mean, self._square = torch.zeros_like(self._units), torch.zeros_like(self._units)
+        self._n_steps = 0
 
-    def step(self, draw: Callable[[], Minibatch], damping: float) -> float:
-        value, gradients = self.backward(draw())
-        rate = damping * (self.learning_rate or BASE_RATE)
-        for leaf, gradient, unit, state in zip(
-            self.leaves, gradients, self.units, self._states, strict=True
-        ):
-            adam(
-                [leaf],
-                [gradient],
-                *state,
-                foreach=False,
-                lr=rate * unit,
-                beta1=0.8,
-                beta2=0.95,
-                eps=1e-8,
-                weight_decay=0.0,
-                amsgrad=False,
-                maximize=False,
-            )
+    @property
+    def runs_ahead(self) -> bool:
+        return self._units.device.type != "cpu" and not self.objective.waits
+
+    def step(self, draw: Callable[[], Minibatch], damping: float) -> Tensor:
+        with torch.enable_grad():
+            value, gradients = self.differentiate_unchecked(self.objective(self.values, draw()))
+        gradient = flatten(gradients)
+        self._n_steps += 1
+        self._mean.lerp_(gradient, 1 - _PAST_OF_MEAN)
+        self._square.lerp_(gradient.square(), 1 - _PAST_OF_SQUARE)
+        size = (self._square / (1 - _PAST_OF_SQUARE**self._n_steps)).sqrt_().add_(_EPSILON)
+        rate = damping * (self.learning_rate or BASE_RATE) / (1 - _PAST_OF_MEAN**self._n_steps)
+        moves = unflatten(self._units * self._mean / size, self.leaves)
+        for leaf, move in zip(self.leaves, moves, strict=True):
+            leaf.sub_(move, alpha=rate)
         return value

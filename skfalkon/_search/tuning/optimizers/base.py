@@ -1,5 +1,6 @@
 """The interface of an optimiser."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar
@@ -22,6 +23,13 @@ def unflatten(vector: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
     return [part.view(tensor.shape) for part, tensor in zip(parts, like, strict=True)]
 
 
+def checked(objective: float | Tensor) -> float:
+    """A step's objective on the host. Raises if the step has failed."""
+    if not math.isfinite(value := float(objective)):
+        raise FloatingPointError("The objective or its gradient is not finite.")
+    return value
+
+
 class Optimizer(ABC):
     """Moves the leaves of `values` in place. `learning_rate` is None for "auto"."""
 
@@ -42,9 +50,17 @@ class Optimizer(ABC):
         #: Set when further steps would change nothing.
         self.converged = False
 
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether a step only gives a GPU its orders, and so cannot tell if it has failed."""
+        return False
+
     @abstractmethod
-    def step(self, draw: Callable[[], Minibatch], damping: float) -> float:
-        """Take a step, `damping` times as long as usual; return the objective before it."""
+    def step(self, draw: Callable[[], Minibatch], damping: float) -> float | Tensor:
+        """Take a step, `damping` times as long as usual; return the objective before it.
+
+        A step that fails raises, or returns something that is not finite.
+        """
 
     def backward(self, batch: Minibatch) -> tuple[float, list[Tensor]]:
         """The objective on a batch, and the leaves' gradients of it and the shrinkage."""
@@ -53,14 +69,19 @@ class Optimizer(ABC):
 
     def differentiate(self, value: Tensor) -> tuple[float, list[Tensor]]:
         """As `backward`, given the objective. Raises if anything is not finite."""
+        value, gradients = self.differentiate_unchecked(value)
+        return checked(value), gradients
+
+    def differentiate_unchecked(self, value: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The same without a wait: the objective is NaN if a gradient is not finite."""
         with torch.enable_grad():
             total = value + self.values.shrinkage()
-        gradients = torch.autograd.grad(
-            total, self.leaves, retain_graph=True, materialize_grads=True
-        )
-        if not flatten([value, *gradients]).isfinite().all():
-            raise FloatingPointError("The objective or its gradient is not finite.")
-        return float(value.detach()), list(gradients)
+        # Handing a GPU's many small calls to another thread takes longer than making them.
+        with torch.autograd.set_multithreading_enabled(False):
+            gradients = torch.autograd.grad(
+                total, self.leaves, retain_graph=True, materialize_grads=True
+            )
+        return value.detach() + (0 * flatten(gradients)).sum(), list(gradients)
 
     def within_bounds(self, gradients: list[Tensor]) -> list[Tensor]:
         """The gradients, less those that push a value against the bound where it is."""
