@@ -1,11 +1,12 @@
 """Runs the GPU tests, and prints timings beside their targets.
 
-    python -m benchmarks.gpu                          # on a GPU, within 4 minutes
+    python -m benchmarks.gpu                          # on a GPU, within 7 minutes
     python -m benchmarks.gpu --stages products fit    # only these
     python -m benchmarks.gpu --tiny                   # the same code at toy sizes, on a CPU too
 
 The targets are for an H100. Every stage is a process of its own, so that one that fails or
-overruns costs no other its result. The longest comes last.
+overruns costs no other its result. The largest fit comes after our others, and
+the stages that need another library last.
 """
 
 import argparse
@@ -25,33 +26,41 @@ import torch
 from skfalkon import AutoFalkonRegressor, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._kernels import make_kernel
 from skfalkon._operators.backends import TorchBackend, Work, choose_backend
+from skfalkon._operators.backends.fused import _TRIALS
 
 from .common import installed, timed
 from .peers import FalkonLibrary
 
 ROOT = Path(__file__).parents[1]
-N_FEATURES, SECONDS = 28, 225
+N_FEATURES, SECONDS = 28, 420
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 LINE = "{:<52}{:<58}{}"
 
 
 class Product(NamedTuple):
-    """A product to time. Three columns have the standard deviation `spread`, if it is given."""
+    """A product to time. Three columns have the standard deviation `spread`, if it is given.
+
+    `shift` is added to every value.
+    """
 
     kernel: str = "matern"
     width: int = N_FEATURES
     n_vectors: int = 1
     spread: float | None = None
-    transposed: bool = False
+    shift: float = 0.0
+    routine: str = "matmul"
     dtype: torch.dtype = torch.float32
 
 
 PRODUCTS = [
     ("K·v", Product(), "7e11"),
-    ("Kᵀ·v", Product(transposed=True), "7e11"),
+    ("Kᵀ·v", Product(routine="rmatmul"), "7e11"),
     ("K·v, 27 features", Product(width=27), "7e11"),
     ("K·v, concentrated metric", Product(spread=5), "7e11"),
     ("K·v, Laplacian", Product("laplacian"), "3e11"),
+    ("K·v and Kᵀ·v at once, 8 features", Product(width=8, routine="both_products"), ""),
+    ("K·v, every tile by differences", Product(shift=500), ""),
+    ("gradients", Product(routine="pullback"), ""),
     ("K·V, 10 vectors", Product(n_vectors=10), ""),
     ("K·v, float64", Product(dtype=torch.float64), ""),
 ]
@@ -85,19 +94,20 @@ def product_rate(name, product, tiny):
     X = torch.randn((n_rows, product.width), **options, dtype=product.dtype)
     scale = torch.full_like(X[0], product.width ** (-1 / kernel.power))
     scale[:3] = product.spread or scale[0]
-    X *= scale
+    X = X * scale + product.shift
     centers = X[:n_centers].clone()
-    n_terms = n_rows if product.transposed else n_centers
-    vectors = torch.randn((n_terms, product.n_vectors), **options, dtype=X.dtype)
+    left = torch.randn((n_rows, product.n_vectors), **options, dtype=X.dtype)
+    right, call = left[:n_centers], _TRIALS[product.routine]
     make = choose_backend(name, kernel, DEVICE, 0, Work.of(centers, X.dtype, product.n_vectors))
     backend = make(kernel, centers, X.dtype, 2**32)
-    multiply = backend.rmatmul if product.transposed else backend.matmul
-    seconds = median_seconds(lambda: multiply(X, vectors), 1 if tiny else 5)
+    seconds = median_seconds(lambda: call(backend, X, left, right), 1 if tiny else 5)
 
-    own, others = (centers, X) if product.transposed else (X, centers)
-    exact = TorchBackend(kernel, others.double(), torch.float64, 2**32)
-    expected = exact.matmul(own[-1000:].double(), vectors.double())
-    error = (multiply(X, vectors)[-1000:] - expected).norm() / expected.norm()
+    # The first result has a line for each centre or for each row. The last lines are checked.
+    last, everything = slice(-1000, None), slice(None)
+    rows, columns = (everything, last) if product.routine == "rmatmul" else (last, everything)
+    exact = TorchBackend(kernel, centers[columns].double(), torch.float64, 2**32)
+    expected = call(exact, X[rows].double(), left[rows].double(), right[columns].double())[0]
+    error = (call(backend, X, left, right)[0][last] - expected).norm() / expected.norm()
     return f"{n_rows * n_centers / seconds:.2e} entries/s, error {error:.0e}"
 
 
@@ -164,8 +174,8 @@ def large_fit(tiny):
 
 # Each stage, the most seconds it may take, and what it needs.
 STAGES = {
-    "tests": (80, "pytest"),
-    "products": (40, "torch"),
+    "tests": (100, "pytest"),
+    "products": (60, "torch"),
     "fit": (40, "torch"),
     "search": (60, "torch"),
     "auto": (90, "torch"),

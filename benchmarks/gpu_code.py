@@ -59,7 +59,7 @@ def intercept(capability):
     triton.runtime.driver.set_active(driver)
     launches = {}
     operands.prepare = Compiling(operands.prepare, launches)
-    for name in ("product", "entries", "gradient"):
+    for name in ("product", "both_products", "entries", "gradient"):
         setattr(programs, name, Compiling(getattr(programs, name), launches))
     return launches
 
@@ -111,7 +111,7 @@ def read_code(compiled, constants):
         "column": [],
     }
     n_entries = constants["OWN"] * constants["STEP"] / (32 * constants["num_warps"])
-    for loop in loops_of(listing) if compiled.name == "product" else ():
+    for loop in loops_of(listing) if "product" in compiled.name else ():
         n_columns = (loop.count("FADD") + loop.count("FFMA")) // (2 * n_entries)
         # A loop over points evaluates the profile; one over columns only adds.
         if "MUFU" in loop:

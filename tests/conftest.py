@@ -92,6 +92,7 @@ def interpret_quickly(monkeypatch, with_trials=False, with_own_tiles=False):
     # Its time goes by the tile, whatever the size. These still leave ragged edges.
     if not with_own_tiles:
         monkeypatch.setattr(TritonBackend, "_tile_for", lambda self, n_sums: Tile(128, 128))
+        monkeypatch.setattr(TritonBackend, "_tile_for_both", lambda self: Tile(64, 128))
     multiply = interpreter.InterpreterBuilder.create_dot
 
     def multiply_as_a_gpu(builder, a, b, total, precision, *options):

@@ -17,6 +17,7 @@ CASES = [
     # The slopes that are formulas of another form than their kernels.
     *(f"{name}:float32:28:1:pullback" for name in ("matern1", "laplacian", "sigmoid")),
     "matern5:float32:28:1:add_rows",
+    "matern3:float32:8:1:both_products",
     "rbf:float32:130:20:matmul",
     "matern1:float64:40:3:matmul",
 ]
@@ -41,7 +42,8 @@ def test_every_kernel_compiles_once_whatever_the_slice(chip, reports):
     for case in CASES:
         (report,) = (report for report in reports[chip][case] if report["program"] != "prepare")
         assert len(reports[chip][case]) <= 2
-        assert report["program"] == programs[case.split(":")[-1]]
+        routine = case.split(":")[-1]
+        assert report["program"] == programs.get(routine, routine)
         assert report["tensor_cores"] == (not case.startswith("laplacian"))
         # The smaller chips of these generations have 99 KiB of shared memory.
         assert report["shared"] <= 99 * 1024

@@ -78,6 +78,9 @@ def test_entries_and_sums_keep_their_digits(name, dtype, width, tol, shape, devi
     assert_close(backend.matrix(rows), expected, tol)
     assert_close(backend.matmul(rows, ones[:70])[:, 0], expected.sum(1), tol)
     assert_close(backend.rmatmul(rows, ones)[:, 0], expected.sum(0), tol)
+    of_rows, of_centers = backend.both_products(rows, ones[:70], ones)
+    assert_close(of_rows[:, 0], expected.sum(1), tol)
+    assert_close(of_centers[:, 0], expected.sum(0), tol)
 
 
 @pytest.mark.parametrize("shape", ["plain", "off centre", "tiny"])
@@ -150,11 +153,30 @@ def test_pieces_add_up_to_the_whole_and_repeat(name, width, n_vectors, device):
 def test_the_operands_stay_within_the_workspace(device):
     rows, ones = draw(300_000, 28).to(device), torch.ones(300_000, 1, device=device)
     backend = triton_for("matern3", rows[:2000].clone(), device, 2**24)
-    assert backend.works("matmul") and backend.works("rmatmul")
+    assert all(map(backend.works, ("matmul", "rmatmul", "both_products")))
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     backend.rmatmul(rows, backend.matmul(rows, ones[:2000]))
+    backend.both_products(rows, ones[:2000], ones)
     assert torch.cuda.max_memory_allocated() - before <= 2**24 + ones.nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "width"),
+    [("matern3", SINGLE, 8), ("laplacian", SINGLE, 5), ("rbf", DOUBLE, 8)],
+)
+def test_both_products_come_from_one_sweep_in_pieces(name, dtype, width, device, monkeypatch):
+    rows, left = draw(1500, width, dtype).to(device), draw(1500, 1, dtype).to(device)
+    reference = TorchBackend(kernel_of(name), rows[:70].cpu().double(), DOUBLE, 2**30)
+    expected = reference.both_products(*(x.cpu().double() for x in (rows, left[:70], left)))
+    backend = triton_for(name, rows[:70].clone(), device, 2**17)
+    assert len(rows) > backend._layout.height(backend.workspace // 4, 1)
+    monkeypatch.setattr(backend, "fused_product", None)
+    actual = backend.both_products(rows, left[:70], left)
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs, 5e-6 if dtype == SINGLE else 1e-12)
+    if device.type != "cpu":
+        assert all(map(torch.equal, actual, backend.both_products(rows, left[:70], left)))
 
 
 @pytest.mark.parametrize("way", ["_plain", "_on_lattice", "_add_differences"])

@@ -26,6 +26,7 @@ from .torch_tiles import Block, TorchBackend, has_compiled_formula
 _TRIALS: dict[str, Callable[[TorchBackend, Tensor, Tensor, Tensor], list[Tensor]]] = {
     "matmul": lambda backend, rows, left, right: [backend.matmul(rows, right)],
     "rmatmul": lambda backend, rows, left, right: [backend.rmatmul(rows, left)],
+    "both_products": lambda backend, rows, left, right: [*backend.both_products(rows, right, left)],
     "pullback": lambda backend, rows, left, right: _gradients(backend.pullback(rows, left, right)),
     "matrix": lambda backend, rows, left, right: [backend.matrix(rows)],
     "add_rows": lambda backend, rows, left, right: [_bucketed(backend, rows, left)],
@@ -183,7 +184,6 @@ class FusedBackend(TorchBackend, ABC):
     def both_products(self, rows: Block, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
         if not (isinstance(rows, Tensor) and self.works("matmul", right.shape[1])):
             return super().both_products(rows, right, left)
-        # Sums along both sides of a tile would need atomic additions, whose order varies.
         return self.matmul(rows, right), self.rmatmul(rows, left)
 
     def normal(

@@ -14,6 +14,7 @@ from ...._kernels.pairings import largest_safe_norm
 from ...._runtime.devices import current_device
 from ...._runtime.threads import row_slices
 from ..fused import FusedBackend
+from ..torch_tiles import Block
 from . import formulas, pairings, programs
 from .layout import DEEPEST, Cloud, Layout, side_for
 
@@ -92,10 +93,16 @@ class TritonBackend(FusedBackend):
 
     @cached_property
     def _layout(self) -> Layout:
-        margin = max(max(self._tile_for(n_sums)[:2]) for n_sums in (1, 16, _MANY_SUMS))
+        tiles = self._tile_for_both(), *map(self._tile_for, (1, 16, _MANY_SUMS))
+        margin = max(max(tile.own, tile.step) for tile in tiles)
         parts = torch.float32 if self.kernel.pairing == "dot" else torch.float16
         split = self.dtype == torch.float32 and not self._by_columns
         return Layout(self.centers.shape[1], self.dtype, parts if split else None, margin)
+
+    @property
+    def _two_ways(self) -> bool:
+        """A rough kernel needs care everywhere, and float64 has only one expansion."""
+        return self._layout.parts == torch.float16 and not self.kernel.rough
 
     @cached_property
     def _center_cloud(self) -> Cloud:
@@ -174,11 +181,40 @@ class TritonBackend(FusedBackend):
         n_vectors = vectors.shape[1]
         few = n_vectors <= _FEW_VECTORS
         chunk = triton.next_power_of_2(n_vectors) if few else side_for(n_vectors, 64)
-        # A rough kernel needs care everywhere, and float64 has only one expansion.
-        two_ways = self._layout.parts == torch.float16 and not self.kernel.rough
-        constants = {"N_VECTORS": n_vectors, "CHUNK": chunk, "TWO_WAYS": two_ways}
+        constants = {"N_VECTORS": n_vectors, "CHUNK": chunk, "TWO_WAYS": self._two_ways}
         tile, sizes = self._tile_for(n_vectors), (n_vectors, triton.cdiv(n_vectors, chunk))
         return self._sweep(programs.product, tile, A, B, None, vectors, *sizes, **constants)
+
+    def _tile_for_both(self) -> Tile:
+        if self.dtype == torch.float64:
+            return Tile(32, 64)
+        return Tile(32, 128, stages=1) if self._by_columns else Tile(64, 64)
+
+    def both_products(self, rows: Block, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+        tile, layout, n_own = self._tile_for_both(), self._layout, len(self.centers)
+        n_blocks, room = triton.cdiv(n_own, tile.own), self.workspace // 4
+        # Each block of centres leaves a sum for each row.
+        height = min(layout.height(room, 1), room // (2 * n_blocks * self.dtype.itemsize))
+        fits = right.shape[1] == 1 and n_own <= layout.height(room, 1) and height >= tile.step
+        if not (fits and isinstance(rows, Tensor) and self.works("both_products")):
+            return super().both_products(rows, right, left)
+        scores, total, factors = torch.empty_like(left), self._zeros(n_own), layout.factors(right)
+        for piece, cloud in self._pieces(rows, height):
+            n_terms = piece.stop - piece.start
+            n_steps = triton.cdiv(n_terms, tile.step)
+            span = triton.cdiv(n_steps, self._n_parts(n_blocks, n_terms, tile.step, 2 * n_own))
+            grid = n_blocks, triton.cdiv(n_steps, span)
+            of_centers, of_rows = (
+                rows.new_empty((grid[1], n_own)),
+                rows.new_empty((n_blocks, n_terms)),
+            )
+            inputs = self._center_cloud, cloud, self.coef0, factors, layout.factors(left[piece])
+            arguments = *inputs, of_centers, of_rows, n_own, n_terms, n_steps, span
+            self._launch(programs.both_products, grid, tile, *arguments, TWO_WAYS=self._two_ways)
+            scores[piece, 0] = of_rows.sum(0)
+            total += of_centers.sum(0, dtype=torch.float64)
+            del of_rows
+        return scores, total[:, None]
 
     def fused_gradient(self, A: Tensor, B: Tensor, left: Tensor, right: Tensor) -> Tensor:
         width, tile = A.shape[1], self._tile_for(_MANY_SUMS)

@@ -160,10 +160,10 @@ def pair(
     SAFE: constexpr,
     CAREFUL: constexpr,
 ) -> tensor:
-    """s(A[i], B[j]), where `largest` is the `largest_norm` of A[i].
+    """s(A[i], B[j]), where `largest` is the `largest_norm` of either.
 
     The plain expansion is enough up to the norm `SAFE`, and is all there is unless `CAREFUL`.
-    Only near pairs lose digits, and their norms are alike, so those of A tell.
+    Only near pairs lose digits, and their norms are alike, so those of one side tell.
     """
     if PAIRING == DOT and WIDTH > NARROW and A[0].dtype.element_ty == tl.float32:
         s = _plain_products(A, B, i, j, WIDTH, DEPTH)

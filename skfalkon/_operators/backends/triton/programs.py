@@ -83,6 +83,48 @@ def product(
     tl.store(out + places, total, (i < n_a)[:, None] & (columns < N_VECTORS)[None, :])
 
 
+@triton.jit(do_not_specialize=["offset", "n_a", "n_b", "n_steps", "span"])
+def both_products(
+    A: "Cloud",
+    B: "Cloud",
+    offset: tensor,
+    L: "Cloud",
+    R: "Cloud",
+    of_a: tensor,
+    of_b: tensor,
+    n_a: tensor,
+    n_b: tensor,
+    n_steps: tensor,
+    span: tensor,
+    PAIRING: constexpr,
+    FORMULA: constexpr,
+    WIDTH: constexpr,
+    DEPTH: constexpr,
+    SAFE: constexpr,
+    OWN: constexpr,
+    STEP: constexpr,
+    TWO_WAYS: constexpr,
+) -> None:
+    """of_a[p] = k(A, B[p])·R[p] for each part p of B; of_b[q] = k(B, A[q])·L[q] for each block q.
+
+    The grid is (blocks of A, parts of B), and L and R have one column. The own points are a tile's
+    columns: a sum down those crosses warps, so it is put off until the end.
+    """
+    i = tl.program_id(0) * OWN + tl.arange(0, OWN)
+    steps, largest, coef0 = _part_of_b(n_steps, span), largest_norm(A, i, WIDTH), tl.load(offset)
+    total, left = tl.zeros((STEP, OWN), coef0.dtype), load_row(L, 0, i)
+    sums_of_b = of_b + tl.program_id(0).to(tl.int64) * n_b
+    for careful in tl.static_range(0 if TWO_WAYS else 1, 2):
+        if not TWO_WAYS or (largest > SAFE) == (careful == 1):
+            for step in range(steps[0], steps[1]):
+                j = step * STEP + tl.arange(0, STEP)
+                s = pair(B, A, j, i, largest, PAIRING, WIDTH, DEPTH, SAFE, careful)
+                k = apply(s, coef0, FORMULA, False)
+                total += k * load_row(R, 0, j)[:, None]
+                tl.store(sums_of_b + j, tl.sum(k * left[None, :], 1), j < n_b)
+    tl.store(of_a + tl.program_id(1).to(tl.int64) * n_a + i, tl.sum(total, 0), i < n_a)
+
+
 @triton.jit(do_not_specialize=["offset", "scale", "out", "n_a", "n_b", "n_out", "stride"])
 def entries(
     A: "Cloud",
