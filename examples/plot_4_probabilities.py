@@ -3,7 +3,7 @@ Calibrated probabilities
 ========================
 
 :class:`~skfalkon.FalkonClassifier` always has ``predict_proba``. Under the default squared loss it
-passes the scores through a logistic curve, whose steepness is fitted on out-of-sample scores during
+makes probabilities of the scores by a rising curve, which is fitted on out-of-sample scores during
 ``fit``. With ``loss="log_loss"`` it is kernel logistic regression. This example compares the two on
 synthetic classes that overlap.
 """
@@ -54,7 +54,7 @@ curves.set(xlabel="predicted probability", ylabel="share of positive rows", titl
 plt.show()
 
 # %%
-# The curve has no offset, so the most probable class is always the predicted one. To move the
-# threshold, wrap the classifier in scikit-learn's ``TunedThresholdClassifierCV``.
+# A score of zero stays at one half, so the most probable class is always the predicted one. To
+# move the threshold, wrap the classifier in scikit-learn's ``TunedThresholdClassifierCV``.
 model = models["squared_error"]
 print(np.array_equal(model.predict_proba(X_test).argmax(axis=1), model.predict(X_test)))
