@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from .._runtime.autograd import weighted_gradients
+from .autograd import weighted_gradients
 from .formulas import Exponential, Formula, Power, Radial, Tanh
 from .pairings import Pairing, distances_by_parts, largest_safe_norm, pair, pull_products, refine_
 from .points import Points, values_of

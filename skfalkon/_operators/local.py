@@ -10,10 +10,10 @@ from torch import Tensor
 
 from .._data import LocalRows
 from .._kernels import Matrix, values_of, with_values
+from .._kernels.autograd import weighted_gradients
 from .._losses import Hessian, Loss
 from .._model import Basis
 from .._runtime import map_arrays, row_slices
-from .._runtime.autograd import weighted_gradients
 from .._runtime.linalg import add_gram, solve_lower, zeros
 from .._runtime.memory import NoRoomError, is_out_of_memory
 from .backends import Block, Work, choose_backend

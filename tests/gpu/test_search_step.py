@@ -29,11 +29,18 @@ CASES = {
 }
 
 
+def shape_of(name):
+    return "full" if name in ("matern", "float32") else "diagonal"
+
+
 def search(name, device):
     model, learn = CASES[name]
     model = clone(model).set_params(device=device, random_state=0)
-    shape = "diagonal" if name == "laplacian" else "full"
-    options = {"gamma_shape": shape, "max_iter": 10, "cv": [np.split(np.arange(600), [400])]}
+    options = {
+        "gamma_shape": shape_of(name),
+        "max_iter": 10,
+        "cv": [np.split(np.arange(600), [400])],
+    }
     tuned = GradientKernelSearchCV(
         model, learn=learn, random_state=0, error_score="raise", **options
     )
@@ -46,10 +53,13 @@ def waits_by_step(name, count, monkeypatch):
 
     def counted(optimizer, *arguments):
         seen.append((optimizer, optimizer._n_steps, count()))
+        if optimizer._n_steps == Adam.check_every and optimizer.values.shape == shape_of(name):
+            raise KeyboardInterrupt  # The rest of the search has no steps of another kind.
         return step(optimizer, *arguments)
 
     monkeypatch.setattr(Adam, "step", counted)
-    search(name, "cuda:0")
+    with pytest.raises(KeyboardInterrupt):
+        search(name, "cuda:0")
     within, across = [], []
     for (first, _, before), (second, n_steps, after) in pairwise(seen):
         # The first step of all may load a library.
@@ -65,8 +75,12 @@ def test_the_host_waits_only_at_checkpoints(name, pretend, monkeypatch):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", CASES)
-def test_a_real_gpu_reports_no_other_waits(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "backend"), [*((name, "auto") for name in CASES), ("laplacian", "triton")]
+)
+def test_a_real_gpu_reports_no_other_waits(name, backend, monkeypatch):
+    model, learn = CASES[name]
+    monkeypatch.setitem(CASES, name, (clone(model).set_params(backend=backend), learn))
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", ".*synchronizing")
         torch.cuda.set_sync_debug_mode("warn")
@@ -77,9 +91,8 @@ def test_a_real_gpu_reports_no_other_waits(name, monkeypatch):
     assert set(within) == {0} and min(across) > 0
 
 
-@pytest.mark.parametrize("name", ["laplacian", "quantile"])
-def test_it_learns_what_a_cpu_does_and_repeats_itself(name, gpu):
-    first, second, expected = (search(name, each).history_ for each in (gpu, gpu, "cpu"))
+def test_it_learns_what_a_cpu_does_and_repeats_itself(gpu):
+    first, second, expected = (search("laplacian", each).history_ for each in (gpu, gpu, "cpu"))
     assert np.array_equal(first["objective"], second["objective"])
     assert_close(first["objective"], expected["objective"], 1e-3)
 

@@ -19,9 +19,9 @@ _N_NEAREST = 4
 
 def _sums(values: Tensor, labels: Tensor, n_labels: int) -> Tensor:
     """For each of the values, the sum of all that have its label."""
-    total = values.new_zeros((n_labels, *values.shape[1:]))
-    # Unlike `index_add_`, this adds in the same order each time on a GPU.
-    return total.index_put_((labels,), values, accumulate=True)[labels]
+    total = values.new_zeros((n_labels, *values.shape[1:]), dtype=torch.float64)
+    # Only this way, and in float64, does torch add in the same order each time on any device.
+    return total.index_put_((labels,), values.double(), accumulate=True)[labels].to(values.dtype)
 
 
 def _along_longest_axes(X: Points, parts: Tensor, places: Tensor) -> Tensor:
