@@ -7,6 +7,7 @@ import torch
 
 from skfalkon._runtime.budget import Budget
 from skfalkon._search.tuning.objectives import DirectHoldout, Holdout
+from tests.conftest import interpret_quickly, require_on_cpu
 from tests.reference import assert_close
 from tests.search.test_objectives import (
     BINARY,
@@ -45,6 +46,14 @@ def test_it_equals_the_holdout_objective(case, backend, all_rows, monkeypatch):
     )
     assert float(direct(values, batch)) == pytest.approx(float(general(values, batch)), abs=1e-5)
     assert_close(gradient(direct, values, batch), gradient(general, values, batch), 1e-4)
+
+
+def test_tritons_manhattan_gradient_is_that_of_torch(monkeypatch):
+    require_on_cpu("triton")
+    interpret_quickly(monkeypatch)
+    values, batch = make_values(kernel="laplacian", shape="diagonal"), make_batch(50, 12, 25)
+    steps = (DirectHoldout(replace(COMPUTE, backend=name), SQUARED) for name in ("triton", "torch"))
+    assert_close(*(gradient(step, values, batch) for step in steps), 1e-6)
 
 
 @pytest.mark.parametrize("n_centers", [40, 300])

@@ -20,7 +20,7 @@ BACKEND_NAMES = ("auto", "numba", "triton", "keops", "torch")
 # Below this many kernel entries, torch is done before a compiler is. The choice never looks at
 # what is already compiled, so that equal fits agree bit for bit.
 _WORTH_COMPILING = {"cpu": 2e7, "cuda": 2e8}
-# On a CPU torch's Manhattan distance is slow: so many columns take as long as another entry.
+# Torch's Manhattan distance is slow: so many columns take as long as another entry.
 _MANHATTAN_COLUMNS_OF_AN_ENTRY = 8
 _OLDEST_TRITON = (3, 6)
 # With less than this left for arrays under `ulimit`, loading Numba can abort the process.
@@ -63,7 +63,7 @@ def _preferences(
     if name != "auto":
         return [] if name == "torch" else [name]
     manhattan = isinstance(kernel, ProfileKernel) and kernel.pairing == "manhattan"
-    if device.type == "cpu" and manhattan and work is not None and work.width is not None:
+    if manhattan and work is not None and work.width is not None:
         n_entries *= 1 + work.width / _MANHATTAN_COLUMNS_OF_AN_ENTRY
     if n_entries <= _WORTH_COMPILING[device.type]:
         return []

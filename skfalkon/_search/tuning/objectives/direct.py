@@ -106,7 +106,8 @@ class DirectHoldout(Holdout):
             inputs, gradients = [alpha], [of_alpha]
             if moves_rows:
                 exact = exact_dtype(compute.dtype, device)
-                if isinstance(backend, FusedBackend):
+                # Other gradients are two matrix products, which torch starts sooner.
+                if isinstance(backend, FusedBackend) and backend.kernel.pairing == "manhattan":
                     found = backend.pullback(points, left.to(points), right.to(points))
                 else:
                     weights = scratch("weights", block.shape, exact)
