@@ -33,8 +33,8 @@ for loss, model in models.items():
 
 # %%
 # Of the rows that get a probability of 0.8, about 80% should be positive: a calibrated model
-# follows the diagonal. Both are close to it, and the log loss, which fits the
-# probabilities directly, is closer.
+# follows the diagonal. Both are close to it. The log loss fits the probabilities directly, and
+# scores a little better above.
 figure, (*maps, curves) = plt.subplots(ncols=3, figsize=(12, 4), layout="constrained")
 for axes, (loss, model) in zip(maps, models.items(), strict=True):
     shades = DecisionBoundaryDisplay.from_estimator(
