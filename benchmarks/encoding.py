@@ -1,19 +1,15 @@
-"""How fast tables are encoded, beside the `make_preprocessor` of the first release."""
+"""How fast tables are encoded."""
 
-import importlib
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from skfalkon import TableEncoder, make_preprocessor
+
 from .common import in_new_process, measured, row
 
-FIRST_RELEASE = "5a15807"
 LEVELS = 2, 3, 5, 8, 12, 20, 50, 200, 1000, 5000
 
 
@@ -36,10 +32,9 @@ def cpu_seconds(function, *args) -> float:
     return time.process_time() - began
 
 
-def one_run(name: str, n_rows: int, source: str):
+def one_run(make, n_rows: int):
     """The outputs, seconds and megabytes of `fit_transform`, and a row's milliseconds."""
-    sys.path.insert(0, source)
-    encoder = getattr(importlib.import_module("skfalkon"), name)()
+    encoder = make()
     warnings.simplefilter("ignore", UserWarning)  # make_preprocessor names the widest columns.
     X, y = generated(n_rows)
     megabytes = measured(encoder.fit_transform, X, y)[2]
@@ -50,17 +45,8 @@ def one_run(name: str, n_rows: int, source: str):
 
 
 def speed(folder, datasets):
-    """CPU time and memory to encode a generated frame of 20 columns. It needs a git clone."""
-    root = str(Path(__file__).parents[1])
-    with tempfile.TemporaryDirectory() as released:
-        command = ["git", "-C", root, "archive", FIRST_RELEASE, "skfalkon"]
-        archive = subprocess.run(command, check=True, capture_output=True).stdout
-        subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
-        row("", "rows", "outputs", "seconds", "MB", "one row, ms")
-        for label, name, source in (
-            ("TableEncoder", "TableEncoder", root),
-            ("make_preprocessor", "make_preprocessor", root),
-            (f"make_preprocessor at {FIRST_RELEASE}", "make_preprocessor", released),
-        ):
-            for n_rows in (100_000, 1_000_000):
-                row(label, n_rows, *in_new_process(one_run, name, n_rows, source))
+    """CPU time and memory to encode a generated frame of 20 columns."""
+    row("", "rows", "outputs", "seconds", "MB", "one row, ms")
+    for make in (TableEncoder, make_preprocessor):
+        for n_rows in (100_000, 1_000_000):
+            row(make.__name__, n_rows, *in_new_process(one_run, make, n_rows))

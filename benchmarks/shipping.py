@@ -110,7 +110,7 @@ def serving(folder, datasets):
     for name in datasets:
         table = tables.load(folder, name)
         ours = skfalkon.AutoFalkonClassifier(random_state=0).fit(table.X, table.y)
-        theirs, (X_filled, X_test_filled) = tables._catboost(table)
+        theirs, (X_filled, X_test_filled) = tables.catboost_for(table)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Column ")  # Some rows have unseen levels.
             compare(name, ours, table.X_test, theirs.fit(X_filled, table.y), X_test_filled)

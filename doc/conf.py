@@ -19,6 +19,8 @@ extensions = [
 templates_path = ["_templates"]
 exclude_patterns = ["_build", "_templates"]
 default_role = "literal"
+# They would curl the quotes of defaults such as "auto", which people copy.
+smartquotes = False
 
 toc_object_entries_show_parents = "hide"
 autodoc_typehints = "none"

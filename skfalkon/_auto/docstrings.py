@@ -40,7 +40,8 @@ cv_results_ : dict of arrays
     A row for each recipe that was tried, and the last for their blend: "recipe", "weight",
     and the test scores as in `GridSearchCV`.
 best_score_ : float
-    The blend's mean test score, from rows that neither the tuning nor the weights saw.
+    The blend's mean test score. Each part of the held-out rows is scored under the trials
+    and weights that the other parts chose.
 feature_importances_ : ndarray of shape (n_features_in_,)
     For each input column, its share of the squared change in the predictions when that
     column alone is taken from another training row. It is computed when first asked for.
