@@ -1,12 +1,11 @@
 """How fast tables are encoded."""
 
 import time
-import warnings
 
 import numpy as np
 import pandas as pd
 
-from skfalkon import TableEncoder, make_preprocessor
+from skfalkon import TableEncoder
 
 from .common import in_new_process, measured, row
 
@@ -32,10 +31,9 @@ def cpu_seconds(function, *args) -> float:
     return time.process_time() - began
 
 
-def one_run(make, n_rows: int):
+def one_run(n_rows: int):
     """The outputs, seconds and megabytes of `fit_transform`, and a row's milliseconds."""
-    encoder = make()
-    warnings.simplefilter("ignore", UserWarning)  # make_preprocessor names the widest columns.
+    encoder = TableEncoder()
     X, y = generated(n_rows)
     megabytes = measured(encoder.fit_transform, X, y)[2]
     seconds = min(cpu_seconds(encoder.fit_transform, X, y) for _ in range(3))
@@ -47,6 +45,5 @@ def one_run(make, n_rows: int):
 def speed(folder, datasets):
     """CPU time and memory to encode a generated frame of 20 columns."""
     row("", "rows", "outputs", "seconds", "MB", "one row, ms")
-    for make in (TableEncoder, make_preprocessor):
-        for n_rows in (100_000, 1_000_000):
-            row(make.__name__, n_rows, *in_new_process(one_run, make, n_rows))
+    for n_rows in (100_000, 1_000_000):
+        row("TableEncoder", n_rows, *in_new_process(one_run, n_rows))

@@ -7,13 +7,12 @@ import argparse
 import math
 import statistics
 
-import numpy as np
 import torch
 
 from skfalkon import FalkonRegressor, GradientKernelSearchCV
-from skfalkon._data.structure import Structure
-from skfalkon._search.tuning.set_up import Method
-from skfalkon._search.tuning.tuner import Tuner
+from skfalkon._tuning.descent.set_up import set_up
+from skfalkon._tuning.descent.steps import Method
+from skfalkon._validation import Dataset
 
 from .common import installed, load, row, timed
 from .peers import falkon_kernel
@@ -36,10 +35,10 @@ def our_step(data) -> float:
     method = Method("complexity", "adam", STEP_RATE, 200, None)
     learn = frozenset({"gamma", "alpha", "centers"})
     with torch.no_grad():
-        tuner = Tuner(estimator, data.X, data.y, None, Structure(n_rows), learn, method, 0)
-        # A tuner's own descents would keep some rows back to watch.
-        draw = tuner._batches_from(np.arange(n_rows)).draw_unsplit
-        optimizer = tuner._make_optimizer(tuner._initial("diagonal"))
+        descender = set_up(estimator, Dataset(n_rows, X=data.X, y=data.y), learn, method, 0)
+        # A search's own descents would keep some rows back to watch.
+        draw = descender.batches.of_all_rows().draw_unsplit
+        optimizer = descender.stepper.make_optimizer(descender.start.values("diagonal"))
         seconds = [timed(optimizer.step, draw, 1.0)[1] for _ in range(N_STEPS)]
     return statistics.median(seconds[1:])
 

@@ -4,7 +4,6 @@ from ._auto import AutoFalkonClassifier, AutoFalkonRegressor
 from ._estimators import FalkonClassifier, FalkonRegressor
 from ._export import to_onnx, to_torch
 from ._plots import DescentDisplay, MetricDisplay, WarpDisplay
-from ._preprocessing import make_preprocessor
 from ._search import GradientKernelSearchCV
 from ._tables import TableEncoder
 
@@ -20,7 +19,6 @@ __all__ = [
     "MetricDisplay",
     "TableEncoder",
     "WarpDisplay",
-    "make_preprocessor",
     "to_onnx",
     "to_torch",
 ]

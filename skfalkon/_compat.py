@@ -1,7 +1,9 @@
 """The one place for scikit-learn's private names, and for differences between versions."""
 
+import functools
+import sys
 from inspect import signature
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sklearn.metrics._scorer import _BaseScorer, _MultimetricScorer, _PassthroughScorer
 from sklearn.model_selection._search import BaseSearchCV
@@ -12,10 +14,26 @@ from sklearn.model_selection._validation import (
 from sklearn.model_selection._validation import _score as score_fitted
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import Interval, Options, StrOptions
-from sklearn.utils._pprint import _EstimatorPrettyPrinter as EstimatorPrinter
 from sklearn.utils.validation import _check_method_params as take_params
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import _num_samples as count_rows
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Python 3.12's, which takes no lock.
+
+        Before that, all instances share one lock. Threads then wait for each other's values, and a
+        child that is forked while a thread holds the lock would wait for ever.
+        """
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            value = vars(instance)[self.attrname] = self.func(instance)
+            return value
 
 
 def validate_params(estimator: Any) -> None:

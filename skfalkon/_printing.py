@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,25 +10,23 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils import estimator_html_repr
 
-from ._compat import EstimatorPrinter
-
 # A container whose text has more characters than this is printed by its size.
 _LONGEST_VALUE = 80
 
 
-class _Size:
-    """Stands in for a container when it is printed."""
+class _Size(str):
+    """Stands in for a container when it is printed, without quotes."""
 
-    def __init__(self, value: Any) -> None:
-        is_array = isinstance(value, np.ndarray)
-        self.text = f"array of shape {value.shape}" if is_array else type(value).__name__
-        if not is_array and not isinstance(
-            value, dict
-        ):  # A dict's length says nothing of its depth.
-            self.text += f" of {len(value)}"
+    __repr__ = str.__str__
 
-    def __repr__(self) -> str:
-        return f"<{self.text}>"
+
+def _size_of(value: Any) -> _Size:
+    if isinstance(value, np.ndarray):
+        return _Size(f"<array of shape {value.shape}>")
+    # A dict's length says nothing of its depth.
+    return _Size(
+        "<dict>" if isinstance(value, dict) else f"<{type(value).__name__} of {len(value)}>"
+    )
 
 
 def _abridged(estimator: Any) -> Any:
@@ -39,24 +38,25 @@ def _abridged(estimator: Any) -> Any:
             isinstance(value, np.ndarray | list | tuple | dict)
             and len(repr(value)) > _LONGEST_VALUE
         ):
-            vars(twin)[name] = _Size(value)
+            vars(twin)[name] = _size_of(value)
     return twin
+
+
+class _AbridgedRepr:
+    """A `__repr__` that is short on an instance, and is scikit-learn's own on the class.
+
+    A pipeline wraps the lines of a step only if the step's class has scikit-learn's `__repr__`.
+    """
+
+    def __get__(self, estimator: Any, owner: type) -> Any:
+        method = BaseEstimator.__repr__
+        return method if estimator is None else partial(method, _abridged(estimator))
 
 
 class ShortRepr:
     """Prints a learned gamma, warp or schema by its size, as in ``warp=<list of 41>``."""
 
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return str(BaseEstimator.__repr__(_abridged(self), N_CHAR_MAX))
-
-
-def _print_abridged(printer: Any, estimator: Any, *where: Any) -> None:
-    printer._pprint_estimator(_abridged(estimator), *where)
-
-
-# A pipeline does not call its steps' `__repr__`, but looks it up in this table. The entry applies
-# to no other estimators than ours.
-EstimatorPrinter._dispatch[ShortRepr.__repr__] = _print_abridged
+    __repr__: Any = _AbridgedRepr()
 
 
 class Summary(NamedTuple):

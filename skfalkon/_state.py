@@ -49,6 +49,15 @@ def undone_on_failure(estimator: Any) -> Iterator[None]:
 
 
 @contextmanager
+def fitted_afresh(estimator: Any) -> Iterator[None]:
+    """Remove the attributes of an earlier fit, and bring them back if the block fails."""
+    with undone_on_failure(estimator):
+        for name in [name for name in vars(estimator) if name.endswith("_")]:
+            delattr(estimator, name)
+        yield
+
+
+@contextmanager
 def all_or_nothing(estimator: Any) -> Iterator[None]:
     """Undo a failure, and keep the caller's torch modes out. Not for running their pipelines."""
     with undone_on_failure(estimator), own_torch_state():

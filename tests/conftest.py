@@ -28,9 +28,9 @@ KEOPS_HEADERS = "pybind11/pybind11.h", "cmath", "omp.h"
 @pytest.fixture
 def brief(monkeypatch):
     """Few steps and trials for the table estimators, in tests that are not about accuracy."""
-    from skfalkon._auto.tuning import descents, training
+    from skfalkon._auto import recipes, training
 
-    monkeypatch.setattr(descents, "_METHOD", replace(descents._METHOD, max_iter=2))
+    monkeypatch.setattr(recipes, "_METHOD", replace(recipes._METHOD, max_iter=2))
     monkeypatch.setattr(training, "_MOST_TRIALS", 2)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn import config_context
 from sklearn.pipeline import make_pipeline
+from sklearn.utils._pprint import _EstimatorPrettyPrinter
 
 from skfalkon import (
     AutoFalkonClassifier,
@@ -24,11 +25,19 @@ def test_big_parameters_are_printed_by_their_size():
     model = FalkonRegressor(gamma=np.eye(30), warp=[(np.arange(9), np.arange(9))] * 30)
     short = "FalkonRegressor(gamma=<array of shape (30, 30)>, warp=<list of 30>)"
     assert repr(model) == short
-    text = repr(make_pipeline(TableEncoder(schema=schema), model))
-    assert "TableEncoder(schema=<dict>)" in text and "warp=<list of 30>" in text
-    assert len(text.splitlines()) <= 6 and max(map(len, text.splitlines())) <= 80
+    assert repr(TableEncoder(schema=schema)) == "TableEncoder(schema=<dict>)"
     assert model.gamma.shape == (30, 30)
     assert repr(FalkonRegressor(gamma=[1, 2])) == "FalkonRegressor(gamma=[1, 2])"
+
+
+def test_a_pipeline_prints_as_scikit_learn_would_have_it_without_the_package():
+    model = FalkonRegressor(0.3, kernel="laplacian", n_centers=100, memory_limit="1GB", tol=0.01)
+    text = repr(make_pipeline(TableEncoder(), model))
+    assert "n_centers=100" in text and max(map(len, text.splitlines())) <= 80
+    assert len(repr(make_pipeline(model.set_params(gamma=np.eye(30))))) < 2000
+    assert not any(
+        "skfalkon" in each.__module__ for each in _EstimatorPrettyPrinter._dispatch.values()
+    )
 
 
 def test_a_blend_shows_its_recipes_without_computing_importances():

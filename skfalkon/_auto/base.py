@@ -1,10 +1,8 @@
 """What the two table estimators share: their parameters, `fit`, and the blend's outputs."""
 
 import math
-import time
 from abc import ABCMeta, abstractmethod
-from contextlib import ExitStack
-from functools import cached_property
+from dataclasses import KW_ONLY
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
@@ -15,25 +13,28 @@ from sklearn.metrics import check_scoring, get_scorer_names
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._compat import Interval, StrOptions, validate_params
+from .._compat import Interval, StrOptions, cached_property, validate_params
+from .._constructors import with_constructor
 from .._estimators import BaseFalkon
 from .._estimators.fitting import draw_seed
 from .._runtime import DeviceSpec
-from .._search.tuning.tracker import task_bar
-from .._state import VersionedState, undone_on_failure
-from .._tables import TableEncoder
+from .._state import VersionedState, fitted_afresh
+from .._tables import TableEncoder, outputs_of
+from .._tuning.clock import Clock
+from .._validation import Dataset, Scorer
+from .._validation.folds import encode_table, table_fold
+from .._validation.scoring import measure_of
 from .importances import sensitivities
 from .reading import labelled_table, refuse_other_containers, splits_for
+from .recipes import TableSize, recipes_for
 from .summary import BlendSummary
-from .tuning.folds import Fold, Labelled
-from .tuning.recipes import Size, recipes_for
-from .tuning.scores import HeldOut
-from .tuning.training import Trainer
+from .training import Trainer, study_of
 
 Self = TypeVar("Self", bound="BaseAuto")
 _SHARED = "device", "memory_limit", "random_state", "verbose"
 
 
+@with_constructor
 class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     """An encoder, and a weighted mean of Falkon models. Subclasses say what y means."""
 
@@ -48,28 +49,16 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         "n_jobs": [Integral, None],
     }
 
-    def __init__(
-        self,
-        *,
-        categorical_features: Any,
-        cv: Any,
-        scoring: Any,
-        max_time: float | None,
-        n_jobs: int | None,
-        device: DeviceSpec,
-        memory_limit: int | str | None,
-        random_state: int | np.random.RandomState | None,
-        verbose: int,
-    ) -> None:
-        self.categorical_features = categorical_features
-        self.cv = cv
-        self.scoring = scoring
-        self.max_time = max_time
-        self.n_jobs = n_jobs
-        self.device = device
-        self.memory_limit = memory_limit
-        self.random_state = random_state
-        self.verbose = verbose
+    _: KW_ONLY
+    categorical_features: Any = "auto"
+    cv: Any = None
+    scoring: Any = None
+    max_time: float | None = None
+    n_jobs: int | None = None
+    device: DeviceSpec = "auto"
+    memory_limit: int | str | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -81,7 +70,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         """The estimator that every recipe starts from."""
 
     @abstractmethod
-    def _with_targets(self, table: Labelled, model: BaseFalkon) -> Labelled:
+    def _with_targets(self, table: Dataset, model: BaseFalkon) -> Dataset:
         """Record what y holds, and give the table as the recipes are to be fitted to it."""
 
     @abstractmethod
@@ -89,9 +78,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         """What one of `estimators_` adds to the blend, before its weight."""
 
     def _record_errors(
-        self, rows: Labelled, held: HeldOut, unseen: np.ndarray, seed: int, deadline: float
+        self, rows: Dataset, tested: np.ndarray, unseen: np.ndarray, seed: int, clock: Clock
     ) -> None:
-        """Keep what is needed of the blend's errors on the held-out ones of the encoded rows."""
+        """Keep what is needed of the blend's `unseen` predictions for the `tested` encoded rows."""
 
     def fit(
         self: Self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -115,47 +104,42 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         self : object
             The fitted estimator.
         """
-        began, seconds = time.monotonic(), self.max_time or math.inf
         validate_params(self)
-        seed = draw_seed(self.random_state)
+        clock, seed = Clock(self.max_time or math.inf), draw_seed(self.random_state)
         model = self._model().set_params(
             device=self.device, memory_limit=self.memory_limit, random_state=seed
         )
         # The built-in scores also serve a split that lacks a class, or has one row.
         built_in = self.scoring in (None, self._default_scoring)
-        scorer = None if built_in else check_scoring(self, self.scoring)
-        with undone_on_failure(self), ExitStack() as stack:
-            for name in [name for name in vars(self) if name.endswith("_")]:
-                delattr(self, name)
+        scoring, measure = (
+            None if built_in else check_scoring(self, self.scoring),
+            measure_of(model),
+        )
+        with fitted_afresh(self):
             table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), model)
             table, splits = splits_for(table, self.cv, groups, seed)
             encoder = TableEncoder(
                 categorical_features=self.categorical_features, random_state=seed
             )
-            rows = table.encoded(encoder.set_output(transform="default"))
+            rows = encode_table(table, encoder.set_output(transform="default"), measure)
             classes = self.classes_ if is_classifier(self) else None
             n_classes = 0 if classes is None else len(classes)
-            size = Size(len(rows.y), encoder.n_features_in_, rows.X.shape[1], n_classes)
+            size = TableSize(rows.n_rows, encoder.n_features_in_, rows.X.shape[1], n_classes)
             if not size.n_outputs:
                 raise ValueError(
                     "Every column of X is constant or empty, so there is nothing to learn from."
                 )
-            recipes, splits = (
-                recipes_for(size),
-                splits[:1] if size.wide and self.cv is None else splits,
-            )
-            folds = [Fold.of(table, split, encoder) for split in splits]
+            splits = splits[:1] if size.wide and self.cv is None else splits
+            folds = [table_fold(table, split, encoder, measure) for split in splits]
             tested = np.concatenate([test for _, test in splits])
-            weights = None if table.weights is None else table.weights[tested]
-            held = HeldOut(
-                table.X, tested, table.y[tested], weights, classes, scorer, table.measure
-            )
-            held.check_scorer()
-            bar = stack.enter_context(task_bar(2 * len(recipes) + 1)) if self.verbose else None
-            until = began + (1 - self._errors_share) * seconds
-            trainer = Trainer(model, recipes, folds, held, rows, until, self.n_jobs, seed, bar)
-            self.estimators_, self.weights_, self.cv_results_, unseen = trainer.run()
-            self._record_errors(rows, held, unseen, seed, began + seconds)
+            scorer = Scorer(table.take(tested), classes, scoring, measure)
+            scorer.check()
+            recipes, study = recipes_for(size, model), study_of(folds, scorer, self.memory_limit)
+            with clock.showing(2 * len(recipes) + 1, self.verbose):
+                trainer = Trainer(study, scorer, rows, clock.share(1 - self._errors_share), seed)
+                blend = trainer.run(recipes, self.n_jobs)
+                self.estimators_, self.weights_, self.cv_results_, unseen = blend
+                self._record_errors(rows, tested, unseen, seed, clock)
             self.best_score_ = float(self.cv_results_["mean_test_score"][-1])
             self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
             if hasattr(encoder, "feature_names_in_"):
@@ -180,10 +164,8 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     def feature_importances_(self) -> np.ndarray:
         """For each input column, its share of what moves the predictions."""
         check_is_fitted(self, "estimators_")
-        places = {name: place for place, name in enumerate(self.encoder_.column_to_kind_)}
-        sources = np.array([places[name] for name in self.encoder_.output_to_input_.values()])
-        made_of = sources == np.arange(len(places))[:, None]
-        layout = self.encoder_._layout
-        for start, pair in zip(layout.pair_starts, layout.pairs, strict=True):
-            made_of[pair.second, start : start + pair.table.shape[1]] = True
+        outputs = outputs_of(self.encoder_)
+        made_of = np.zeros((self.n_features_in_, len(outputs)), dtype=bool)
+        for place, output in enumerate(outputs):
+            made_of[list(output.sources), place] = True
         return sensitivities(self._blend, self.estimators_[0].centers_, made_of)

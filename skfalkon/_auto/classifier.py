@@ -1,21 +1,22 @@
 """Classification of a raw table, with no settings."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from .._constructors import with_constructor
 from .._estimators import BaseFalkon, FalkonClassifier
 from .._estimators.input import Classification
-from .._runtime import DeviceSpec
+from .._validation import Dataset
+from .._validation.scoring import probabilities_of
 from .base import BaseAuto
 from .docstrings import with_table_docs
-from .tuning.folds import Labelled
-from .tuning.scores import probabilities_of
 
 
 @with_table_docs
+@with_constructor
 class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     """A classifier of raw tables: it encodes the columns, tunes a few kernels, and blends them.
 
@@ -51,32 +52,8 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         "class_weight": FalkonClassifier._parameter_constraints["class_weight"],
     }
 
-    def __init__(
-        self,
-        *,
-        class_weight: dict[Any, float] | str | None = None,
-        categorical_features: Any = "auto",
-        cv: Any = None,
-        scoring: Any = None,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: DeviceSpec = "auto",
-        memory_limit: int | str | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            categorical_features=categorical_features,
-            cv=cv,
-            scoring=scoring,
-            max_time=max_time,
-            n_jobs=n_jobs,
-            device=device,
-            memory_limit=memory_limit,
-            random_state=random_state,
-            verbose=verbose,
-        )
-        self.class_weight = class_weight
+    _: KW_ONLY
+    class_weight: dict[Any, float] | str | None = None
 
     @property
     def _default_scoring(self) -> str:
@@ -85,7 +62,7 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     def _model(self) -> FalkonClassifier:
         return FalkonClassifier()
 
-    def _with_targets(self, table: Labelled, model: BaseFalkon) -> Labelled:
+    def _with_targets(self, table: Dataset, model: BaseFalkon) -> Dataset:
         if table.y.ndim > 1:
             raise ValueError(
                 "AutoFalkonClassifier takes one label for each row. For multilabel targets, put "
@@ -95,11 +72,10 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         task = Classification.of(FalkonClassifier(class_weight=self.class_weight), tally)
         rows = task(table.y[:, None], table.y, table.weights)
         self.classes_ = task.classes
-        structure = replace(table.structure, classes=np.asarray(rows.y, np.intp))
-        return replace(table, weights=rows.sample_weight, structure=structure)
+        return replace(table, weights=rows.sample_weight, classes=np.asarray(rows.y, np.intp))
 
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
-        # It does not know a class whose rows all have the weight zero.
+        # A member does not know a class whose rows all have the weight zero.
         return probabilities_of(self.classes_, estimator, encoded)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-# As many rows as keep the work for all columns within this many multiply-adds.
+# It takes as many rows as keep the work for all columns to about a second's multiply-adds. With
+# fewer rows than the first bound the shares would be noise, and more than the second change little.
 _WORK, _FEWEST_ROWS, _MOST_ROWS = 5e10, 32, 1000
 
 

@@ -5,8 +5,6 @@ a model of the other rows expects of it, and a new row gets the quantiles of tho
 own size (Lei et al. 2018). A poor model of the size costs width, but not coverage.
 """
 
-import math
-import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,19 +13,27 @@ from sklearn.base import clone
 
 from .._data.quantiles import quantiles
 from .._estimators import FalkonRegressor
+from .._tuning.clock import Clock
 
 # Fewer rows cannot show how the size varies, and more hardly sharpen the quantiles.
-_FEWEST_ROWS, MOST_ROWS = 50, 20_000
-_N_CENTERS, _N_BINS, _N_KNOTS = 300, 5, 101
+_FEWEST_ERRORS, MOST_ERRORS = 50, 20_000
+# The size of the errors varies smoothly, so a model with this few centres can follow it.
+_N_CENTERS = 300
+# A column is cut into this many bins to see whether it alone says something of the size.
+_N_BINS = 5
+# The size's model sees a prediction as its rank, which this many quantiles give to 1%.
+_N_KNOTS = 101
+# These reach from a model that follows the sizes closely to one that is nearly constant.
 _ALPHAS = np.array([0.1, 0.3, 1, 3, 10, 100, 1000])
-# The mean of gamma times a squared distance from the middle, and the prediction's share in it.
+# The sizes are noisy, so the kernel is wide: gamma times a row's squared distance from the middle
+# has this mean. The prediction, which often says the most, has the second share of that.
 _GAMMA, _OF_PREDICTION = 0.125, 0.3
-# Errors count up to this many times their 90% quantile.
+# Errors count only up to this many times their 90% quantile, so that no wild one sets the sizes.
 _LARGEST = 3.0
-# As a share of the mean size.
+# No size is below this share of the mean, since an error divided by it would be huge.
 _LEAST_SIZE = 0.1
-# A target is common above this share of the weight. A bound is near it within the second share of
-# the other targets' median distance.
+# A target value is common if it has over this share of the weight. A bound is near it within the
+# second share of the other targets' median distance from it.
 _COMMON, _NEAR = 0.1, 0.05
 
 
@@ -51,7 +57,7 @@ def _with_ranks(X: np.ndarray, predictions: np.ndarray, knots: np.ndarray) -> np
 
 
 def _bins(column: np.ndarray) -> np.ndarray:
-    """About equally full. A value that many rows share has one to itself."""
+    """Each row's bin. They are about equally full, and a common value has one to itself."""
     edges = np.quantile(column, np.arange(1, _N_BINS) / _N_BINS)
     return np.asarray(edges.searchsorted(column) + edges.searchsorted(column, "right"))
 
@@ -80,7 +86,7 @@ class _SizeFits:
         self._variances = features.var(axis=0).clip(1e-12)
 
     def _gamma(self, rows: np.ndarray) -> np.ndarray:
-        """Half of it goes to the columns that alone say something of the size."""
+        """A gamma for each column. Half of it goes to those that alone predict the size."""
         variances, roots = self._variances, self._roots[rows]
         shares = np.r_[(1 - _OF_PREDICTION) * variances[:-1] / variances[:-1].sum(), _OF_PREDICTION]
         relevance = np.array([_relevance(bins[rows], roots) for bins in self._bins])
@@ -132,18 +138,18 @@ class Band:
     common: tuple[float, float] | None
 
     @classmethod
-    def of(cls, errors: Errors, start: FalkonRegressor, deadline: float = math.inf) -> "Band":
-        """The size's model is a clone of `start`. It is given up at the deadline."""
+    def of(cls, errors: Errors, start: FalkonRegressor, clock: Clock) -> "Band":
+        """The size's model is a clone of `start`. It is given up when the clock runs out."""
         knots = np.quantile(errors.predictions, np.linspace(0, 1, _N_KNOTS))
         seen = abs(errors.residuals)
         seen = seen.clip(max=_LARGEST * quantiles(seen[:, None], errors.weights, 0.9))
         model, sizes = None, np.ones(len(seen))
-        if len(seen) >= _FEWEST_ROWS and seen.any() and np.ptp(errors.parts):
+        if len(seen) >= _FEWEST_ERRORS and seen.any() and np.ptp(errors.parts):
             features = _with_ranks(errors.X, errors.predictions, knots)
             fit = _SizeFits(start, features, seen, errors.weights)
             unseen = np.empty((len(seen), len(_ALPHAS)))
             for own in errors.parts == np.unique(errors.parts)[:, None]:
-                if time.monotonic() > deadline:
+                if clock.expired:
                     break
                 unseen[own] = _sizes(fit(~own, _ALPHAS), features[own])
             else:
@@ -155,12 +161,12 @@ class Band:
 
     @property
     def _new_weight(self) -> float:
-        """That of a new row, which is drawn in proportion to the weights."""
+        """The expected weight of a new row, which is drawn in proportion to the weights."""
         return float(self.weights @ self.weights)
 
     @property
     def most_coverage(self) -> float:
-        """That of the whole range of the ratios."""
+        """The coverage of the whole range of the ratios."""
         return 1 - 2 * self._new_weight / (1 + self._new_weight)
 
     def __call__(self, X: np.ndarray, predictions: np.ndarray, coverage: float) -> np.ndarray:
@@ -173,7 +179,8 @@ class Band:
             ends = ends * _sizes(self.model, _with_ranks(X, predictions, self.knots))
         bounds: np.ndarray = predictions[:, None] + ends
         if self.common is not None:
-            # Bounds crowd at that value, so the final model's least shift would lose many rows.
+            # Many targets equal this value, and a bound just short of it would miss them all. So
+            # such a bound is moved out to the value.
             value, near = self.common
             outward = (bounds - value) * [1, -1]
             bounds[(outward > 0) & (outward < near)] = value

@@ -1,7 +1,7 @@
 """Validates what `fit` is given, and splits it."""
 
+import math
 import warnings
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -15,14 +15,12 @@ from .._data.structure import Split, Structure, group_numbers
 from .._estimators.input import from_foreign, require_y
 from .._estimators.input.tasks import task_type
 from .._estimators.input.validation import check_weights
-from .._search.sampling import MOST_ROWS
-from .._search.tuning.splits import default_splits, given_splits
 from .._tables import as_frame
-from .tuning.folds import Labelled
+from .._validation import Dataset
+from .._validation.splits import ENOUGH_TESTED, MOST_ROWS, N_FOLDS, default_splits, given_splits
 
+# With fewer rows, a fold would have too few to fit on, to validate on and to test on.
 _FEWEST_ROWS = 10
-# A few hundred held-out rows can give all the weight to the wrong recipe.
-_ENOUGH_TESTED = 1000
 
 
 def refuse_other_containers(estimator: Any, X: Any) -> None:
@@ -36,7 +34,7 @@ def refuse_other_containers(estimator: Any, X: Any) -> None:
         )
 
 
-def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) -> Labelled:
+def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) -> Dataset:
     """The table as it was given, with validated targets, weights and groups."""
     refuse_other_containers(estimator, X)
     y = task_type(estimator).check_y(require_y(estimator, y), "y")
@@ -48,35 +46,33 @@ def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) ->
             "rows. Fit a FalkonRegressor or FalkonClassifier itself."
         )
     numbers = None if groups is None else group_numbers(groups)
-    return Labelled(X, y, check_weights(weights, y), Structure(n_rows, groups=numbers))
+    return Dataset(n_rows, groups=numbers, X=X, y=y, weights=check_weights(weights, y))
 
 
-def splits_for(table: Labelled, cv: Any, groups: Any, seed: int) -> tuple[Labelled, list[Split]]:
-    """The table less its rows of weight zero, knowing whether it is in time order; and splits."""
+def splits_for(table: Dataset, cv: Any, groups: Any, seed: int) -> tuple[Dataset, list[Split]]:
+    """The table without its rows of weight zero, and its splits."""
     kept = np.ones(len(table.y), bool) if table.weights is None else table.weights > 0
     random = np.random.default_rng(seed)
     folds_of_groups = isinstance(cv, Integral) and groups is not None
     if cv is not None and not folds_of_groups:
-        classifier = table.structure.classes is not None
-        splits, ordered = given_splits(cv, table.X, table.y, classifier, {"groups": groups})
-        table = replace(table, structure=replace(table.structure, ordered=ordered))
+        table, splits = given_splits(table, cv, table.classes is not None, {"groups": groups})
         places = kept.cumsum() - 1
         splits = [(places[a[kept[a]]], places[b[kept[b]]]) for a, b in splits]
     table = table if kept.all() else table.take(np.flatnonzero(kept))
     if cv is None:
-        splits = _enough_splits(table.structure, seed)
+        splits = _enough_splits(table, seed)
     elif folds_of_groups:
-        splits = table.structure.folds(cv, random)
+        splits = table.folds(cv, random)
     if not all(len(train) > 1 and len(test) for train, test in splits):
         raise ValueError(
             "A split of cv has no test rows, or fewer than 2 training rows, of weight above zero. "
             "Use fewer splits."
         )
     splits = [(_at_most(train, MOST_ROWS, random), test) for train, test in splits]
-    return table, splits if table.structure.classes is None else _with_two_classes(table, splits)
+    return table, splits if table.classes is None else _with_two_classes(table, splits)
 
 
-def _with_two_classes(table: Labelled, splits: list[Split]) -> list[Split]:
+def _with_two_classes(table: Dataset, splits: list[Split]) -> list[Split]:
     """Those splits that a classifier can be trained on."""
     usable = [split for split in splits if len(np.unique(table.y[split[0]])) > 1]
     if not usable:
@@ -93,10 +89,10 @@ def _with_two_classes(table: Labelled, splits: list[Split]) -> list[Split]:
     return usable
 
 
-def _enough_splits(structure: Structure, seed: int) -> list[Split]:
+def _enough_splits(rows: Structure, seed: int) -> list[Split]:
     """As many of five folds as it takes to test on enough rows, or one hold-out that has them."""
-    n_folds = -(-5 * _ENOUGH_TESTED // structure.n_rows)
-    return default_splits(structure, n_folds > 1, seed)[:n_folds]
+    n_folds = math.ceil(N_FOLDS * ENOUGH_TESTED / rows.n_rows)
+    return default_splits(rows, n_folds > 1, seed)[:n_folds]
 
 
 def _at_most(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:

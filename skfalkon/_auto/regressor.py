@@ -2,29 +2,29 @@
 
 import math
 import warnings
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
+from .._constructors import with_constructor
 from .._data.quantiles import quantiles
 from .._estimators import BaseFalkon, FalkonRegressor
 from .._estimators.input import Measure, Regression, loss_of
 from .._estimators.regressor import idle_quantile
 from .._losses import PoissonLoss, QuantileLoss
-from .._runtime import DeviceSpec
+from .._tuning.clock import Clock
+from .._validation import Dataset
+from .._validation.splits import N_FOLDS
 from .base import BaseAuto
 from .docstrings import with_table_docs
-from .intervals import MOST_ROWS, Band, Errors
-from .tuning.folds import Labelled
-from .tuning.scores import HeldOut
-
-_N_PARTS = 5
+from .intervals import MOST_ERRORS, Band, Errors
 
 
 @with_table_docs
+@with_constructor
 class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     """Regression on a raw table: it encodes the columns, tunes a few kernels, and blends them.
 
@@ -62,34 +62,9 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
         "quantile": [*FalkonRegressor._parameter_constraints["quantile"], None],
     }
 
-    def __init__(
-        self,
-        loss: str = "squared_error",
-        *,
-        quantile: float | None = None,
-        categorical_features: Any = "auto",
-        cv: Any = None,
-        scoring: Any = None,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: DeviceSpec = "auto",
-        memory_limit: int | str | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            categorical_features=categorical_features,
-            cv=cv,
-            scoring=scoring,
-            max_time=max_time,
-            n_jobs=n_jobs,
-            device=device,
-            memory_limit=memory_limit,
-            random_state=random_state,
-            verbose=verbose,
-        )
-        self.loss = loss
-        self.quantile = quantile
+    loss: str = "squared_error"
+    _: KW_ONLY
+    quantile: float | None = None
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
@@ -110,35 +85,36 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
             return FalkonRegressor(loss=self.loss)
         return FalkonRegressor(loss=self.loss, quantile=self.quantile or 0.5)
 
-    def _with_targets(self, table: Labelled, model: BaseFalkon) -> Labelled:
+    def _with_targets(self, table: Dataset, model: BaseFalkon) -> Dataset:
         y = np.asarray(table.y, np.float64)  # Squares must not overflow.
-        task = Regression.of(model, Regression.tally(y, table.weights))
-        return replace(table, y=y, measure=Measure(task.loss))
+        Regression.of(model, Regression.tally(y, table.weights))  # It refuses negative counts.
+        return replace(table, y=y)
 
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         return np.asarray(estimator.predict(encoded))
 
     def _record_errors(
-        self, rows: Labelled, held: HeldOut, unseen: np.ndarray, seed: int, deadline: float
+        self, rows: Dataset, tested: np.ndarray, unseen: np.ndarray, seed: int, clock: Clock
     ) -> None:
         random = np.random.default_rng(seed)
-        some = random.permutation(len(held.y))[:MOST_ROWS]
-        places = held.rows[some]
+        some = random.permutation(len(tested))[:MOST_ERRORS]
+        places = tested[some]
         # A row that several splits tested on must not teach the size of its own error.
         distinct, copies = np.unique(places, return_inverse=True)
-        parts = rows.structure.take(distinct).blind_folds(_N_PARTS, random)[copies]
-        X, y = rows.X[places], held.y[some].reshape(len(some), -1)
-        weights = np.ones(len(some)) if held.weights is None else held.weights[some]
-        loss, unseen = rows.measure.loss, unseen[some].reshape(y.shape)
+        parts = rows.structure.take(distinct).blind_parts(N_FOLDS, random)[copies]
+        X, y = rows.X[places], rows.y[places].reshape(len(some), -1)
+        weights = np.ones(len(some)) if rows.weights is None else rows.weights[places]
+        loss, unseen = loss_of(self.estimators_[0]), unseen[some].reshape(y.shape)
         if isinstance(loss, QuantileLoss):
-            # A close fit has the right share of its own rows below it, but half of new ones.
+            # A quantile model that nearly interpolates has the wanted share of its training rows
+            # below it, but about half of new rows. So its intercept is shifted by held-out errors.
             shifts = quantiles(y - unseen, weights, loss.quantile)
             unseen = unseen + shifts
             for member in self.estimators_:
                 member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
         start = FalkonRegressor(device="cpu", random_state=seed)
         self._bands = [
-            vars(Band.of(Errors(X, predicted, target, weights, parts), start, deadline))
+            vars(Band.of(Errors(X, predicted, target, weights, parts), start, clock))
             for predicted, target in zip(unseen.T, y.T, strict=True)
         ]
         self._least_target = 0.0 if isinstance(loss, PoissonLoss) else -math.inf

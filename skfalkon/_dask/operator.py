@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from dask.sizeof import sizeof
 from torch import Tensor
 
+from .._compat import cached_property
 from .._data import Encoder, LocalRows
 from .._model import Basis
 from .._operators import CompositeOperator, Compute, Operator, ShardPass, make_operator

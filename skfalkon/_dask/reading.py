@@ -21,7 +21,7 @@ Validator = Callable[[Any, Any, Any], tuple[LocalRows, Any]]
 Coding = Callable[[Any, np.ndarray, np.ndarray | None], LocalRows]
 
 
-class _Survey(NamedTuple):
+class _ChunkSurvey(NamedTuple):
     tally: Any
     n_bytes: int
     weighted: bool
@@ -29,16 +29,16 @@ class _Survey(NamedTuple):
 
 def _validated(
     validate: Validator, weight: float | None, pieces: tuple[Any, ...]
-) -> tuple[Chunk, _Survey] | tuple[None, None]:
+) -> tuple[Chunk, _ChunkSurvey] | tuple[None, None]:
     X, y, weights = pieces
     if not X.shape[0]:
         return None, None
     rows, tally = validate(X, y, weight if weights is None else weights)
     chunk, weights = Chunk(**vars(rows)), rows.sample_weight
-    return chunk, _Survey(tally, sizeof(chunk), weights is None or bool(weights.any()))
+    return chunk, _ChunkSurvey(tally, sizeof(chunk), weights is None or bool(weights.any()))
 
 
-def _coded(coding: Coding, validated: tuple[Chunk, _Survey]) -> Chunk:
+def _coded(coding: Coding, validated: tuple[Chunk, _ChunkSurvey]) -> Chunk:
     chunk = validated[0]
     assert chunk.y is not None
     return Chunk(**vars(coding(chunk.X, chunk.y, chunk.sample_weight).weighted()))

@@ -1,4 +1,4 @@
-"""Splits of rows that keep classes in proportion, groups whole, and time in order."""
+"""The one splitter of rows: it keeps classes in proportion, groups whole, and time in order."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -63,7 +63,8 @@ class Structure:
             return np.asarray((order[members] + 0.5) / len(order))
         sizes, ranks = np.bincount(classes), np.empty(len(order))
         ranks[order] = rank_within(classes[order])
-        # A class's first unit has the place 0 and its last all but 1, so both sides get it.
+        # The first unit of a class has the place 0, and its last one nearly 1. So wherever the
+        # places are cut, both sides have that class.
         offsets = np.where(
             ranks == sizes[classes] - 1, 1 - 1e-9, random.random(len(sizes))[classes]
         )
@@ -77,22 +78,38 @@ class Structure:
             held = positions > positions.min() if np.ptp(positions) else np.arange(self.n_rows) > 0
         return np.flatnonzero(~held), np.flatnonzero(held)
 
-    def folds(self, n_folds: int, random: np.random.Generator) -> list[Split]:
-        """Shuffled folds, each tested on once. A rare class may lower their number."""
+    def parts(self, n_parts: int, random: np.random.Generator) -> np.ndarray:
+        """Each row's part. In time order, the parts follow each other.
+
+        Otherwise they are shuffled, and a rare class may lower their number.
+        """
+        if self.ordered:
+            return np.arange(self.n_rows) * n_parts // self.n_rows
         members, classes = self._units()
         order = random.permutation(members.max() + 1)
         if classes is not None:
             order = order[np.argsort(classes[order], kind="stable")]
             counts = self._class_counts(members)
-            # Halving the training rows is worth it only where a fold would have one class.
+            # Two parts halve the training rows. That is accepted only for two classes, where a
+            # part without the rare class could not be scored at all.
             if counts.min() >= (2 if len(counts) == 2 else 3):
-                n_folds = min(n_folds, int(counts.min()))
-        fold = np.argsort(order)[members] % n_folds
-        return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+                n_parts = min(n_parts, int(counts.min()))
+        return np.asarray(np.argsort(order)[members] % n_parts)
 
-    def blind_folds(self, n_folds: int, random: np.random.Generator) -> np.ndarray:
-        """Each row's fold, chosen without a look at its class. In time order, they follow it."""
+    def blind_parts(self, n_parts: int, random: np.random.Generator) -> np.ndarray:
+        """Like `parts`, but without a look at the classes, so that a part says nothing of them."""
         if self.ordered:
-            return np.arange(self.n_rows) * n_folds // self.n_rows
+            return self.parts(n_parts, random)
         members, _ = Structure(self.n_rows, groups=self.groups)._units()
-        return np.asarray(random.permutation(np.arange(members.max() + 1) % n_folds)[members])
+        return np.asarray(random.permutation(np.arange(members.max() + 1) % n_parts)[members])
+
+    def folds(self, n_folds: int, random: np.random.Generator) -> list[Split]:
+        """Splits that each test on one part. In time order, they train only on earlier parts."""
+        if self.ordered:
+            parts = self.parts(n_folds + 1, random)
+            return [
+                (np.flatnonzero(parts < k), np.flatnonzero(parts == k))
+                for k in np.unique(parts)[1:]
+            ]
+        parts = self.parts(n_folds, random)
+        return [(np.flatnonzero(parts != k), np.flatnonzero(parts == k)) for k in np.unique(parts)]

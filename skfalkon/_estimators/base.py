@@ -4,8 +4,8 @@ import copy
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import KW_ONLY, replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
@@ -17,10 +17,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from .._compat import Interval, Options, StrOptions
+from .._compat import Interval, Options, StrOptions, cached_property
+from .._constructors import with_constructor
 from .._dask import computed, is_dask
 from .._kernels import KERNEL_NAMES, Matrix
-from .._model import KernelModel
+from .._model import KernelModel, Link
 from .._operators import BACKEND_NAMES
 from .._printing import ShortRepr
 from .._runtime import DeviceSpec, own_torch_state
@@ -30,6 +31,7 @@ from .._state import VersionedState, all_or_nothing
 from .fitting import Data, Fit, Parameters, Plan, Training
 from .fitting.centers import CENTER_METHODS
 from .fitting.diagnostics import warn_if_outliers_set_gamma, warn_if_slow
+from .fitting.progress import Caller
 from .fitting.streams import Stream, plan_stream
 from .input import (
     Tally,
@@ -55,6 +57,7 @@ _SHOWN = {
 }
 
 
+@with_constructor
 class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
     """The model f(x) = Σⱼ cⱼ·k(x, zⱼ) + b. Subclasses say what y means."""
 
@@ -86,52 +89,27 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         "warp": [list, tuple, np.ndarray, None],
     }
 
-    _stream: Stream
-
-    def __init__(
-        self,
-        alpha: float | ArrayLike = 0.1,
-        *,
-        kernel: str | Callable[[Tensor, Tensor], Tensor] = "matern",
-        gamma: str | float | ArrayLike | None = "scale",
-        nu: float = 1.5,
-        degree: int = 3,
-        coef0: float = 1.0,
-        n_centers: int | str = "auto",
-        centers: str | Matrix = "uniform",
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-3,
-        max_iter: int = 200,
-        warm_start: bool = False,
-        device: DeviceSpec = "auto",
-        backend: str = "auto",
-        dtype: str = "auto",
-        memory_limit: int | str | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-        warp: Sequence[Any] | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.nu = nu
-        self.degree = degree
-        self.coef0 = coef0
-        self.n_centers = n_centers
-        self.centers = centers
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.warm_start = warm_start
-        self.device = device
-        self.backend = backend
-        self.dtype = dtype
-        self.memory_limit = memory_limit
-        self.random_state = random_state
-        self.verbose = verbose
-        self.warp = warp
+    alpha: float | ArrayLike = 0.1
+    _: KW_ONLY
+    kernel: str | Callable[[Tensor, Tensor], Tensor] = "matern"
+    gamma: str | float | ArrayLike | None = "scale"
+    nu: float = 1.5
+    degree: int = 3
+    coef0: float = 1.0
+    n_centers: int | str = "auto"
+    centers: str | Matrix = "uniform"
+    fit_intercept: bool = True
+    solver: str = "auto"
+    tol: float = 1e-3
+    max_iter: int = 200
+    warm_start: bool = False
+    device: DeviceSpec = "auto"
+    backend: str = "auto"
+    dtype: str = "auto"
+    memory_limit: int | str | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 0
+    warp: Sequence[Any] | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -173,7 +151,7 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         if "_model" in vars(self):
             self._record_model(KernelModel.from_state(vars(self)["_model"]))
         if "_stream" in vars(self):
-            self._stream = Stream.from_state(vars(self)["_stream"])
+            self._stream: Stream = Stream.from_state(vars(self)["_stream"])
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
@@ -254,6 +232,17 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         self : object
             The fitted estimator.
         """
+        return self._fit(Caller(), X, y, sample_weight, X_val, y_val)
+
+    def _fit(
+        self: Self,
+        caller: Caller,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
         self._validate_params()
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
@@ -272,11 +261,13 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
                 alphas = parameters.alphas(rows.n_targets)
                 kept = None if earlier is None or parameters.all_rows else earlier.centers
                 training = Training(parameters, data, kept)
-                warn_if_slow(training.estimated_seconds(), data.rows.n_rows, stacklevel=2)
-                warn_if_outliers_set_gamma(parameters, data, training.plan, stacklevel=2)
+                seconds = caller.n_fits * training.estimated_seconds()
+                warn_if_slow(seconds, data.rows.n_rows, stacklevel=3)
+                if not caller.tunes_gamma:
+                    warn_if_outliers_set_gamma(parameters, data, training.plan, stacklevel=3)
                 title = type(self).__name__ if self.verbose else None
                 with training.threads():
-                    fit = training.fit(alphas, earlier, validation, title)
+                    fit = training.fit(alphas, earlier, validation, title, caller)
                     self._record_fit(
                         training.with_spread(fit, alphas) if parameters.uncertainty else fit
                     )
@@ -373,9 +364,23 @@ def _on_chunk(function: Callable[[Matrix], Any], X: Any) -> Any:
     return function(to_matrix(X))
 
 
+def fit_for(caller: Caller, estimator: Self, X: Any, y: Any, **params: Any) -> Self:
+    """`fit` on behalf of a search. An estimator with a `fit` of its own gets an ordinary call."""
+    if type(estimator).fit is BaseFalkon.fit:
+        return estimator._fit(caller, X, y, **params)
+    return estimator.fit(X, y, **params)
+
+
 def fitted_copy(estimator: Self, training: Training, fit: Fit) -> Self:
     """The estimator as `fit` would leave it, for callers that share a `Training` among fits."""
     result = copy.copy(estimator)
     result._record_fit(fit)
     result._record_plan(training.plan, training.data.task)
     return result
+
+
+def fitted_parts(estimator: BaseFalkon) -> tuple[KernelModel, Task, Link | None]:
+    """What a fitted estimator predicts with: its model, its task, and a classifier's link."""
+    estimator._settle()
+    link = Link.from_state(vars(estimator)["_link"]) if "_link" in vars(estimator) else None
+    return estimator._current_model(), estimator._task(), link

@@ -1,6 +1,6 @@
 """Kernel classification on Nyström centres."""
 
-from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, ClassVar
 
@@ -10,12 +10,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from torch import Tensor
 
 from .._compat import StrOptions
-from .._kernels import Matrix
+from .._constructors import with_constructor
 from .._model import Link
-from .._runtime import DeviceSpec
 from .base import BaseFalkon, can_stream
 from .docstrings import with_shared_docs
 from .fitting import Fit
@@ -23,6 +21,7 @@ from .input import Classification, Task
 
 
 @with_shared_docs
+@with_constructor
 class FalkonClassifier(ClassifierMixin, BaseFalkon):
     """A kernel classifier for large data.
 
@@ -67,56 +66,9 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
 
-    def __init__(
-        self,
-        alpha: float = 0.1,
-        *,
-        kernel: str | Callable[[Tensor, Tensor], Tensor] = "matern",
-        gamma: str | float | ArrayLike | None = "scale",
-        nu: float = 1.5,
-        degree: int = 3,
-        coef0: float = 1.0,
-        n_centers: int | str = "auto",
-        centers: str | Matrix = "uniform",
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-3,
-        max_iter: int = 200,
-        warm_start: bool = False,
-        device: DeviceSpec = "auto",
-        backend: str = "auto",
-        dtype: str = "auto",
-        memory_limit: int | str | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-        warp: Sequence[Any] | None = None,
-        loss: str = "squared_error",
-        class_weight: dict[Any, float] | str | None = None,
-    ) -> None:
-        super().__init__(
-            alpha,
-            kernel=kernel,
-            gamma=gamma,
-            nu=nu,
-            degree=degree,
-            coef0=coef0,
-            n_centers=n_centers,
-            centers=centers,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            tol=tol,
-            max_iter=max_iter,
-            warm_start=warm_start,
-            device=device,
-            backend=backend,
-            dtype=dtype,
-            memory_limit=memory_limit,
-            random_state=random_state,
-            verbose=verbose,
-            warp=warp,
-        )
-        self.loss = loss
-        self.class_weight = class_weight
+    _: KW_ONLY
+    loss: str = "squared_error"
+    class_weight: dict[Any, float] | str | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

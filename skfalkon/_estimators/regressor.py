@@ -1,22 +1,19 @@
 """Kernel ridge regression on Nyström centres."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from numbers import Real
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
-from torch import Tensor
 
 from .._compat import Interval, StrOptions
-from .._kernels import Matrix
+from .._constructors import with_constructor
 from .._losses import REGRESSION_LOSSES, regression_loss
 from .._model import Spread
-from .._runtime import DeviceSpec
 from .base import BaseFalkon, can_stream
 from .docstrings import with_shared_docs
 from .fitting import Fit
@@ -36,6 +33,7 @@ def idle_quantile(quantile: float, loss: str) -> str:
 
 
 @with_shared_docs
+@with_constructor
 class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     """Kernel ridge regression for large data.
 
@@ -92,60 +90,11 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         "quantile": [Interval(Real, 0, 1, closed="neither")],
     }
 
-    def __init__(
-        self,
-        alpha: float | ArrayLike = 0.1,
-        *,
-        kernel: str | Callable[[Tensor, Tensor], Tensor] = "matern",
-        gamma: str | float | ArrayLike | None = "scale",
-        nu: float = 1.5,
-        degree: int = 3,
-        coef0: float = 1.0,
-        n_centers: int | str = "auto",
-        centers: str | Matrix = "uniform",
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-3,
-        max_iter: int = 200,
-        warm_start: bool = False,
-        device: DeviceSpec = "auto",
-        backend: str = "auto",
-        dtype: str = "auto",
-        memory_limit: int | str | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-        warp: Sequence[Any] | None = None,
-        uncertainty: bool = False,
-        loss: str = "squared_error",
-        epsilon: float = 1.35,
-        quantile: float = 0.5,
-    ) -> None:
-        super().__init__(
-            alpha,
-            kernel=kernel,
-            gamma=gamma,
-            nu=nu,
-            degree=degree,
-            coef0=coef0,
-            n_centers=n_centers,
-            centers=centers,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            tol=tol,
-            max_iter=max_iter,
-            warm_start=warm_start,
-            device=device,
-            backend=backend,
-            dtype=dtype,
-            memory_limit=memory_limit,
-            random_state=random_state,
-            verbose=verbose,
-            warp=warp,
-        )
-        self.uncertainty = uncertainty
-        self.loss = loss
-        self.epsilon = epsilon
-        self.quantile = quantile
+    _: KW_ONLY
+    uncertainty: bool = False
+    loss: str = "squared_error"
+    epsilon: float = 1.35
+    quantile: float = 0.5
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:

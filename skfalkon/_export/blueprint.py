@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from .._auto import AutoFalkonClassifier, AutoFalkonRegressor
-from .._estimators import BaseFalkon, FalkonClassifier, FalkonRegressor
+from .._estimators import BaseFalkon, FalkonClassifier, FalkonRegressor, fitted_parts
 from .._kernels.stages import Mix, Scale, Shift, Stage
 from .._search import GradientKernelSearchCV
 from .._tables import TableEncoder
@@ -32,10 +32,9 @@ class Member:
 
     @classmethod
     def of(cls, estimator: BaseFalkon) -> "Member":
-        estimator._settle()
-        model = estimator._current_model()
+        model, task, link = fitted_parts(estimator)
         intercept = Shift(-np.asarray(model.intercept, np.float64))
-        return cls(model.input_map.stages, terms_of(model), (intercept, *link_steps(estimator)))
+        return cls(model.input_map.stages, terms_of(model), (intercept, *link_steps(task, link)))
 
     def then(self, step: Step) -> "Member":
         return replace(self, after=(*self.after, step))

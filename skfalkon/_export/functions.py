@@ -1,4 +1,4 @@
-"""`to_torch` and `to_onnx`, the public face of this room."""
+"""`to_torch` and `to_onnx`, the two public functions that export a model."""
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._estimators import BaseFalkon, FalkonClassifier
+from .._estimators.input import Classification, Task
 from .._kernels import Warp
 from .._kernels.stages import Array, Mix
 from .._losses import LogLoss
@@ -15,17 +15,16 @@ from .._model import Curve, Link
 Step: TypeAlias = Callable[[Array], Array]
 
 
-def link_steps(estimator: BaseFalkon) -> tuple[Step, ...]:
-    if isinstance(estimator, FalkonClassifier):
-        return _to_probabilities(estimator)
+def link_steps(task: Task, link: Link | None) -> tuple[Step, ...]:
+    if isinstance(task, Classification) and link is not None:
+        return _to_probabilities(task, link.curves)
     # A regressor predicts the link of its loss. That is exported as it stands, if it keeps to the
-    # tensor methods that `onnx.graph.Value` has too, such as `scores.exp()`.
-    return (estimator._task().loss.link,)
+    # tensor methods that `onnx.graph.Symbol` has too, such as `scores.exp()`.
+    return (task.loss.link,)
 
 
-def _to_probabilities(classifier: FalkonClassifier) -> tuple[Step, ...]:
+def _to_probabilities(task: Classification, curves: tuple[Curve, ...]) -> tuple[Step, ...]:
     """`Link.probabilities`. A curve is piecewise linear, so it is a warp of the scores."""
-    task, curves = classifier._task(), Link.from_state(classifier._link).curves
     if not task.multinomial:
         curves = tuple(map(_mirrored, curves))
     n_scores = 1 if task.flat else len(task.classes)

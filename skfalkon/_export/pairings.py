@@ -1,6 +1,6 @@
 """Distances and dot products of rows with centres, which come as columns.
 
-They use only what torch tensors and the values of an ONNX graph both have, never work in place,
+They use only what torch tensors and the symbols of an ONNX graph both have, never work in place,
 and take no branch on the data. So they can be differentiated any number of times.
 """
 

@@ -1,13 +1,14 @@
 """Rows as a kernel sees them: a dense tensor, or compressed sparse rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
+
+from .._compat import cached_property
 
 # Rows in the caller's units: a NumPy array, a SciPy CSR array or a tensor.
 Matrix: TypeAlias = Any

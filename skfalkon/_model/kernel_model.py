@@ -1,7 +1,6 @@
 """The frozen result of a fit, which predicting, saving and the search's trials share."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import scipy.sparse as sp
 import torch
 from scipy.spatial.distance import cdist
 
+from .._compat import cached_property
 from .._kernels import InputMap, Kernel, Matrix, ProfileKernel, make_kernel
 from .._runtime import CPU
 from .basis import Basis

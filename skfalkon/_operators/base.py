@@ -7,11 +7,12 @@ shards, so several devices or machines are an operator made of operators.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
 
+from .._compat import cached_property
 from .._losses import Loss
 from .._model import Basis
 from .compute import Compute

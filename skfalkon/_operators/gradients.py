@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._kernels import Kernel
 from .._model import Basis
-from .backends import Factory, TorchBackend
 
 
 class BasisGradients(NamedTuple):
@@ -53,33 +51,3 @@ def differentiable(
         gradients += [found.basis.centers, *found.basis.kernel, *found.basis.input_map]
     result: Tensor = KnownGradients.apply(found.value, gradients, *inputs)
     return result
-
-
-class _KernelMatrix(torch.autograd.Function):
-    """A backend's matrix, which also computes the gradients."""
-
-    @staticmethod
-    def forward(ctx: Any, backend: TorchBackend, rows: Tensor, *others: Tensor) -> Tensor:
-        matrix, ctx.pull = backend.matrix_with_pullback(rows.detach())
-        # The pullback reads these, so autograd must object if one has been changed in place.
-        ctx.save_for_backward(result := matrix.detach(), rows, *others)
-        return result
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, found = ctx.saved_tensors[1:], ctx.pull(weights)
-        gradients = found.rows, found.centers, *found.kernel
-        return None, *(g.to(x) for g, x in zip(gradients, inputs, strict=True))
-
-
-def kernel_matrix(
-    make_backend: Factory, kernel: Kernel, rows: Tensor, centers: Tensor, workspace: int
-) -> Tensor:
-    """K for dense mapped rows and centres, differentiable for both and the kernel's tensors."""
-    backend = make_backend(kernel, centers.detach(), rows.dtype, workspace)
-    inputs = rows, centers, *kernel.tensors
-    if not (torch.is_grad_enabled() and any(x.requires_grad for x in inputs)):
-        return backend.matrix(rows.detach())
-    matrix: Tensor = _KernelMatrix.apply(backend, *inputs)
-    return matrix

@@ -1,11 +1,11 @@
 """The penalty's matrix: the kernel between the centres, always in float64."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from .._compat import cached_property
 from .._kernels import values_of, with_values
 from .._model import Basis
 from .._runtime import row_slices

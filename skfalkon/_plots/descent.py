@@ -1,20 +1,21 @@
 """The display of a search's descent."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._search.wrappers import input_names
+from .._validation.origins import numbered
+from .._validation.pipelines import Chain
 from .drawing import axes_for, label_of
-from .learned import numbered
 
 
 def _names(search: Any, feature_names: Any) -> np.ndarray:
     check_is_fitted(search, "history_")
     n_features = len(search.feature_importances_)
     if feature_names is None and hasattr(search, "best_estimator_"):
-        feature_names = input_names(search.best_estimator_)
+        feature_names = Chain.of(search.best_estimator_).input_names()
     if feature_names is None:
         feature_names = numbered(n_features)
     if len(feature_names) != n_features:
@@ -25,6 +26,7 @@ def _names(search: Any, feature_names: Any) -> np.ndarray:
     return np.asarray(feature_names, dtype=object)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class DescentDisplay:
     """The objective, alpha and the length scales against the step.
 
@@ -47,12 +49,9 @@ class DescentDisplay:
         Their figure.
     """
 
-    def __init__(
-        self, *, history: dict[str, np.ndarray], length_scales: np.ndarray, names: Any
-    ) -> None:
-        self.history = history
-        self.length_scales = length_scales
-        self.names = names
+    history: dict[str, np.ndarray]
+    length_scales: np.ndarray
+    names: Any
 
     @classmethod
     def from_estimator(

@@ -1,23 +1,21 @@
 """What any fitted estimator has learned of its input columns, in one form for the displays."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._auto.base import BaseAuto
+from .._compat import cached_property
 from .._estimators import BaseFalkon
 from .._kernels import Warp
 from .._model import KernelParameters
 from .._search import GradientKernelSearchCV
 from .._search.summary import standardised_metric
-from .._search.wrappers import input_names
-from .origins import Origin, trace
+from .._validation.origins import Origin, input_origins, numbered, trace, trace_front
+from .._validation.pipelines import Chain
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,6 @@ class Learned:
         found = self.effects or {name: shares[own].sum() for name, own in self.inputs.items()}
         return {name: found[name] for name in sorted(self.inputs, key=lambda name: -found[name])}
 
-    def ungrouped(self, names: Any) -> "Learned":
-        """The same, with each column that reaches the models as an input of its own."""
-        return replace(self, origins=[Origin(str(name)) for name in names], effects=None)
-
-
-def numbered(n_columns: int) -> list[str]:
-    return [f"x{column}" for column in range(n_columns)]
-
 
 def _metric_of(model: BaseFalkon) -> np.ndarray:
     """Its centres stand in for the training rows, which a model does not keep."""
@@ -80,25 +70,6 @@ def _mean_metric(models: list[BaseFalkon], weights: np.ndarray) -> np.ndarray:
     return np.tensordot(weights / totals, metrics, 1)
 
 
-def _inputs_of(estimator: Any, feature_names: Any) -> list[Origin]:
-    n_inputs = getattr(estimator, "n_features_in_", 0)  # A step that takes texts counts none.
-    if feature_names is None:
-        feature_names = getattr(estimator, "feature_names_in_", numbered(n_inputs))
-    elif len(feature_names) != n_inputs:
-        raise ValueError(
-            f"feature_names has {len(feature_names)} names, but the estimator takes {n_inputs} "
-            "columns. Give one name for each."
-        )
-    return [Origin(str(name)) for name in feature_names]
-
-
-def _traced(step: Any, origins: list[Origin] | None) -> list[Origin] | None:
-    try:  # A pipeline that begins with "passthrough" does not know its input, but this step does.
-        return None if origins is None else trace(step, origins or _inputs_of(step, None))
-    except (AttributeError, ValueError):
-        return None
-
-
 def _own_origins(names: Any, n_columns: int) -> list[Origin]:
     """For columns that could not be traced to the input."""
     names = numbered(n_columns) if names is None else names
@@ -117,15 +88,10 @@ def _of_blend(blend: BaseAuto, origins: list[Origin] | None) -> Learned:
     return Learned(models, weights, trace(blend.encoder_, origins), metric, effects)
 
 
-def _unwrap(estimator: Any, origins: list[Origin] | None, whole: Any) -> Learned:
-    """`origins` are those of its input, or None if unknown. It is the last part of the `whole`."""
-    if isinstance(estimator, Pipeline):
-        for _, step in estimator.steps[:-1]:
-            origins = _traced(step, origins)
-        return _unwrap(estimator[-1], origins, whole)
-    if isinstance(estimator, TransformedTargetRegressor):
-        check_is_fitted(estimator)
-        return _unwrap(estimator.regressor_, origins, whole)
+def _learned(whole: Any, inputs: list[Origin] | None) -> Learned:
+    """`inputs` are the origins of the estimator's input columns, or None if they are unknown."""
+    chain = Chain.of(whole)
+    estimator, origins = chain.model, None if inputs is None else trace_front(chain, inputs)
     if not isinstance(estimator, BaseAuto | GradientKernelSearchCV | BaseFalkon):
         raise TypeError(
             f"Cannot display a {type(estimator).__name__}. Pass a fitted estimator or search of "
@@ -136,18 +102,33 @@ def _unwrap(estimator: Any, origins: list[Origin] | None, whole: Any) -> Learned
         return _of_blend(estimator, origins)
     if isinstance(estimator, BaseFalkon):
         if origins is None or len(origins) != estimator.n_features_in_:
-            origins = _own_origins(input_names(whole), estimator.n_features_in_)
+            origins = _own_origins(chain.input_names(), estimator.n_features_in_)
         return Learned([estimator], np.ones(1), origins, _metric_of(estimator))
     check_is_fitted(estimator, "history_")
     metric = estimator._metric
     if not hasattr(estimator, "best_estimator_"):
         return Learned([], np.ones(0), _own_origins(None, len(metric)), metric)
-    best = estimator.best_estimator_
-    return replace(_unwrap(best, origins, best), metric=metric)
+    return replace(_learned(estimator.best_estimator_, origins), metric=metric)
+
+
+def _named(names: Any, n_columns: int) -> list[Origin]:
+    if len(names) != n_columns:
+        raise ValueError(
+            f"feature_names has {len(names)} names, but the estimator takes {n_columns} "
+            "columns. Give one name for each."
+        )
+    return [Origin(str(name)) for name in names]
 
 
 def learned_by(estimator: Any, feature_names: Any = None) -> Learned:
     """`feature_names` replace those of the estimator's input columns."""
     if hasattr(estimator, "fit"):
         check_is_fitted(estimator)
-    return _unwrap(estimator, _inputs_of(estimator, feature_names), estimator)
+    inputs = input_origins(estimator)
+    if feature_names is None:
+        return _learned(estimator, inputs)
+    if inputs:
+        return _learned(estimator, _named(feature_names, len(inputs)))
+    # A search that was not refitted knows only the columns that reached its model.
+    learned = _learned(estimator, None)
+    return replace(learned, origins=_named(feature_names, len(learned.origins)))

@@ -1,11 +1,10 @@
 """The display of the columns' importances and of the learned metric."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from .._search import GradientKernelSearchCV
 from .drawing import axes_for, label_of
 from .learned import Learned, learned_by
 
@@ -16,7 +15,7 @@ _ROW, _LETTER = 0.27, 0.08
 def _by_input(learned: Learned, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The metric between these inputs, and whether each has a value that gives it a direction."""
     blocks = [learned.inputs[name] for name in names]
-    values = [[j for j in block if learned.origins[j].kind != "derived"] for block in blocks]
+    values = [[j for j in block if learned.origins[j].is_value] for block in blocks]
     signed, metric = np.array(list(map(bool, values))), learned.metric
     if metric.ndim == 1:
         return np.diag([metric[block].sum() for block in blocks]), signed
@@ -27,20 +26,7 @@ def _by_input(learned: Learned, names: list[str]) -> tuple[np.ndarray, np.ndarra
     return result, signed
 
 
-def _names_encoded_columns(search: Any, feature_names: Any) -> bool:
-    """Whether the names are for the columns that reach a search's model, and not for its input."""
-    if feature_names is None or not isinstance(search, GradientKernelSearchCV):
-        return False
-    check_is_fitted(search, "history_")
-    n_names, n_encoded = len(feature_names), len(search.feature_importances_)
-    if n_names not in (n_encoded, getattr(search, "n_features_in_", None)):
-        raise ValueError(
-            f"feature_names has {n_names} names, but {n_encoded} columns reach the model. Give "
-            "a name for each of those, or for each input column."
-        )
-    return n_names == n_encoded
-
-
+@dataclass(repr=False, eq=False, kw_only=True)
 class MetricDisplay:
     """The importance of each input column, and the learned metric as a heat map.
 
@@ -69,18 +55,10 @@ class MetricDisplay:
         Their figure.
     """
 
-    def __init__(
-        self,
-        *,
-        importances: np.ndarray,
-        metric: np.ndarray,
-        names: Any,
-        signed: np.ndarray | None = None,
-    ) -> None:
-        self.importances = importances
-        self.metric = metric
-        self.names = names
-        self.signed = signed
+    importances: np.ndarray
+    metric: np.ndarray
+    names: Any
+    signed: np.ndarray | None = None
 
     @classmethod
     def from_estimator(
@@ -96,8 +74,7 @@ class MetricDisplay:
             `feature_importances_`, and the weighted mean of its models' metrics, each scaled so
             that its diagonal sums to 1. The others show shares of the metric.
         feature_names : array-like of str, default=None
-            Names for the input columns, in place of their own. A search also takes a name for
-            each column that reaches its model, and then shows those columns one by one.
+            Names for the input columns, in place of their own.
         max_features : int, default=20
             How many of the most important columns to draw.
         ax : array-like of 2 matplotlib Axes, default=None
@@ -108,18 +85,13 @@ class MetricDisplay:
         display : MetricDisplay
             The drawn display.
         """
-        if _names_encoded_columns(search, feature_names):
-            # The names may repeat, so the columns are told apart by their places.
-            learned = learned_by(search).ungrouped(range(len(feature_names)))
-            shown = {str(place): name for place, name in enumerate(feature_names)}
-        else:
-            learned, shown = learned_by(search, feature_names), {}
+        learned = learned_by(search, feature_names)
         leading = list(learned.importances)[:max_features]
         metric, signed = _by_input(learned, leading)
         return cls(
             importances=np.array([learned.importances[name] for name in leading]),
             metric=metric,
-            names=np.array([shown.get(name, name) for name in leading], dtype=object),
+            names=np.array(leading, dtype=object),
             signed=signed,
         ).plot(ax)
 

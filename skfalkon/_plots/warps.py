@@ -1,5 +1,6 @@
 """The display of the learned warps."""
 
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -56,6 +57,7 @@ def _fit_axis_to(axes: Any, values: np.ndarray) -> None:
         axes.ticklabel_format(axis="x", useOffset=False)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class WarpDisplay:
     """The learned warps of the most important columns, in the columns' own units.
 
@@ -84,13 +86,10 @@ class WarpDisplay:
         Their figure.
     """
 
-    def __init__(
-        self, *, values: list[np.ndarray], images: list[np.ndarray], names: Any, labels: Any = None
-    ) -> None:
-        self.values = values
-        self.images = images
-        self.names = names
-        self.labels = labels
+    values: list[np.ndarray]
+    images: list[np.ndarray]
+    names: Any
+    labels: Any = None
 
     @classmethod
     def from_estimator(
@@ -98,8 +97,8 @@ class WarpDisplay:
     ) -> "WarpDisplay":
         """Plot the warps of a fitted model's numbers, dates and durations.
 
-        `TableEncoder`, `make_preprocessor` and scikit-learn's scalers are undone. After any other
-        step, an axis is in the units that reach the model, and is marked "encoded".
+        `TableEncoder` and scikit-learn's scalers are undone. After any other step, an axis is
+        in the units that reach the model, and is marked "encoded".
 
         Parameters
         ----------
@@ -126,7 +125,7 @@ class WarpDisplay:
             (*curves, _axis_name(learned, column))
             for name in learned.importances
             for column in learned.inputs[name]
-            if learned.origins[column].kind != "derived" and (curves := _curves(learned, column))
+            if learned.origins[column].is_value and (curves := _curves(learned, column))
         ]
         if not panels:
             raise ValueError(

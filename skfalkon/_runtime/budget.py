@@ -1,4 +1,4 @@
-"""The one place that decides how a device's memory is divided."""
+"""Divides a device's memory into named shares, within which their users size their arrays."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,10 +1,9 @@
 """Keeps the package working in a forked child, which inherits no thread but the one that forked."""
 
 import os
-import sys
 import threading
-from collections.abc import Callable
-from functools import cache, cached_property
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import sklearn  # noqa: F401  (loads its own OpenMP, which the controller must find)
@@ -13,11 +12,8 @@ from threadpoolctl import LibController, ThreadpoolController
 
 from .blas import serial_blas
 
-_PACKAGE = __name__.partition(".")[0]
+# This is OpenMP's omp_pause_soft, which ends the threads but keeps their settings.
 _OMP_PAUSE_SOFT = 1
-_LOCK_MAKERS: dict[type, Callable[[], object]] = {
-    type(make()): make for make in (threading.Lock, threading.RLock)
-}
 
 
 @cache
@@ -49,20 +45,19 @@ def _avoid_lost_threads() -> None:
                 torch.set_num_threads(1)
 
 
-def _renew_locks() -> None:
-    """Replace the package's global locks, which a thread that is now gone may have held.
+class RenewedLock:
+    """A module's lock. A forked child gets a new one, as the thread that held it may be gone."""
 
-    Before Python 3.12 each `cached_property` has one too, shared by all instances.
-    """
-    modules = [m for name, m in list(sys.modules.items()) if name.startswith(f"{_PACKAGE}.")]
-    for module in modules:
-        for name, value in list(vars(module).items()):
-            if make := _LOCK_MAKERS.get(type(value)):
-                setattr(module, name, make())
-            elif isinstance(value, type) and value.__module__ == module.__name__:
-                for member in vars(value).values():
-                    if isinstance(member, cached_property) and hasattr(member, "lock"):
-                        member.lock = threading.RLock()
+    def __init__(self) -> None:
+        self._renew()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self._lock = threading.RLock()
+
+    def __call__(self) -> AbstractContextManager[bool]:
+        return self._lock
 
 
 #: A fork waits for these locks, in this order, because a child could not finish the work that
@@ -92,5 +87,4 @@ def watch_forks() -> None:
             after_in_parent=_release_awaited,
             after_in_child=_release_awaited,
         )
-        os.register_at_fork(after_in_child=_renew_locks)
         os.register_at_fork(after_in_child=serial_blas.forget_other_threads)

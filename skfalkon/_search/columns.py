@@ -4,27 +4,55 @@ An encoder that has seen more rows has a few more columns, and what was learned 
 others still holds.
 """
 
-import re
 from typing import NamedTuple
 
 import numpy as np
 
+from .._kernels import to_dense
+from .._runtime import CPU
+from .._tables.outputs import ESTIMATED_KINDS
+from .._tuning.descent.descender import Descender
+from .._validation.origins import input_origins, trace_front
+from .._validation.preprocessing import Preprocessed
+
+# If fewer of the columns than this share are in both fits, the metric is better learned again.
 _LEAST_SHARED = 0.9
-# These outputs of a TableEncoder are estimated from a level's few rows, so they are noisy.
-_ESTIMATED = re.compile(r"_target\d*(_|$)|_count$")
-# Two unrelated columns in standard units differ by about 1.1 on average.
-_MOST_NOISE = 0.7
+# Two unrelated columns in standard units differ by about 1.1 on average. A column that is the
+# same differs by less than the first of these, or by less than the second if it is estimated.
+_MOST_CHANGE, _MOST_NOISE = 0.1, 0.7
+# More columns than this are too many to make dense for a comparison.
+_MOST_COLUMNS = 2**13
 
 
-class Columns(NamedTuple):
-    """Some `rows` after preprocessing, in standard units, and the columns' names."""
+class Fingerprint(NamedTuple):
+    """Some `rows` after the preprocessing, in standard units, and the columns' names."""
 
     rows: np.ndarray
     values: np.ndarray | None
     names: np.ndarray | None
 
 
-def match_columns(before: Columns, now: Columns) -> np.ndarray | None:
+def fingerprint(prepared: Preprocessed, descender: Descender, rows: np.ndarray) -> Fingerprint:
+    """The values are NaN in the rows that the tuning leaves out."""
+    usable, positions = descender.rows.usable, descender.rows.positions
+    if usable.shape[1] > _MOST_COLUMNS:
+        return Fingerprint(rows, None, None)
+    places = np.searchsorted(positions, rows).clip(max=len(positions) - 1)
+    X = to_dense(usable.features(places), CPU).numpy()
+    X[positions[places] != rows] = np.nan
+    origin, unit = (part.cpu().numpy() for part in descender.start.space.center_units)
+    return Fingerprint(rows, (X - origin) / unit, prepared.chain.input_names())
+
+
+def estimated_columns(prepared: Preprocessed, columns: Fingerprint) -> list[int]:
+    """The places of the columns that a `TableEncoder` estimates from the few rows of a level."""
+    if columns.names is None or not prepared.settled_params:
+        return []
+    origins = trace_front(prepared.chain, input_origins(prepared.chain.wrappers[0])) or []
+    return [place for place, origin in enumerate(origins) if origin.kind in ESTIMATED_KINDS]
+
+
+def match_columns(before: Fingerprint, now: Fingerprint, estimated: list[int]) -> np.ndarray | None:
     """For each column now, its place before or −1. None if they have changed too much."""
     if before.values is None or now.values is None:
         return None
@@ -36,16 +64,14 @@ def match_columns(before: Columns, now: Columns) -> np.ndarray | None:
         sources = np.arange(n_now) if n_now == n_before else np.full(n_now, -1)
     if len(set(sources) - {-1}) < _LEAST_SHARED * max(n_before, n_now):
         return None
-    old, new = before.values[:, sources[sources >= 0]], now.values[:, sources >= 0]
+    shared = np.flatnonzero(sources >= 0)
+    old, new = before.values[:, sources[shared]], now.values[:, shared]
     both = ~np.isnan(old + new).any(axis=1)
     if not both.any():
         return None
     change = np.abs(old - new)[both]
-    # Two rare indicators are close on average, so no single value may jump either.
-    close = (change.mean(axis=0) < 0.1) & (change < 0.5 + 0.3 * np.abs(new[both])).all(axis=0)
-    if before.names is not None and now.names is not None:
-        estimated = [
-            bool(_ESTIMATED.search(str(name))) for name in np.asarray(now.names)[sources >= 0]
-        ]
-        close |= estimated & (change.mean(axis=0) < _MOST_NOISE)
+    # Two different rare indicators are close on average, so no single value may jump either.
+    steady = (change < 0.5 + 0.3 * np.abs(new[both])).all(axis=0)
+    close = steady & (change.mean(axis=0) < _MOST_CHANGE)
+    close |= np.isin(shared, estimated) & (change.mean(axis=0) < _MOST_NOISE)
     return sources if close.all() else None

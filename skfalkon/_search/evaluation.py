@@ -1,53 +1,66 @@
-"""Tunes and scores the candidates of one grid point on one split, or tunes the winner."""
+"""Tunes a grid point's recipes on a split's training rows, and scores them on its test rows."""
 
 import math
-import time
 import traceback
-from contextvars import copy_context
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._compat import (
-    count_rows,
-    is_plain_scorer,
-    named_scorers,
-    score_fitted,
-)
+from .._compat import is_plain_scorer, named_scorers
 from .._data.structure import Split
+from .._estimators import Caller
 from .._estimators.fitting import Parameters
-from .._estimators.fitting.diagnostics import GAMMA_IS_TUNED, N_FITS
-from .._runtime import own_torch_state
-from .candidates import GridPoint, shapes_to_try
-from .columns import Columns, match_columns
+from .._tuning.clock import Clock
+from .._tuning.descent.descender import Descender
+from .._tuning.descent.loop import Path
+from .._tuning.descent.set_up import set_up
+from .._tuning.descent.start import Impossible
+from .._tuning.descent.steps import Method
+from .._tuning.fits import Values
+from .._tuning.neighbours import Factors
+from .._tuning.side_by_side import Done, Job, side_by_side
+from .._validation import Dataset
+from .._validation.preprocessing import Preprocessed
+from .columns import Fingerprint, fingerprint
+from .finish import finish
+from .grid import GridPoint, shapes_to_try
 from .judging import Scoring
-from .sampling import Sample
-from .tuning.descent import Path
-from .tuning.finish import Factors
-from .tuning.set_up import Impossible, Method
-from .tuning.side_by_side import Descents, Job, side_by_side
-from .tuning.tracker import Tracker
-from .tuning.tuner import Tuner, hopeless
-from .wrappers import Preprocessed
 
-# The part of a tuning's time that goes to the descents; the finish has the rest.
-_DESCENT_SHARE = 0.6
-# Below this many rows, tuning afresh is cheap and makes use of every row.
-_FEWEST_TO_CONTINUE = 2500
-# About how many fits at the real size a task takes.
+#: The descents have this share of a tuning's time, and the finish has what they leave.
+DESCENT_SHARE = 0.6
+# A tuning takes about this many fits at the real size, which the warning of a long job counts.
 _FITS_OF_A_TUNING = 8
+# This many rows show whether a column is still the same after another fit of the preprocessing.
+_COMPARED_ROWS = 200
 
 
-class Task(NamedTuple):
-    """A grid point on a split."""
+@dataclass(frozen=True)
+class SearchSettings:
+    """What all the search's tasks share, apart from the data."""
+
+    method: Method
+    gamma_shape: str
+    scoring: Scoring
+    error_score: float | str
+    train_scores: bool
+    keep_estimators: bool
+    #: The time for one task's tuning, and the number of tasks that one worker gets.
+    seconds: float = math.inf
+    n_rounds: int = 1
+
+
+class Assignment(NamedTuple):
+    """A grid point on a split of the rows."""
 
     point: GridPoint
-    sample: Sample
+    rows: Dataset
     split: Split
     seed: int
-    tracker: Tracker
+    clock: Clock
 
 
 @dataclass
@@ -60,212 +73,114 @@ class Outcome:
     paths: dict[str, Path] = field(default_factory=dict)
     #: What each shape's finish multiplied gamma and alpha by, if it had one.
     factors: dict[str, Factors] = field(default_factory=dict)
-    columns: Columns | None = None
+    columns: Fingerprint | None = None
 
 
-@dataclass(frozen=True)
-class Evaluator:
-    """Everything that the search's tasks share, apart from the data.
+class _Evaluation:
+    """An assignment's work before its descents and after them, which fills in the `outcome`."""
 
-    `seconds` is the time for one task's tuning, and `n_rounds` the tasks that a worker gets.
-    """
+    _prepared: Preprocessed
+    _descender: Descender
 
-    method: Method
-    gamma_shape: str
-    scoring: Scoring
-    error_score: float | str
-    train_scores: bool
-    keep_estimators: bool
-    seconds: float = math.inf
-    n_rounds: int = 1
+    def __init__(self, settings: SearchSettings, assignment: Assignment) -> None:
+        self._settings, self.outcome = settings, Outcome()
+        self._point, self._rows, self._split, self._seed, self._clock = assignment
 
-    def _tuner(
-        self, point: GridPoint, prepared: Preprocessed, sample: Sample, seed: int, tracker: Tracker
-    ) -> Tuner:
-        weights = prepared.params.get("sample_weight")
-        arguments = prepared.falkon, prepared.X, prepared.y, weights, sample.structure
-        return Tuner(*arguments, point.learn, self.method, seed, tracker)
-
-    def _descend(self, tuner: Tuner, shapes: list[str], complete: bool = True) -> dict[str, Path]:
-        return tuner.descend(shapes, time.monotonic() + _DESCENT_SHARE * self.seconds, complete)
-
-    def _finish(
-        self,
-        tuner: Tuner,
-        prepared: Preprocessed,
-        sample: Sample,
-        paths: dict[str, Path],
-        deadline: float,
-    ) -> dict[str, Factors]:
-        """A finish of its own for each shape that could win.
-
-        With every row a centre that takes too long, so the others follow the likeliest shape.
-        """
-        factors = dict.fromkeys(paths, (1.0, 1.0))
-        if count_rows(prepared.X) != sample.structure.n_rows:
-            return factors
-        judge = partial(self.scoring.judge, prepared, sample)
-        shapes = sorted(paths, key=lambda shape: paths[shape].loss)
-        for shape in shapes:
-            if hopeless(paths[shape], paths.values()):
-                paths[shape].cut_short = True
-                del factors[shape]
-                continue
-            if shape != shapes[0] and Parameters.of(prepared.falkon).all_rows:
-                factors[shape] = factors[shapes[0]]
-                continue
-            with tuner.tracker.phase(f"{shape}, real-size fits", 0.35 / len(paths), 80):
-                factors[shape] = tuner.finish(paths[shape].values, judge, deadline)
-            paths[shape].cut_short |= time.monotonic() >= deadline
-        return factors
-
-    def _score(self, estimator: Any, sample: Sample, error_score: float | str) -> Any:
-        return score_fitted(
-            estimator, sample.X, sample.y, self.scoring.scorer, sample.score_params, error_score
-        )
-
-    def _failure(self, n_test: int, seconds: float) -> dict[str, Any]:
-        scores: Any = self.error_score
-        if named := named_scorers(self.scoring.scorer):
+    def _failure(self, seconds: float) -> dict[str, Any]:
+        settings = self._settings
+        scores: Any = settings.error_score
+        if named := named_scorers(settings.scoring.scorer):
             scores = dict.fromkeys(named, scores)
         result = {"test_scores": scores, "fit_error": traceback.format_exc(), "estimator": None}
-        result |= {"n_test_samples": n_test, "fit_time": seconds, "score_time": 0.0}
-        return result | ({"train_scores": scores} if self.train_scores else {})
+        result |= {"n_test_samples": len(self._split[1]), "fit_time": seconds, "score_time": 0.0}
+        return result | ({"train_scores": scores} if settings.train_scores else {})
 
-    def _result(
-        self,
-        prepared: Preprocessed,
-        values: dict[str, Any],
-        sample: Sample,
-        split: Split,
-        seconds: float,
-    ) -> dict[str, Any]:
-        """Fit and score a candidate whose tuning took `seconds`."""
-        began, test = time.monotonic() - seconds, sample.take(split[1])
-        n_test = test.structure.n_rows
+    @contextmanager
+    def _recording_failure(self) -> Iterator[Clock]:
+        """Gives a stopwatch. If the block fails, the recipes still to come get the error score."""
+        stopwatch = Clock()
+        try:
+            yield stopwatch
+        except Exception as error:
+            if self._settings.error_score == "raise" or isinstance(error, Impossible):
+                raise
+            self.outcome.failure = self._failure(stopwatch.elapsed)
+
+    def _result(self, values: Values, caller: Caller, tuning_seconds: float) -> dict[str, Any]:
+        """Fit and score one recipe."""
+        settings, scoring, stopwatch = self._settings, self._settings.scoring, Clock()
         if (
-            not self.keep_estimators
-            and Parameters.of(prepared.falkon).uncertainty
-            and is_plain_scorer(self.scoring.scorer)
+            not settings.keep_estimators
+            and Parameters.of(self._prepared.chain.model).uncertainty
+            and is_plain_scorer(scoring.scorer)
         ):
             values = values | {"uncertainty": False}  # Nothing would ask for its spread.
         try:
-            estimator = prepared.fit(values)
+            estimator = self._prepared.fit(values, caller)
         except Exception:
-            if self.error_score == "raise":
+            if settings.error_score == "raise":
                 raise
-            return self._failure(n_test, time.monotonic() - began)
-        fitted = time.monotonic()
-        result = {"test_scores": self._score(estimator, test, self.error_score), "fit_error": None}
-        result |= {
-            "n_test_samples": n_test,
-            "fit_time": fitted - began,
-            "score_time": time.monotonic() - fitted,
+            return self._failure(tuning_seconds + stopwatch.elapsed)
+        fit_seconds, test = stopwatch.elapsed, self._rows.take(self._split[1])
+        result = {
+            "test_scores": scoring.scores(estimator, test, settings.error_score),
+            "score_time": stopwatch.elapsed - fit_seconds,
+            "fit_time": tuning_seconds + fit_seconds,
+            "fit_error": None,
+            "n_test_samples": test.n_rows,
+            "loss": scoring.smooth_loss(estimator, test),
+            "estimator": estimator if settings.keep_estimators else None,
         }
-        if self.train_scores:
-            train = sample.take(split[0])
-            result["train_scores"] = self._score(estimator, train, self.error_score)
-        result["loss"] = self.scoring.smooth_loss(estimator, test)
-        return result | {"estimator": estimator if self.keep_estimators else None}
+        if settings.train_scores:
+            train = self._prepared.given
+            result["train_scores"] = scoring.scores(estimator, train, settings.error_score)
+        return result
 
-    def _stages(self, task: Task, outcome: Outcome) -> Job:
-        """Fill in the outcome. The descents are yielded, to be run wherever it suits."""
-        point, sample, split, seed, tracker = task
-        train, began = sample.take(split[0]), time.monotonic()
-        try:
-            with tracker.phase("untuned", 0.1):
-                prepared = train.preprocessed(point.estimator)
-                context = copy_context()
-                context.run(GAMMA_IS_TUNED.set, "gamma" in point.learn)
-                context.run(N_FITS.set, self.n_rounds * (_FITS_OF_A_TUNING if point.learn else 1))
-                outcome.results["untuned"] = context.run(
-                    self._result, prepared, {}, sample, split, time.monotonic() - began
+    def prepare(self) -> Job | None:
+        """Fit the preprocessing, score the untuned recipe, and set up the descents, if any."""
+        settings, point, clock = self._settings, self._point, self._clock
+        n_fits = settings.n_rounds * (_FITS_OF_A_TUNING if point.learn else 1)
+        caller = Caller(clock.tick, "gamma" in point.learn, n_fits)
+        with self._recording_failure() as stopwatch:
+            with clock.phase("untuned", 0.1):
+                self._prepared = Preprocessed.of(point.estimator, self._rows.take(self._split[0]))
+                self.outcome.results["untuned"] = self._result({}, caller, stopwatch.elapsed)
+            if point.learn:
+                model, rows = self._prepared.chain.model, self._prepared.rows
+                self._descender = descender = set_up(
+                    model, rows, point.learn, settings.method, self._seed
                 )
-            if not point.learn:
-                return
-            with own_torch_state():
-                tuner = self._tuner(point, prepared, train, seed, tracker)
-            sizes = sample.structure.n_rows, tuner.data.rows.shape[1], tuner.space.start.keep_sparse
-            shapes = shapes_to_try(self.gamma_shape, point.learn, tuner.space.kernel, *sizes)
-            paths, seconds = yield Descents(partial(self._descend, tuner, shapes), tuner.threadable)
-            began = time.monotonic() - seconds
-            with own_torch_state():
-                outcome.factors = self._finish(tuner, prepared, train, paths, began + self.seconds)
-                outcome.paths = paths
-            if count_rows(prepared.X) == train.structure.n_rows:
-                rows = np.arange(0, len(split[0]), max(1, len(split[0]) // 200))
-                outcome.columns = Columns(split[0][rows], tuner.standardised(rows), prepared.names)
-        except Exception as error:
-            if self.error_score == "raise" or isinstance(error, Impossible):
-                raise
-            outcome.failure = self._failure(len(split[1]), time.monotonic() - began)
-            return
-        seconds = (time.monotonic() - began) / len(shapes)
+                space = descender.start.space
+                size = self._rows.n_rows, len(space.unit), space.start.keep_sparse
+                shapes = shapes_to_try(settings.gamma_shape, point.learn, space.kernel, *size)
+                run, seconds = partial(descender.descend, shapes), DESCENT_SHARE * settings.seconds
+                return Job(run, descender.stepper.threadable, clock, seconds)
+        return None
+
+    def conclude(self, descents: Done) -> None:
+        """Finish the shapes that could win, and score every shape."""
+        settings, prepared, descender = self._settings, self._prepared, self._descender
+        outcome, clock = self.outcome, self._clock.limit(settings.seconds - descents.seconds)
+        with self._recording_failure():
+            paths = descents.result()
+            outcome.factors = finish(prepared, descender, paths, settings.scoring, clock)
+            outcome.paths = paths
+            if prepared.keeps_rows:
+                train = self._split[0]
+                some = np.arange(0, len(train), max(1, len(train) // _COMPARED_ROWS))
+                outcome.columns = fingerprint(prepared, descender, some)._replace(rows=train[some])
+        seconds = descents.seconds + clock.elapsed
         for shape, path in outcome.paths.items():
-            values = tuner.constructor_values(path.values.rescaled(*outcome.factors.get(shape, ())))
-            with tracker.phase(f"{shape}, scoring", 0.15 / len(shapes)):
-                outcome.results[shape] = self._result(prepared, values, sample, split, seconds)
-            outcome.results[shape]["cut_short"] = path.cut_short
-
-    def evaluate(self, tasks: list[Task]) -> list[Outcome]:
-        """Tune each on its split's training rows alone, and score it on the test rows."""
-        outcomes = [Outcome() for _ in tasks]
-        side_by_side(list(map(self._stages, tasks, outcomes)))
-        return outcomes
-
-    def tune_winner(
-        self,
-        point: GridPoint,
-        shape: str,
-        sample: Sample,
-        outcomes: list[Outcome],
-        seed: int,
-        tracker: Tracker,
-    ) -> tuple[Preprocessed, Tuner, Path]:
-        """Tune a recipe on all rows, as it was tuned on the splits. The largest split is first.
-
-        With many rows it continues from that split's result. So it does if a fresh descent
-        learns nothing, which a few watched rows can wrongly decide.
-        """
-        prepared = sample.preprocessed(point.estimator)
-        with own_torch_state():
-            tuner = self._tuner(point, prepared, sample, seed, tracker)
-            if shape == "untuned":
-                return prepared, tuner, tuner.untuned()
-            start, path = _carried_over(outcomes[0], shape, tuner, prepared), None
-            if start is None or tuner.space.n_rows < _FEWEST_TO_CONTINUE:
-                complete = 2 * sum(shape in outcome.factors for outcome in outcomes) >= len(
-                    outcomes
-                )
-                deadline = time.monotonic() + self.seconds
-                # A tuning that was cut short is repeated so: a diagonal's lead-in, and no finish.
-                paths = self._descend(tuner, [shape], complete)
-                factors = self._finish(tuner, prepared, sample, paths, deadline) if complete else {}
-                path = paths[shape]
-            if start is not None and (path is None or (start.moved and not path.moved)):
-                path, factors = (
-                    tuner.polish(start, time.monotonic() + self.seconds),
-                    outcomes[0].factors,
-                )
-            assert path is not None
-            return (
-                prepared,
-                tuner,
-                replace(path, values=path.values.rescaled(*factors.get(shape, ()))),
-            )
+            values = descender.start.constructor_values(path.values, outcome.factors.get(shape))
+            with clock.phase(f"{shape}, scoring", 0.15 / len(paths)):
+                result = self._result(values, Caller(clock.tick), seconds / len(paths))
+            outcome.results[shape] = result | {"cut_short": path.cut_short}
 
 
-def _carried_over(
-    earlier: Outcome, shape: str, tuner: Tuner, prepared: Preprocessed
-) -> Path | None:
-    """A split's path in the tuner's space, if it had most of the rows and nearly these columns."""
-    path, before = earlier.paths.get(shape), earlier.columns
-    if path is None or before is None or path.values.space.n_rows < 0.6 * tuner.space.n_rows:
-        return None
-    sources = match_columns(
-        before, Columns(before.rows, tuner.standardised(before.rows), prepared.names)
-    )
-    if sources is None:
-        return None
-    steps = [step.for_columns(sources) for step in path.steps]
-    return replace(path, values=path.values.moved_to(tuner.space, sources), steps=steps)
+def evaluate(settings: SearchSettings, assignments: list[Assignment]) -> list[Outcome]:
+    """The outcome of each assignment. Their descents run side by side."""
+    evaluations = [_Evaluation(settings, assignment) for assignment in assignments]
+    jobs = {each: job for each in evaluations if (job := each.prepare())}
+    for each, descents in zip(jobs, side_by_side(list(jobs.values())), strict=True):
+        each.conclude(descents)
+    return [each.outcome for each in evaluations]

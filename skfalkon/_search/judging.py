@@ -1,61 +1,66 @@
-"""Scores a trial fit on some training rows, to steer the finish."""
+"""Applies the caller's `scoring` to whole estimators, as `GridSearchCV` would."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_classifier
 
-from .._compat import is_plain_scorer, take_rows, tolerant_scorer
+from .._compat import is_plain_scorer, score_fitted, tolerant_scorer
 from .._estimators import BaseFalkon
-from .._estimators.input import loss_of
-from .sampling import Sample
-from .ties import CHANCE_ROWS, smooth_loss
-from .tuning.finish import Verdict
-from .wrappers import Preprocessed
+from .._validation import Dataset, Fold, Trial, Verdict
+from .._validation.scoring import mean_loss, measure_of
+
+#: Two models that differ in only two rows may do so by luck, so accuracy cannot tell them apart.
+CHANCE_ROWS = 2.5
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """The caller's scorer. `metric` names the score that steers, if it gives several."""
+    """The caller's scorer. `metric` names the score that steers, if it gives several.
+
+    Each call takes a copy of the rows, since a pipeline may change them in place.
+    """
 
     scorer: Any
     metric: str | None = None
     #: Whether the caller asked for a score other than the estimator's own.
     custom: bool = False
 
-    def smooth_loss(self, estimator: Any, sample: Sample) -> float:
-        # A plain function may judge a regressor by something else than its errors.
+    def scores(self, estimator: Any, rows: Dataset, error_score: float | str) -> Any:
+        """What `cv_results_` reports."""
+        rows = rows.copy()
+        return score_fitted(estimator, rows.X, rows.y, self.scorer, rows.score_params, error_score)
+
+    def smooth_loss(self, estimator: Any, rows: Dataset) -> float:
+        """What decides where the scores tie, or NaN if nothing should."""
+        # A plain function may judge a regressor by something other than its errors.
         if not (is_classifier(estimator) or is_plain_scorer(self.scorer)):
             return math.nan
         try:
-            return smooth_loss(
-                estimator, sample.X, sample.y, sample.score_params.get("sample_weight")
-            )
+            return mean_loss(estimator, rows.copy())
         except (ValueError, ZeroDivisionError):  # The scorer has met and reported the same.
             return math.nan
 
-    def judge(
-        self, prepared: Preprocessed, sample: Sample, model: BaseFalkon, rows: np.ndarray
-    ) -> Verdict:
-        """The steering score on some training rows, which is NaN if they cannot be scored."""
-        held, scorer, estimator = sample.take(rows), self.scorer, prepared.around(model)
-        if is_plain_scorer(scorer):
-            # Transforming these rows again would show a target encoder their own targets.
-            held = replace(held, X=take_rows(prepared.X, rows))
-            estimator = prepared.after_preprocessing(model)
-        scorer = tolerant_scorer(scorer)
+    def judge(self, fitted: Iterable[tuple[Fold[Any], BaseFalkon]]) -> Trial:
+        """A study's judge, which steers by the caller's score."""
+        verdicts = [self._verdict(fold.estimator(model), fold.test) for fold, model in fitted]
+        return Trial(Verdict.mean(verdicts))
+
+    def _verdict(self, estimator: Any, rows: Dataset) -> Verdict:
+        own = rows.copy()
         try:
-            score = scorer(estimator, held.X, held.y, **held.score_params)
+            score = tolerant_scorer(self.scorer)(estimator, own.X, own.y, **own.score_params)
         except ValueError:  # These few rows may lack a class that the scorer needs.
             score = math.nan
         if isinstance(score, dict):
             score = score.get(self.metric, next(iter(score.values())))
         score = math.nan if isinstance(score, str) else float(score)
         if self.custom:
-            return Verdict(score, self.smooth_loss(estimator, held))
-        if not is_classifier(estimator):  # R² is the squared loss, but says little of another.
-            squared = loss_of(model).quadratic
-            return Verdict(score if squared else -self.smooth_loss(estimator, held))
-        return Verdict(score, self.smooth_loss(estimator, held), CHANCE_ROWS / len(rows))
+            return Verdict(score, self.smooth_loss(estimator, rows))
+        if is_classifier(estimator):
+            return Verdict(score, self.smooth_loss(estimator, rows), CHANCE_ROWS / rows.n_rows)
+        # R² measures the squared loss, but says little of any other.
+        squared = measure_of(estimator).loss.quadratic
+        return Verdict(score if squared else -self.smooth_loss(estimator, rows))

@@ -7,6 +7,7 @@ from sklearn.base import is_classifier
 
 from .._printing import Summarised, Summary, score_name
 
+# These keep the table to a few lines that fit a notebook's cell.
 _MOST_CANDIDATES, _LONGEST_VALUE = 5, 30
 
 

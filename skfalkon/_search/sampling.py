@@ -1,6 +1,5 @@
 """The rows that a search tunes on: a sample of them, if they do not lie in memory."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,40 +7,12 @@ import numpy as np
 from .._compat import count_rows, take_params, take_rows
 from .._dask import computed, is_dask
 from .._data import LocalRows
-from .._data.structure import Structure
-from .._estimators import BaseFalkon
-from .wrappers import Preprocessed
+from .._validation.splits import MOST_ROWS
 
 # The search copies its rows for each split, so wide rows are bounded by their values.
-MOST_ROWS = 200_000
 _MOST_VALUES = 2**24
+# However wide the rows are, a smaller sample than this would tune a model badly.
 _FEWEST_ROWS = 5000
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Rows as the caller gave them, with their fit and score parameters."""
-
-    X: Any
-    y: Any
-    fit_params: dict[str, Any]
-    score_params: dict[str, Any]
-    structure: Structure
-
-    def take(self, rows: np.ndarray) -> "Sample":
-        fit, score = (take_params(self.X, p, rows) for p in (self.fit_params, self.score_params))
-        return Sample(
-            take_rows(self.X, rows), take_rows(self.y, rows), fit, score, self.structure.take(rows)
-        )
-
-    def preprocessed(self, estimator: Any) -> Preprocessed:
-        """A pipeline gets a copy of the rows, since its steps may work in place."""
-        own = (
-            self
-            if isinstance(estimator, BaseFalkon)
-            else self.take(np.arange(self.structure.n_rows))
-        )
-        return Preprocessed(estimator, own.X, own.y, own.fit_params, self.structure)
 
 
 def bounded_sample(

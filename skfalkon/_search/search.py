@@ -1,11 +1,9 @@
 """The meta-estimator."""
 
 import math
-import time
 import warnings
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -14,10 +12,10 @@ import scipy.sparse as sp
 from joblib import effective_n_jobs
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold, PredefinedSplit
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MethodMapping
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from .._compat import (
@@ -29,37 +27,42 @@ from .._compat import (
     take_params,
     validate_params,
 )
-from .._data.structure import Split, Structure, group_numbers
-from .._estimators import BaseFalkon
+from .._constructors import with_constructor
+from .._data.structure import Split, group_numbers
+from .._estimators import BaseFalkon, Caller, FalkonRegressor, fit_for
 from .._estimators.fitting import draw_seed
-from .._estimators.fitting.progress import Bar
 from .._estimators.input import from_foreign, loss_of, read, require_y
 from .._model import KernelParameters
 from .._runtime.devices import release_memory
-from .._runtime.threads import row_slices, thread_count
-from .._state import VersionedState, undone_on_failure
-from .candidates import GridPoint, grid_points
-from .evaluation import Evaluator, Outcome, Task
+from .._state import VersionedState, fitted_afresh
+from .._tuning.clock import Clock
+from .._tuning.descent.hyperparameters import SHAPES
+from .._tuning.descent.set_up import set_up
+from .._tuning.descent.steps import Method
+from .._tuning.fits import Values
+from .._tuning.objectives import OBJECTIVES
+from .._tuning.optimizers import OPTIMIZERS, check_combination
+from .._validation import Dataset
+from .._validation.pipelines import Chain
+from .._validation.preprocessing import Preprocessed
+from .._validation.splits import default_splits, given_splits
+from .dispatch import evaluate_grid
+from .evaluation import Outcome, SearchSettings
+from .grid import GridPoint, grid_points
 from .judging import Scoring
 from .printing import SearchSummary
 from .results import tabulate
-from .sampling import Sample, bounded_sample
+from .sampling import bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
-from .tuning.hyperparameters import SHAPES
-from .tuning.objectives import OBJECTIVES
-from .tuning.optimizers import OPTIMIZERS, check_combination
-from .tuning.set_up import Method
-from .tuning.splits import default_splits, given_splits
-from .tuning.tracker import Tracker, task_bar
-from .wrappers import locate, predict_with_spread
+from .winner import tune_winner
 
-_MOST_ROWS_SIDE_BY_SIDE = 5000
 _NOTHING_LEARNED = (
     "No step of the descent improved on its start, so the {} metric was not learned, and "
     "feature_importances_ say nothing of the columns. Use gamma_shape='isotropic', or more rows."
 )
 
 
+@with_constructor
 class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
     """Learn a kernel's metric and penalty by gradients, in place of `GridSearchCV`.
 
@@ -184,7 +187,6 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
     [True, True, True, True, True, False, False, False]
     """
 
-    best_index_: int
     __metadata_request__predict: ClassVar[dict[str, bool]] = {"return_std": True}
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **SearchAdapter.constraints,
@@ -201,52 +203,27 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         "random_state": ["random_state"],
     }
 
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: dict[str, Any] | list[dict[str, Any]] | None = None,
-        *,
-        learn: str | list[str] | tuple[str, ...] = "auto",
-        gamma_shape: str = "auto",
-        objective: str = "holdout",
-        optimizer: Any = "adam",
-        learning_rate: float | str = "auto",
-        max_iter: int = 200,
-        batch_size: int | str | None = "auto",
-        max_time: float | None = None,
-        cv: Any = None,
-        scoring: Any = None,
-        refit: Any = True,
-        n_jobs: int | None = None,
-        pre_dispatch: int | str = "2*n_jobs",
-        error_score: float | str = np.nan,
-        return_train_score: bool = False,
-        keep_cv_estimators: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            estimator,
-            scoring=scoring,
-            n_jobs=n_jobs,
-            refit=refit,
-            cv=cv,
-            verbose=verbose,
-            pre_dispatch=pre_dispatch,
-            error_score=error_score,
-            return_train_score=return_train_score,
-        )
-        self.param_grid = param_grid
-        self.learn = learn
-        self.gamma_shape = gamma_shape
-        self.objective = objective
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.max_time = max_time
-        self.keep_cv_estimators = keep_cv_estimators
-        self.random_state = random_state
+    estimator: Any
+    param_grid: dict[str, Any] | list[dict[str, Any]] | None = None
+    _: KW_ONLY
+    learn: str | list[str] | tuple[str, ...] = "auto"
+    gamma_shape: str = "auto"
+    objective: str = "holdout"
+    optimizer: Any = "adam"
+    learning_rate: float | str = "auto"
+    max_iter: int = 200
+    batch_size: int | str | None = "auto"
+    max_time: float | None = None
+    cv: Any = None
+    scoring: Any = None
+    refit: Any = True
+    n_jobs: int | None = None
+    pre_dispatch: int | str = "2*n_jobs"
+    error_score: float | str = np.nan
+    return_train_score: bool = False
+    keep_cv_estimators: bool = False
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 0
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -289,15 +266,13 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         seed = draw_seed(self.random_state)
         points = grid_points(self.estimator, self.param_grid, self.learn, self.gamma_shape, seed)
         for point in points:
-            model = locate(point.estimator)[1]
+            model = Chain.of(point.estimator).model
             definite = KernelParameters.of(model).build().definite
             check_combination(self.objective, self.optimizer, loss_of(model), definite)
         X, y = from_foreign(X), require_y(self, y)
         y = y.toarray() if sp.issparse(y) else y
         params = {name: from_foreign(value) for name, value in params.items()}
-        with undone_on_failure(self), ExitStack() as stack:
-            for name in [name for name in vars(self) if name.endswith("_")]:
-                delattr(self, name)
+        with fitted_afresh(self):
             X_tune, y_tune, params_tune = bounded_sample(X, y, params, seed)
             names_rows = isinstance(self.cv, PredefinedSplit | Iterable)
             if X_tune is not X and names_rows:
@@ -305,51 +280,85 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
                     "The search tunes on a sample of data that is not in memory, so cv cannot "
                     "name rows. Pass a number of folds, or a splitter such as KFold."
                 )
-            sample, splits = self._sample_and_splits(points, X_tune, y_tune, params_tune, seed)
-            n_tasks = len(points) * len(splits)
-            evaluator = self._evaluator(n_tasks)
-            bar = stack.enter_context(task_bar(n_tasks + 1)) if self.verbose else None
-            outcomes = self._evaluate(evaluator, points, sample, splits, seed, bar)
-            tracker = stack.enter_context(closing(Tracker(bar, "all rows")))
-            candidates = tabulate(self, evaluator, points, outcomes, sample, splits)
-            if not hasattr(self, "best_index_"):
-                return self
-
-            index, shape = candidates[self.best_index_]
-            point, earlier = points[index], outcomes[index]
-            by_size = np.argsort([-len(train) for train, _ in splits], kind="stable")
-            prepared, tuner, path = evaluator.tune_winner(
-                point, shape, sample, [earlier[i] for i in by_size], seed, tracker
-            )
-            if shape in ("diagonal", "full") and not path.moved:
-                warnings.warn(_NOTHING_LEARNED.format(shape), stacklevel=2)
-            learned = {} if shape == "untuned" else tuner.constructor_values(path.values)
-            self.best_params_ = point.params | point.seeded | prepared.settled_params
-            self.best_params_ |= {prepared.prefix + name: value for name, value in learned.items()}
-            self.history_, self._length_scales = history_of(path.steps)
-            self.n_iter_ = max(1, len(path.steps) - 1)
-            self._metric, self.feature_importances_ = standardised_metric(
-                path.values.gamma(), tuner.features.variance, tuner.space.kernel.power
-            )
-            release_memory([tuner.space.unit.device])
-            if self.keep_cv_estimators:
-                self.cv_estimators_ = [
-                    (o.results.get(shape) or {}).get("estimator") for o in earlier
-                ]
-                self.oof_predictions_ = out_of_fold(self.cv_estimators_, sample.X, sample.y, splits)
-            if self.refit:
-                began = time.monotonic()
-                stack.enter_context(tracker.phase(f"{shape}, refit", 1.0))
-                if X_tune is X:
-                    self.best_estimator_ = prepared.fit(learned)
-                else:
-                    best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-                    routed = SearchAdapter(self).route(params)
-                    self.best_estimator_ = best.fit(X, y, **routed.estimator.fit)
-                self.refit_time_ = time.monotonic() - began
-                if hasattr(self.best_estimator_, "feature_names_in_"):
-                    self.feature_names_in_ = self.best_estimator_.feature_names_in_
+            rows, splits = self._rows_and_splits(points, X_tune, y_tune, params_tune, seed)
+            self.n_splits_, n_tasks = len(splits), len(points) * len(splits)
+            settings, clock = self._settings(n_tasks), Clock()
+            with clock.showing(n_tasks + 1, self.verbose):
+                workers = self.n_jobs, self.pre_dispatch
+                outcomes = evaluate_grid(settings, points, rows, splits, seed, clock, *workers)
+                candidates = tabulate(self, settings.scoring, points, outcomes, rows, splits)
+                clock = clock.task("all rows")
+                if hasattr(self, "best_index_"):
+                    index, shape = candidates[self.best_index_]
+                    if self.keep_cv_estimators:
+                        self._keep_estimators(outcomes[index], shape, rows, splits)
+                    by_size = np.argsort([-len(train) for train, _ in splits], kind="stable")
+                    earlier = [outcomes[index][i] for i in by_size]
+                    prepared, learned = self._tune(
+                        settings, points[index], shape, rows, earlier, seed, clock
+                    )
+                    if self.refit:
+                        whole = None if X_tune is X else (X, y, params)
+                        with clock.phase(f"{shape}, refit", 1.0):
+                            self._refit(prepared, learned, whole, Caller(clock.tick))
+                clock.close()
         return self
+
+    def _keep_estimators(
+        self, outcomes: list[Outcome], shape: str, rows: Dataset, splits: list[Split]
+    ) -> None:
+        self.cv_estimators_ = [each.results.get(shape, {}).get("estimator") for each in outcomes]
+        self.oof_predictions_ = out_of_fold(self.cv_estimators_, rows.X, rows.y, splits)
+
+    def _tune(
+        self,
+        settings: SearchSettings,
+        point: GridPoint,
+        shape: str,
+        rows: Dataset,
+        outcomes: list[Outcome],
+        seed: int,
+        clock: Clock,
+    ) -> tuple[Preprocessed, Values]:
+        """Tune the winner on all rows, and record what it has learned."""
+        prepared = Preprocessed.of(point.estimator, rows)
+        descender = set_up(prepared.chain.model, prepared.rows, point.learn, settings.method, seed)
+        path, start = (
+            tune_winner(settings, prepared, descender, shape, outcomes, clock),
+            descender.start,
+        )
+        if shape in ("diagonal", "full") and not path.moved:
+            warnings.warn(_NOTHING_LEARNED.format(shape), stacklevel=3)
+        learned = {} if shape == "untuned" else start.constructor_values(path.values)
+        self.best_params_ = point.params | point.seeded | prepared.settled_params
+        self.best_params_ |= {prepared.chain.prefix + name: each for name, each in learned.items()}
+        self.history_, self._length_scales = history_of(path.steps)
+        self.n_iter_ = max(1, len(path.steps) - 1)
+        self._metric, self.feature_importances_ = standardised_metric(
+            path.values.gamma(), start.features.variance, start.space.kernel.power
+        )
+        release_memory([start.space.unit.device])
+        return prepared, learned
+
+    def _refit(
+        self,
+        prepared: Preprocessed,
+        learned: Values,
+        whole: tuple[Any, Any, dict[str, Any]] | None,
+        caller: Caller,
+    ) -> None:
+        """`whole` has X, y and the fit parameters, if the tuning saw only a sample of them."""
+        stopwatch = Clock()
+        if whole is None:
+            self.best_estimator_ = prepared.fit(learned, caller)
+        else:
+            X, y, params = whole
+            best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+            routed = SearchAdapter(self).route(params).estimator.fit
+            self.best_estimator_ = fit_for(caller, best, X, y, **routed)
+        self.refit_time_ = stopwatch.elapsed
+        if hasattr(self.best_estimator_, "feature_names_in_"):
+            self.feature_names_in_ = self.best_estimator_.feature_names_in_
 
     @available_if(lambda search: hasattr(super(), "predict"))
     def predict(self, X: Any, *, return_std: bool = False) -> Any:
@@ -372,81 +381,53 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         if not return_std:
             return super().predict(X)
         check_is_fitted(self)
-        return predict_with_spread(self.best_estimator_, X)
+        chain = Chain.of(self.best_estimator_)
+        odd = [each for each in chain.wrappers if not isinstance(each, Pipeline)]
+        if not isinstance(last := [*odd, chain.model][0], FalkonRegressor):
+            raise ValueError(
+                "return_std=True needs a FalkonRegressor(uncertainty=True), alone or at the end of "
+                f"a Pipeline, and not a {type(last).__name__}. For a classifier use predict_proba. "
+                "For the spread of transformed targets, transform y before the search."
+            )
+        for steps in chain.front:  # A pipeline would pass return_std on only if it is routed.
+            X = steps.transform(X)
+        return last.predict(X, return_std=True)
 
-    def _sample_and_splits(
+    def _rows_and_splits(
         self, points: list[GridPoint], X: Any, y: Any, params: dict[str, Any], seed: int
-    ) -> tuple[Sample, list[Split]]:
+    ) -> tuple[Dataset, list[Split]]:
         if isinstance(first := points[0].estimator, BaseFalkon):
             # With no preprocessing, bad data can be refused before any work.
             read(clone(first), X, y, params.get("sample_weight"))
         X, y = indexable(X, y)
         routed = SearchAdapter(self).route(take_params(X, params))
         labels, groups = np.asarray(y), routed.splitter.split.get("groups")
-        structure = Structure(count_rows(X))
-        if groups is not None:
-            structure = replace(structure, groups=group_numbers(indexable(X, groups)[1]))
-        if self.cv is None:
-            strata = structure
-            if is_classifier(self.estimator) and labels.size == len(labels):
-                classes = np.unique(labels.ravel(), return_inverse=True)[1]
-                strata = replace(structure, classes=classes)
-            splits = default_splits(strata, self.keep_cv_estimators, seed)
-        else:
-            classifier = is_classifier(self.estimator)
-            splits, ordered = given_splits(self.cv, X, y, classifier, routed.splitter.split)
-            structure = replace(structure, ordered=ordered)
-        self.n_splits_ = len(splits)
-        return Sample(X, y, routed.estimator.fit, routed.scorer.score, structure), splits
+        rows = Dataset(
+            count_rows(X),
+            groups=None if groups is None else group_numbers(indexable(X, groups)[1]),
+            X=X,
+            y=y,
+            weights=routed.scorer.score.get("sample_weight"),
+            fit_params=routed.estimator.fit,
+            score_params=routed.scorer.score,
+        )
+        if self.cv is not None:
+            return given_splits(rows, self.cv, is_classifier(self.estimator), routed.splitter.split)
+        if is_classifier(self.estimator) and labels.size == len(labels):
+            rows = replace(rows, classes=np.unique(labels.ravel(), return_inverse=True)[1])
+        return rows, default_splits(rows, self.keep_cv_estimators, seed)
 
-    def _evaluator(self, n_tasks: int) -> Evaluator:
-        rounds = math.ceil(n_tasks / effective_n_jobs(self.n_jobs)) + 1
-        custom = self.scoring not in (None, "accuracy")
+    def _settings(self, n_tasks: int) -> SearchSettings:
+        n_rounds = math.ceil(n_tasks / effective_n_jobs(self.n_jobs))
         metric = self.refit if isinstance(self.refit, str) else None
         steps = self.learning_rate, self.max_iter, self.batch_size
-        return Evaluator(
-            Method(self.objective, self.optimizer, *steps, custom),
+        return SearchSettings(
+            Method(self.objective, self.optimizer, *steps),
             self.gamma_shape,
-            Scoring(SearchAdapter(self).scorer(), metric, custom),
+            Scoring(SearchAdapter(self).scorer(), metric, self.scoring not in (None, "accuracy")),
             self.error_score,
             self.return_train_score,
             self.keep_cv_estimators,
-            math.inf if self.max_time is None else self.max_time / rounds,
-            rounds - 1,
+            (self.max_time or math.inf) / (n_rounds + 1),  # The winner's tuning is one more round.
+            n_rounds,
         )
-
-    def _evaluate(
-        self,
-        evaluator: Evaluator,
-        points: list[GridPoint],
-        sample: Sample,
-        splits: list[Split],
-        seed: int,
-        bar: Bar | None,
-    ) -> list[list[Outcome]]:
-        """The outcome of each grid point on each split."""
-        in_workers = effective_n_jobs(self.n_jobs) > 1
-        tasks, labels = [], []
-        for point in points:
-            for number, split in enumerate(splits, start=1):
-                names = (f"{name}={value}" for name, value in point.params.items())
-                labels.append(", ".join([f"fold {number}/{len(splits)}", *names])[:60])
-                tracker = Tracker(None if in_workers else bar, labels[-1])
-                tasks.append(Task(point, sample, split, seed + number, tracker))
-        # Each task of a lot holds its own copy of the rows.
-        together = not in_workers and sample.structure.n_rows <= _MOST_ROWS_SIDE_BY_SIDE
-        lots = row_slices(len(tasks), thread_count() if together else 1)
-        mode = "generator" if bar is not None else "list"
-        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as=mode)
-        outcomes: list[Outcome] = []
-        for found in parallel(delayed(evaluator.evaluate)(tasks[lot]) for lot in lots):
-            for outcome in found:
-                tracker = tasks[len(outcomes)].tracker
-                if in_workers:  # They cannot reach the bar, so it moves as their results come in.
-                    tracker = Tracker(bar, labels[len(outcomes)])
-                    with tracker.phase("done", 1.0):
-                        for path in outcome.paths.values():
-                            tracker.tick(path.loss)
-                tracker.close()
-                outcomes.append(outcome)
-        return [outcomes[part] for part in row_slices(len(outcomes), len(splits))]

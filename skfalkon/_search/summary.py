@@ -7,7 +7,8 @@ from sklearn.base import is_classifier
 
 from .._compat import count_rows, take_rows
 from .._data.structure import Split
-from .tuning.descent import Step
+from .._tuning.descent.loop import Step
+from .._validation.scoring import probabilities_of
 
 
 def history_of(steps: list[Step]) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -40,9 +41,7 @@ def out_of_fold(estimators: list[Any], X: Any, y: Any, splits: list[Split]) -> n
         elif np.size(y) > n_rows:
             values = estimator.predict_proba(rows)
         else:  # A split may lack a class.
-            classes = np.unique(np.asarray(y))
-            values = np.zeros((len(test), len(classes)))
-            values[:, np.searchsorted(classes, estimator.classes_)] = estimator.predict_proba(rows)
+            values = probabilities_of(np.unique(np.asarray(y)), estimator, rows)
         totals = np.zeros((n_rows, *values.shape[1:])) if totals is None else totals
         np.add.at(totals, test, values)
         np.add.at(counts, test, 1)

@@ -1,5 +1,6 @@
 """Raw tables: what kind each column is, how its cells are read, and `TableEncoder`."""
 
 from .columns import as_frame
-from .encoder import TableEncoder
-from .targets import FitContext
+from .encoder import TableEncoder, codings_of, outputs_of
+from .outputs import Output
+from .targets import KnownTargets

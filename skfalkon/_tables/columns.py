@@ -1,5 +1,6 @@
 """Takes a frame or an array apart into columns of one form, whatever library made it."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -90,6 +91,14 @@ def read_table(X: Any, types_matter: bool = True) -> Table:
     return Table(columns, len(frame), labels)
 
 
+def check_separator(columns: Sequence[Column]) -> None:
+    """Warn of a file that was not split into its columns."""
+    if len(columns) == 1 and (found := re.search(r"([;\t|,]).+\1", columns[0].name)):
+        columns[0].warn(
+            f"is the only one, and seems to be several. Read the file with sep={found[1]!r}."
+        )
+
+
 def _names(labels: Sequence[Any]) -> list[str]:
     if not all(isinstance(label, str) for label in labels):
         return [f"x{i}" for i in range(len(labels))]
@@ -102,16 +111,7 @@ def _names(labels: Sequence[Any]) -> list[str]:
 def _cells(frame: Any) -> np.ndarray:
     if not isinstance(frame, pd.DataFrame):
         return np.array([np.fromiter(row, dtype=object) for row in frame.rows()])
-    # For one row, pandas' public ways take two or three times as long as this private one.
-    if len(frame) == 1 and hasattr(pd.DataFrame, "_iter_column_arrays"):
-        return np.fromiter(map(_first_cell, frame._iter_column_arrays()), dtype=object)[None]
     return np.asarray(frame.to_numpy(dtype=object))
-
-
-def _first_cell(array: Any) -> Any:
-    """As `to_numpy(dtype=object)` gives it, with Python's numbers for NumPy's."""
-    cell = array[0]
-    return cell.item() if isinstance(cell, np.generic) and array.dtype != object else cell
 
 
 def _as_array(X: Any) -> np.ndarray:

@@ -1,7 +1,8 @@
-"""`TableEncoder`, the scikit-learn face of this room."""
+"""`TableEncoder`, the scikit-learn transformer that turns a raw table into numbers."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import KW_ONLY
 from functools import cache, partial
 from typing import Any, ClassVar
 
@@ -12,16 +13,18 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._compat import StrOptions, validate_params
+from .._constructors import with_constructor
 from .._printing import ShortRepr
 from .._state import VersionedState, undone_on_failure
-from .codings import CategoryCoding, Fitted, as_plain, fit_column, from_plain
-from .columns import Column, Table, read_table
-from .kinds import check_separator
+from .columns import Column, Table, check_separator, read_table
+from .kinds import Coding, Fitted, LazyTarget, coding_from, fit_column
 from .layout import Layout
+from .outputs import Output
 from .pairs import PairCoding, choose_pairs, fit_pair
-from .targets import FitContext, Target, output_suffixes
+from .targets import KnownTargets, Target, target_suffixes
 
 
+@with_constructor
 class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
     """Turn a raw table into dense numbers that suit a kernel.
 
@@ -77,19 +80,11 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         "schema": [dict, None],
         "random_state": ["random_state"],
     }
-    #: A search sets this for the length of one fit, as no pipeline would pass it on.
-    _context = FitContext()
 
-    def __init__(
-        self,
-        *,
-        categorical_features: Any = "auto",
-        schema: dict[str, Any] | None = None,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.categorical_features = categorical_features
-        self.schema = schema
-        self.random_state = random_state
+    _: KW_ONLY
+    categorical_features: Any = "auto"
+    schema: dict[str, Any] | None = None
+    random_state: int | np.random.RandomState | None = None
 
     def fit(self, X: Any, y: Any = None) -> "TableEncoder":
         """Decide each column's kind, and learn its scale or its levels.
@@ -106,7 +101,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         self : object
             The fitted encoder.
         """
-        self._fit(X, y, self._context)
+        self._fit(X, y)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
@@ -124,7 +119,11 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         encoded : ndarray of shape (n_samples, n_outputs)
             Finite float64 values.
         """
-        return self._fit_transform(X, y, self._context)
+        with undone_on_failure(self):
+            table, fitted, crossed = self._fit(X, y)
+            out = self._layout.write(table.columns, [each.rows for each in fitted], table.n_rows)
+        self._layout.cross_fit(out, crossed)
+        return out
 
     def transform(self, X: Any) -> np.ndarray:
         """Encode new rows.
@@ -164,53 +163,39 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             Each begins with the name of its input column.
         """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        return np.array(list(self._name_outputs(list(names))), dtype=object)
+        outputs = self._layout.outputs(list(names), self.column_to_kind_)
+        return np.array([output.name for output in outputs], dtype=object)
 
-    def _fit_transform(self, X: Any, y: Any, context: FitContext) -> np.ndarray:
-        """`fit_transform` for a caller that knows more of the rows. It always gives an array."""
-        with undone_on_failure(self):
-            table, fitted, of_pairs = self._fit(X, y, context)
-            out = self._layout.write(table.columns, [each.rows for each in fitted], table.n_rows)
-        for start, (coding, _, crossed) in zip(self._layout.starts, fitted, strict=True):
-            if isinstance(coding, CategoryCoding) and crossed is not None:
-                start += coding.n_indicators
-                out[:, start : start + coding.n_targets] = crossed
-        for start, crossed in zip(self._layout.pair_starts, of_pairs, strict=True):
-            out[:, start : start + crossed.shape[1]] = crossed
-        return out
-
-    def _fit(
-        self, X: Any, y: Any, context: FitContext
-    ) -> tuple[Table, list[Fitted], list[np.ndarray]]:
-        """Returns the table, its fitted columns, and the cross-fitted values of their pairs."""
+    def _fit(self, X: Any, y: Any) -> tuple[Table, list[Fitted], list[np.ndarray]]:
+        """Returns the table, its fitted columns, and the cross-fitted target encodings."""
         validate_params(self)
-        table = read_table(X)
+        table, known = read_table(X), y if isinstance(y, KnownTargets) else KnownTargets(y)
         with undone_on_failure(self):
             self._check_header(table, reset=True)
             check_separator(table.columns)
             columns, entries = self._declared(table), self._entries(table.columns)
-            target = self._target(y, table.n_rows, context)
+            target = self._target(known, table.n_rows)
             fitted = [
                 fit_column(c, entry, target) for c, entry in zip(columns, entries, strict=True)
             ]
             codings = {c.name: each.coding for c, each in zip(columns, fitted, strict=True)}
-            encoded = any(each.crossed is not None for each in fitted)
-            outputs = target().outputs if target and encoded else []
+            crossed = [each.crossed for each in fitted if each.crossed is not None]
+            targets = target().entries if target and crossed else []
             self.schema_: dict[str, Any] = {
                 "columns": {name: coding.entry() for name, coding in codings.items()},
-                "targets": deepcopy(outputs),
+                "targets": deepcopy(targets),
             }
             places = self.schema.get("pairs", []) if self.schema else []
-            if context.pairs and outputs and not self.schema:
-                places = choose_pairs(fitted, len(outputs))
+            if known.pairs and targets and not self.schema:
+                places = choose_pairs(fitted, len(targets))
             pairs = [fit_pair(a, b, fitted, target()) for a, b in places] if target else []
             self.schema_ |= {"pairs": places} if places else {}
             self._layout = Layout(
-                list(codings.values()), output_suffixes(outputs), [p for p, _ in pairs]
+                list(codings.values()), [pair for pair, _ in pairs], target_suffixes(targets)
             )
             self.column_to_kind_ = {name: coding.kind for name, coding in codings.items()}
-            self.output_to_input_ = self._name_outputs(list(codings))
-        return table, fitted, [crossed for _, crossed in pairs]
+            self.output_to_input_ = {o.name: columns[o.sources[0]].name for o in outputs_of(self)}
+        return table, fitted, crossed + [values for _, values in pairs]
 
     def _check_header(self, table: Table, reset: bool) -> None:
         """Let scikit-learn record or check the names, which it can always read from pandas."""
@@ -251,47 +236,24 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             )
         return list(self.schema["columns"].values())
 
-    def _target(self, y: Any, n_rows: int, context: FitContext) -> Callable[[], Target] | None:
-        """What reads y, once, when the first column needs it."""
-        outputs = self.schema["targets"] if self.schema else None
-        if y is None:
-            if outputs:
+    def _target(self, known: KnownTargets, n_rows: int) -> LazyTarget:
+        entries = self.schema["targets"] if self.schema else None
+        if known.y is None:
+            if entries:
                 raise ValueError("The schema has target encodings. Pass y, or use schema=None.")
             return None
         random = check_random_state(0 if self.random_state is None else self.random_state)
-        return cache(partial(Target, y, n_rows, outputs, context, random.randint(2**31 - 1)))
-
-    def _name_outputs(self, names: list[str]) -> dict[str, str]:
-        outputs: dict[str, str] = {}
-        target_names = output_suffixes(self.schema_["targets"])
-        named = [
-            (n, c.suffixes(target_names)) for n, c in zip(names, self._layout.codings, strict=True)
-        ]
-        for first, second, *_ in self._layout.pairs:
-            named.append((names[first], [f"_and_{names[second]}{end}" for end in target_names]))
-        for name, suffixes in named:
-            for suffix in suffixes:
-                output = name + suffix
-                while output in outputs or (suffix and output in self.column_to_kind_):
-                    output += "_"
-                outputs[output] = name
-        return outputs
+        return cache(partial(Target, known, n_rows, entries, random.randint(2**31 - 1)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def __sklearn_clone__(self) -> "TableEncoder":
-        clone: TableEncoder = super().__sklearn_clone__()
-        if "_context" in vars(self):  # A ColumnTransformer fits clones of its parts.
-            clone._context = self._context
-        return clone
-
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if layout := state.pop("_layout", None):
-            state["_codings"] = [as_plain(coding) for coding in layout.codings]
+            state["_codings"] = [coding.state() for coding in layout.codings]
             state["_pairs"] = [tuple(pair) for pair in layout.pairs]
         return state
 
@@ -300,9 +262,18 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             {key: value for key, value in state.items() if key not in ("_codings", "_pairs")}
         )
         if codings := state.get("_codings"):
-            names = output_suffixes(self.schema_["targets"])
             self._layout = Layout(
-                [from_plain(coding) for coding in codings],
-                names,
+                [coding_from(coding) for coding in codings],
                 [PairCoding(*pair) for pair in state["_pairs"]],
+                target_suffixes(self.schema_["targets"]),
             )
+
+
+def outputs_of(encoder: TableEncoder) -> list[Output]:
+    """What each output column of a fitted encoder is, and what it is made of."""
+    return encoder._layout.outputs(list(encoder.column_to_kind_), encoder.column_to_kind_)
+
+
+def codings_of(encoder: TableEncoder) -> tuple[Sequence[Coding], Sequence[PairCoding]]:
+    """The fitted state of each input column and of each pair, for code that exports it."""
+    return encoder._layout.codings, encoder._layout.pairs

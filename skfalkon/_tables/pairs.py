@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .codings import CategoryCoding, Fitted
+from .kinds import Category, Fitted
 from .targets import Target
 
-# The most outputs for all pairs, and the most columns whose pairs are looked at.
+# Pairs grow as the square of the columns, so these bound their outputs and the columns looked at.
 _MOST_OUTPUTS, _MOST_COLUMNS = 36, 12
 # A pair must have this many times the levels of its finer column, or it only repeats that one;
 # and this share of the rows must repeat a level, or its encoding knows hardly any new row.
 _FINER, _LEAST_REPEATED = 1.05, 0.1
+# This many rows show how often pairs repeat, and sorting more for each pair would be slow.
 _MOST_ROWS_COMPARED = 200_000
 
 
@@ -55,7 +56,7 @@ def choose_pairs(fitted: Sequence[Fitted], n_targets: int) -> list[list[int]]:
     rows = {
         place: each.rows[:_MOST_ROWS_COMPARED]
         for place, each in enumerate(fitted)
-        if isinstance(each.coding, CategoryCoding) and each.coding.has_count
+        if isinstance(each.coding, Category) and each.coding.has_count
     }
     sizes = {place: len(np.unique(levels)) for place, levels in rows.items()}
     repeated = {}

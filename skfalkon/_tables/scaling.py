@@ -40,6 +40,11 @@ class Scaling(NamedTuple):
         inner /= self.scale
         return inner
 
+    def inverse(self, scaled: np.ndarray) -> np.ndarray:
+        pulled = scaled * self.scale + self.center
+        inner = pulled.clip(self.low, self.high)
+        return np.asarray(inner + self.width * np.sinh((pulled - inner) / self.width))
+
 
 def distinct_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The finite values in order, and their counts. What differs only by rounding is one value."""

@@ -10,45 +10,45 @@ import scipy.sparse as sp
 
 from .._data.structure import Structure
 from .columns import Column, read_table
-from .levels import LevelIndex, level_of
+from .reading.levels import LevelIndex, level_of
 
+# With ten folds, a training row is encoded from nearly as many rows as a new row is.
 _FOLDS = 10
-# So many columns of y are encoded at most, and so many classes of each.
+# Every category gets an output for each column of y and each class, so both have this bound.
 _MOST_OUTPUTS = 24
 # Where the task is unknown, integers with more values than this are numbers. With fewer,
 # nothing is lost by taking them for classes, as the mean follows from their shares.
 _MOST_GUESSED_CLASSES = 10
 # The overall mean counts as between this few and this many rows of each level.
 _SMOOTHING = 1.0, 100.0
-#: For each column of y, None if it holds numbers. Otherwise its "classes" in order, and the
-#: places among them of those that are "encoded".
-Outputs = list[dict[str, list[Any]] | None]
+#: The schema's entry for each column of y. It is None for numbers. Otherwise it has the "classes"
+#: in order, and the places among them of those that are "encoded".
+TargetEntries = list[dict[str, list[Any]] | None]
 
 
-def output_suffixes(outputs: Outputs) -> list[str]:
+def target_suffixes(entries: TargetEntries) -> list[str]:
     """What each target encoding adds to its column's name."""
     suffixes = []
-    for position, output in enumerate(outputs):
-        stem = f"_target{position if len(outputs) > 1 else ''}"
-        if output is None or len(output["encoded"]) == 1:
+    for position, entry in enumerate(entries):
+        stem = f"_target{position if len(entries) > 1 else ''}"
+        if entry is None or len(entry["encoded"]) == 1:
             suffixes.append(stem)
         else:
-            suffixes += [f"{stem}_{output['classes'][place]}" for place in output["encoded"]]
+            suffixes += [f"{stem}_{entry['classes'][place]}" for place in entry["encoded"]]
     return suffixes
 
 
 @dataclass(frozen=True)
-class FitContext:
-    """What a search knows of the rows, and X and y do not say. None is unknown."""
+class KnownTargets:
+    """Given to the encoder as its y, by a caller that knows more of the rows. None is unknown."""
 
+    y: Any
     #: The groups or the time order that the folds must respect.
     structure: Structure | None = None
     #: The rows' weights in the means of the target.
-    sample_weight: np.ndarray | None = None
+    weights: np.ndarray | None = None
     #: Whether y holds classes, and not numbers.
     classification: bool | None = None
-    #: The encoder's place in a pipeline, as the name of a parameter.
-    path: str = ""
     #: Whether pairs of categories with many levels are encoded too.
     pairs: bool = False
 
@@ -71,7 +71,7 @@ def _classes_of(column: Column) -> tuple[list[str], np.ndarray]:
     return list(map(level_of, order)), column.by_row(np.array([places[c] for c in column.values]))
 
 
-def _choose_output(column: Column, classification: bool | None) -> dict[str, list[Any]] | None:
+def _choose_entry(column: Column, classification: bool | None) -> dict[str, list[Any]] | None:
     if classification is None:
         kind = column.values.dtype.kind
         few = kind in "iu" and len(pd.unique(column.values)) <= _MOST_GUESSED_CLASSES
@@ -99,18 +99,18 @@ def _places_among(known: list[str], column: Column) -> np.ndarray:
     return np.asarray(places[rows])
 
 
-def _values_of(columns: list[Column], outputs: Outputs) -> Iterator[np.ndarray]:
+def _values_of(columns: list[Column], entries: TargetEntries) -> Iterator[np.ndarray]:
     """Each output's value in each row, centred and scaled so that its sums keep their digits."""
-    if len(outputs) != len(columns):
+    if len(entries) != len(columns):
         raise ValueError("y has other columns than the schema was made for. Use schema=None.")
-    for column, output in zip(columns, outputs, strict=True):
-        if output is None:
+    for column, entry in zip(columns, entries, strict=True):
+        if entry is None:
             values = column.by_row(column.values.astype(np.float64))
             values -= np.median(values[:1000])
             yield values / (np.abs(values).max() or 1)
         else:
-            places = _places_among(output["classes"], column)
-            yield from ((places == place).astype(np.float64) for place in output["encoded"])
+            places = _places_among(entry["classes"], column)
+            yield from ((places == place).astype(np.float64) for place in entry["encoded"])
 
 
 def _effects(weights: np.ndarray, sums: np.ndarray, squares: float) -> np.ndarray:
@@ -135,14 +135,14 @@ def _effects(weights: np.ndarray, sums: np.ndarray, squares: float) -> np.ndarra
 
 
 class Target:
-    """The y of one fit, with its folds. Given `outputs`, it encodes just those."""
+    """The y of one fit, with its folds. Given a schema's `entries`, it encodes just those."""
 
     def __init__(
-        self, y: Any, n_rows: int, outputs: Outputs | None, context: FitContext, seed: int
+        self, known: KnownTargets, n_rows: int, entries: TargetEntries | None, seed: int
     ) -> None:
-        columns = _columns_of(y, n_rows)[:_MOST_OUTPUTS]
-        self.outputs = outputs or [_choose_output(c, context.classification) for c in columns]
-        structure, weights = context.structure or Structure(n_rows), context.sample_weight
+        columns = _columns_of(known.y, n_rows)[:_MOST_OUTPUTS]
+        self.entries = entries or [_choose_entry(c, known.classification) for c in columns]
+        structure, weights = known.structure or Structure(n_rows), known.weights
         if structure.n_rows != n_rows or (weights is not None and len(weights) != n_rows):
             if structure.groups is not None or weights is not None:
                 raise ValueError(
@@ -151,11 +151,11 @@ class Target:
                 )
             structure = Structure(n_rows, ordered=structure.ordered)
         self._ordered = structure.ordered
-        self._folds = structure.blind_folds(_FOLDS, np.random.default_rng(seed))
+        self._folds = structure.blind_parts(_FOLDS, np.random.default_rng(seed))
         self._weights = None
         if weights is not None and weights.any():
             self._weights = weights / weights[weights > 0].mean()
-        values = list(_values_of(columns, self.outputs))
+        values = list(_values_of(columns, self.entries))
         self._weighted = [v if self._weights is None else v * self._weights for v in values]
         self._squares = [
             np.bincount(self._folds, v * weighted, _FOLDS)

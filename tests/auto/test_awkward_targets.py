@@ -10,7 +10,7 @@ from sklearn.model_selection import PredefinedSplit, TimeSeriesSplit, check_cv
 
 from skfalkon import AutoFalkonClassifier, AutoFalkonRegressor, FalkonRegressor
 from skfalkon import GradientKernelSearchCV as Search
-from skfalkon._auto.tuning.training import Trainer
+from skfalkon._auto.training import Trainer
 
 pytestmark = pytest.mark.usefixtures("brief")
 X = np.random.default_rng(0).standard_normal((60, 2))

@@ -3,32 +3,38 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import nnls
+from sklearn.metrics import get_scorer
 
-from skfalkon import FalkonRegressor
+from skfalkon import FalkonClassifier, FalkonRegressor
+from skfalkon._auto.blend import best_on_simplex, blend_weights
 from skfalkon._auto.reading import _enough_splits
-from skfalkon._auto.tuning.blend import blend_weights
-from skfalkon._auto.tuning.consensus import consensus
-from skfalkon._auto.tuning.recipes import Size, recipes_for
-from skfalkon._auto.tuning.scores import HeldOut
+from skfalkon._auto.recipes import TableSize, recipes_for
 from skfalkon._data.structure import Structure
-from skfalkon._search.tuning.finish import Verdict, _climb
+from skfalkon._tuning.consensus import consensus
+from skfalkon._tuning.neighbours import climb
+from skfalkon._validation import Dataset, Scorer, Verdict
 from tests.reference import curve
 
 
 @pytest.mark.parametrize(
     ("size", "shapes", "loss"),
     [
-        (Size(1000, 10, 30), ["diagonal", "full"], None),
-        (Size(1000, 20, 60, 2), ["diagonal", "diagonal"], "log_loss"),
-        (Size(1000, 1, 1, 26), ["diagonal", "diagonal"], "squared_error"),
-        (Size(10**5, 384, 384, 2), ["untuned"], "squared_error"),
-        (Size(30, 16, 16), ["untuned"], None),
-        (Size(10**5, 100, 2000), ["untuned"], None),
+        (TableSize(1000, 10, 30), ["diagonal", "full"], "squared_error"),
+        (TableSize(1000, 20, 60, 2), ["diagonal", "diagonal"], "log_loss"),
+        (TableSize(1000, 1, 1, 26), ["diagonal", "diagonal"], "squared_error"),
+        (TableSize(10**5, 384, 384, 2), ["untuned"], "squared_error"),
+        (TableSize(30, 16, 16), ["untuned"], "squared_error"),
+        (TableSize(10**5, 100, 2000), ["untuned"], "squared_error"),
     ],
 )
 def test_recipes(size, shapes, loss):
-    assert recipes_for(size)[0].log_steps == (size == Size(1000, 20, 60, 2))
-    assert [(each.shape, each.loss) for each in recipes_for(size)] == [(s, loss) for s in shapes]
+    recipes = recipes_for(
+        size, (FalkonClassifier if size.n_classes else FalkonRegressor)(random_state=3)
+    )
+    assert [(each.shape, each.model.loss) for each in recipes] == [(s, loss) for s in shapes]
+    assert [each.model.random_state for each in recipes] == [3, 4][: len(shapes)]
+    assert [each.squared_steps for each in recipes] == [False, loss == "log_loss"][: len(shapes)]
 
 
 @pytest.mark.parametrize(
@@ -68,13 +74,41 @@ def test_the_consensus_is_the_same_model_in_the_final_encoding(gamma):
 )
 def test_weights_follow_the_errors_and_few_rows_are_doubted(n_rows, errors, expected):
     y, *noises = np.random.default_rng(0).standard_normal((3, n_rows))
-    held = HeldOut(None, np.arange(n_rows), y, None, None, None)
+    scorer = Scorer(Dataset(n_rows, X=None, y=y))
     predictions = (y + np.array(errors)[:, None] * noises)[:, :, None]
-    assert blend_weights(held, predictions, held.rows) == pytest.approx(
+    assert blend_weights(scorer, predictions, np.arange(n_rows)) == pytest.approx(
         [expected, 1 - expected], abs=0.01
     )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_solver_finds_the_least_squares_blend_of_six_members_in_few_tries(seed):
+    random, tried = np.random.default_rng(seed), []
+    errors = random.standard_normal((6, 3)) @ random.standard_normal((3, 200))
+    errors += np.arange(1, 7)[:, None] * random.standard_normal((6, 200))
+
+    def merit(weights):
+        tried.append(weights)
+        return (-np.mean((weights @ errors) ** 2),)
+
+    weights = best_on_simplex(merit, 6)
+    # A heavy last equation makes the weights of non-negative least squares add up to 1.
+    exact = nnls(np.r_[errors.T, np.full((1, 6), 1e5)], np.r_[np.zeros(200), 1e5])[0]
+    assert np.min(tried) >= 0 and len(tried) < 600  # A grid in steps of 0.1 has 3003 points.
+    assert_allclose(np.sum(tried, axis=1), 1)
+    assert_allclose(weights, exact, atol=0.02)
+
+
+def test_a_score_without_a_slope_steers_the_weights_and_the_loss_breaks_its_ties():
+    """The second model is right on more rows, and the first is surer where both are right."""
+    labels, right = np.arange(4000) % 2, np.arange(4000) % 10 > 0
+    of_truth = np.array([np.where(right, 0.99, 0.4), np.full(4000, 0.55)])
+    predictions = np.abs(np.stack([labels - of_truth, 1 - labels - of_truth], axis=2))
+    scorer = Scorer(Dataset(4000, X=labels, y=labels), np.arange(2), get_scorer("accuracy"))
+    # All rows are right up to a weight of 1/3 on the first model, and the loss falls until there.
+    assert 0.31 < blend_weights(scorer, predictions, np.arange(4000))[0] < 0.34
+
+
 @pytest.mark.parametrize(("gain", "place"), [(0.01, 6), (-0.01, -1), (-0.03, -6)])
 def test_small_gains_are_not_followed_into_dearer_fits(gain, place):
-    assert _climb(lambda k: Verdict(gain * k - 1), Verdict(-1), 0.005, 0.02)[0] == place
+    assert climb(lambda k: Verdict(gain * k - 1), Verdict(-1), 0.005, 0.02)[0] == place

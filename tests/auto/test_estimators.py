@@ -14,11 +14,10 @@ from sklearn.metrics import make_scorer
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from skfalkon import AutoFalkonClassifier, AutoFalkonRegressor, FalkonRegressor
-from skfalkon._auto import base, intervals
-from skfalkon._auto.tuning import descents, growth, training, trials
+from skfalkon._auto import growth
 from skfalkon._estimators.fitting import Training, size
-from skfalkon._search.tuning import descent, tuner
-from skfalkon._search.tuning.optimizers import Adam
+from skfalkon._tuning import candidate
+from skfalkon._tuning.optimizers import Adam
 from tests.auto.tables import flats
 from tests.reference import curve
 
@@ -116,10 +115,8 @@ def test_groups_hide_what_only_a_groups_own_rows_could_tell():
 
 @brief
 def test_time_order_reaches_the_encoder_and_the_minibatches(monkeypatch):
-    ordered, make_tuner = [], descents.Tuner
-    monkeypatch.setattr(
-        descents, "Tuner", lambda *a: ordered.append(a[4].ordered) or make_tuner(*a)
-    )
+    ordered, set_up = [], candidate.set_up
+    monkeypatch.setattr(candidate, "set_up", lambda *a: ordered.append(a[1].ordered) or set_up(*a))
     table = pd.DataFrame({"day": np.arange(200.0) / 7, "shop": list("abcdefghij") * 20})
     model = AutoFalkonRegressor(cv=TimeSeriesSplit(2), random_state=0).fit(
         table, np.arange(200) % 10
@@ -154,7 +151,7 @@ def test_scoring_steers_the_blend():
 
 @pytest.fixture
 def sixty_centres(monkeypatch):
-    for module in (size, growth, trials):
+    for module in (size, growth, candidate):
         monkeypatch.setattr(module, "automatic_n_centers", lambda n_rows: 60)
 
 
@@ -175,8 +172,7 @@ def clock(monkeypatch):
     costing(Adam, "step", lambda _: 1)
     for name in ("fit", "trial"):
         costing(Training, name, lambda self: 5 * (self.data.rows.n_rows / 100) ** 2)
-    for module in (base, descents, growth, intervals, training, trials, tuner, descent):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("skfalkon._tuning.clock.time", SimpleNamespace(monotonic=lambda: now[0]))
     return now
 
 
@@ -242,6 +238,8 @@ def test_pairs_of_categories_with_many_levels_are_learned():
     assert model.encoder_.get_feature_names_out()[-1] == "a_and_b_target"
     assert model.score(table[2500:], y[2500:]) > 0.8
     assert model.encoder_.transform(table[:1].assign(b="new"))[0, -1] == 0
+    again = sklearn.clone(model.encoder_).fit(table[:2500], y[:2500])
+    assert_array_equal(again.transform(table), model.encoder_.transform(table))
 
 
 @brief

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from skfalkon import AutoFalkonRegressor, FalkonRegressor
 from skfalkon._auto.intervals import Band, Errors
+from skfalkon._tuning.clock import Clock
 from tests.auto.tables import flats
 from tests.auto.test_estimators import ONCE
 from tests.reference import curve
@@ -21,7 +22,7 @@ def band_of(residuals, X=None, weights=None):
     X = curve(n_rows)[0] if X is None else X
     weights = np.ones(n_rows) if weights is None else weights
     errors = Errors(X, np.zeros(n_rows), residuals, weights, np.arange(n_rows) % 5)
-    return Band.of(errors, FalkonRegressor(random_state=0))
+    return Band.of(errors, FalkonRegressor(random_state=0), Clock())
 
 
 def covered(y, bounds):
@@ -66,7 +67,7 @@ def test_heavier_rows_count_for_more():
 
 def test_a_model_without_errors_has_no_width():
     X, y = curve(80)
-    band = Band.of(Errors(X, y, y, np.ones(80), np.arange(80) % 5), FalkonRegressor())
+    band = Band.of(Errors(X, y, y, np.ones(80), np.arange(80) % 5), FalkonRegressor(), Clock())
     assert_array_equal(band(X[:1], np.array([2.0]), 0.9), [[2, 2]])
 
 
@@ -75,7 +76,7 @@ def test_a_common_target_stays_within_when_the_predictions_shift_a_little(events
     X, y = curve(200)[0], events * (np.arange(200.0) % 40 == 0)
     predictions = np.linspace(0.01, 0.011, 200)
     errors = Errors(X, predictions, y, np.ones(200), np.arange(200) % 5)
-    band = Band.of(errors, FalkonRegressor(random_state=0))
+    band = Band.of(errors, FalkonRegressor(random_state=0), Clock())
     for shift in (-0.01, 0.01):
         assert_array_equal(covered(y, band(X, predictions + shift, 0.9)), y == 0)
 

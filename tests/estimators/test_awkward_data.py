@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from skfalkon import FalkonClassifier, FalkonRegressor
-from skfalkon._estimators.fitting.progress import PATIENCE, Progress
+from skfalkon._estimators.fitting.progress import PATIENCE, Caller, Progress
 from tests.reference import assert_close, curve
 
 X, y = curve(300)
@@ -39,7 +39,7 @@ def test_balanced_multilabel_weights_equal_repeats():
 
 
 def test_a_plateau_stops_early_and_keeps_the_last_coefficients():
-    progress = Progress("", False, lambda coef: 1.0)
+    progress = Progress(None, lambda coef: 1.0, Caller())
     assert [progress(step) for step in range(PATIENCE + 1)] == [False] * PATIENCE + [True]
     assert progress.best == PATIENCE
 
@@ -83,5 +83,5 @@ def test_masked_targets_and_weights_are_refused(model):
 
 def test_a_column_of_dates_is_named():
     table = pd.DataFrame({"day": pd.date_range("2020", periods=300), "x": X[:, 0]})
-    with pytest.raises(ValueError, match=r"\['day'\].*make_preprocessor"):
+    with pytest.raises(ValueError, match=r"\['day'\].*TableEncoder"):
         FalkonRegressor().fit(table, y)

@@ -143,10 +143,10 @@ def test_validation_rows_stop_an_overfitting_fit(model, target):
 
 
 def test_early_stopping_ends_the_iterations():
-    from skfalkon._estimators.fitting.progress import Progress
+    from skfalkon._estimators.fitting.progress import Caller, Progress
 
     scores = iter([0.1, 0.5, 0.4, 0.4, 0.3, 0.45, 0.2])
-    progress = Progress("", False, lambda coef: next(scores))
+    progress = Progress(None, lambda coef: next(scores), Caller())
     assert [progress(step) for step in range(7)] == [False] * 6 + [True]
     assert progress.best == 1
 

@@ -183,12 +183,12 @@ def with_value(value):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"X": with_value(np.nan)}, "NaN.*make_preprocessor"),
+        ({"X": with_value(np.nan)}, "NaN.*TableEncoder"),
         ({"X": sp.csr_array(with_value(np.nan))}, "NaN"),
-        ({"X": frame(with_value(np.nan)).astype("Float64")}, "NaN.*make_preprocessor"),
+        ({"X": frame(with_value(np.nan)).astype("Float64")}, "NaN.*TableEncoder"),
         ({"X": np.ma.masked_invalid(with_value(np.nan))}, "NaN"),
         ({"X": with_value(np.inf)}, "infinity"),
-        ({"X": frame(X).assign(b="red")}, r"text in the columns \['b'\].*make_preprocessor"),
+        ({"X": frame(X).assign(b="red")}, r"text in the columns \['b'\].*TableEncoder"),
         ({"X": pl.DataFrame({"a": y, "b": ["red"] * 200})}, r"text in the columns \['b'\]"),
         ({"y": with_value(np.nan)[:, 1]}, "y contains NaN"),
         ({"y": ["red"] * 200}, "FalkonClassifier"),

@@ -95,7 +95,7 @@ def test_a_blend_with_pairs_of_categories(server, kind, target):
     rows = np.r_[:300, :300:2]
     model = kind(cv=2, device="cpu", random_state=0)
     model.fit(table, target[rows], None if weights is None else weights[rows].astype(float))
-    assert model.encoder_._layout.pairs and len(model.estimators_) == 2
+    assert model.encoder_.schema_["pairs"] and len(model.estimators_) == 2
     for member in model.estimators_:
         member.dtype_ = "float64"
     assert_exports_predict(server, model, pd.concat([LATER, TABLE[:20]]), model.encoder_, 1e-10)

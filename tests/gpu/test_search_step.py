@@ -10,8 +10,8 @@ import torch
 from sklearn.base import clone
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search.tuning.objectives import DirectHoldout
-from skfalkon._search.tuning.optimizers import Adam
+from skfalkon._tuning.objectives import DirectHoldout
+from skfalkon._tuning.optimizers import Adam
 from tests.reference import assert_close, curve
 
 X, y = curve(600, n_features=6)

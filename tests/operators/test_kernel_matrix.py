@@ -10,7 +10,6 @@ from skfalkon._losses import Hessian
 from skfalkon._operators.backends import choose_backend
 from skfalkon._operators.backends.numba import backend as numba_backend
 from skfalkon._operators.backends.numba import compiler
-from skfalkon._operators.gradients import kernel_matrix
 from skfalkon._runtime import CPU
 from tests.operators.test_products import TOL
 from tests.reference import assert_close
@@ -39,23 +38,26 @@ def points(name, n_rows, n_centers, width, dtype):
     return X[:n_rows].clone(), X[n_rows:].clone(), torch.randn(n_rows, n_centers, generator=random)
 
 
+def backend_for(backend, kernel, centers):
+    return choose_backend(backend, kernel, CPU, 0)(kernel, centers, centers.dtype, 2**26)
+
+
 def matrix_of(backend, kernel, rows, centers):
-    return kernel_matrix(choose_backend(backend, kernel, CPU, 0), kernel, rows, centers, 2**26)
+    return backend_for(backend, kernel, centers).matrix(rows)
 
 
 def check(name, backend, dtype, shape):
     rows, centers, weights = points(name, *shape, dtype)
     kernel = make_kernel(name, 1.5, 3, 0.5)
-    leaves = [x.requires_grad_() for x in (rows, centers, *kernel.tensors)]
-    exact = [x.detach().double().requires_grad_() for x in leaves]
+    exact = [x.detach().double().requires_grad_() for x in (rows, centers, *kernel.tensors)]
     expected = REFERENCES[name](*exact, *[None] * (3 - len(exact)))
-    matrix = matrix_of(backend, kernel, rows, centers)
+    matrix, pull = backend_for(backend, kernel, centers).matrix_with_pullback(rows)
     assert matrix.dtype == dtype
     assert_close(matrix.detach(), expected.detach(), TOL[dtype])
     for G in (weights, weights.T.contiguous().T.square()):
-        found = torch.autograd.grad(matrix, leaves, G.to(dtype), retain_graph=True)
+        found = pull(G.to(dtype))
         wanted = torch.autograd.grad(expected, exact, G.double(), retain_graph=True)
-        for pair in zip(found, wanted, strict=True):
+        for pair in zip((found.rows, found.centers, *found.kernel), wanted, strict=True):
             assert_close(*pair, TOL[dtype])
 
 
@@ -110,20 +112,11 @@ def test_a_row_that_is_not_a_number_shows_and_harms_no_other(name):
     assert after[8].isnan().all() and after[:8].equal(before[:8])
 
 
-def test_changing_the_matrix_before_the_backward_pass_is_an_error():
-    rows, centers, _ = points("laplacian", 5, 4, 3, torch.float32)
-    kernel = make_kernel("laplacian", 1.5, 3, 0)
-    matrix = matrix_of("numba", kernel, rows.requires_grad_(), centers)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        matrix.mul_(2).sum().backward()
-
-
 @pytest.mark.parametrize("backend", ["torch", "numba"])
 def test_weights_must_have_the_shape_of_the_matrix(backend):
     rows, centers, weights = points("laplacian", 5, 4, 3, torch.float32)
     kernel = make_kernel("laplacian", 1.5, 3, 0)
-    made = choose_backend(backend, kernel, CPU, 0)(kernel, centers, rows.dtype, 2**26)
-    _, pull = made.matrix_with_pullback(rows)
+    _, pull = backend_for(backend, kernel, centers).matrix_with_pullback(rows)
     assert_close(pull(weights.double()).centers, pull(weights).centers, 1e-6)
     with pytest.raises(ValueError, match=r"shape \(5, 1\), but K has \(5, 4\)"):
         pull(weights[:, :1])

@@ -24,10 +24,7 @@ from skfalkon import (
     MetricDisplay,
     TableEncoder,
     WarpDisplay,
-    make_preprocessor,
 )
-
-ENCODERS = pytest.mark.parametrize("encoder", [TableEncoder, make_preprocessor])
 
 
 def searched(estimator, X, y, **params):
@@ -45,9 +42,8 @@ def bent(preprocessor, X, y):
     return make_pipeline(preprocessor, FalkonRegressor(warp=warp)).fit(X, y)
 
 
-@ENCODERS
-def test_a_search_shows_the_metric_by_input_column(flats, encoder):
-    search = searched(make_pipeline(encoder(), FalkonRegressor()), *flats)
+def test_a_search_shows_the_metric_by_input_column(flats):
+    search = searched(make_pipeline(TableEncoder(), FalkonRegressor()), *flats)
     outputs = pd.Series(search.best_estimator_[0].get_feature_names_out())
     sources = outputs.str.extract("(town_area|town|listed|floor)")[0]
     shares = pd.Series(search.feature_importances_).groupby(sources).sum()
@@ -56,8 +52,8 @@ def test_a_search_shows_the_metric_by_input_column(flats, encoder):
     assert_allclose(display.importances, shares[display.names])
     assert_allclose(np.diag(display.metric) / display.metric.trace(), display.importances)
 
-    one_by_one = MetricDisplay.from_estimator(search, feature_names=outputs)
-    assert sorted(one_by_one.names) == sorted(outputs)
+    with pytest.raises(ValueError, match="takes 4 columns"):
+        MetricDisplay.from_estimator(search, feature_names=outputs)
     renamed = MetricDisplay.from_estimator(search, feature_names=flats[0].columns.str.upper())
     assert list(renamed.names) == [name.upper() for name in display.names]
 
@@ -114,10 +110,9 @@ def test_the_words_of_sparse_text():
     assert list(MetricDisplay.from_estimator(model).names) == ["red", "old", "fox"]
 
 
-@ENCODERS
-def test_warps_are_in_the_units_of_the_input(flats, encoder):
+def test_warps_are_in_the_units_of_the_input(flats):
     X, y = flats
-    model = bent(encoder(), X.assign(town_area=X["town_area"].map("${:,.2f}".format)), y)
+    model = bent(TableEncoder(), X.assign(town_area=X["town_area"].map("${:,.2f}".format)), y)
     display = WarpDisplay.from_estimator(model)
     assert sorted(display.names) == ["floor", "listed", "town_area"]
     lines = {axes.get_xlabel(): axes.lines[0] for axes in display.axes_}
@@ -180,6 +175,10 @@ def test_mistakes(flats, blend):
         WarpDisplay.from_estimator(blend, max_features=0)
     search = searched(FalkonRegressor(), X, y, refit=False)
     assert sorted(MetricDisplay.from_estimator(search).names) == ["x0", "x1"]
+    assert sorted(MetricDisplay.from_estimator(search, feature_names=["a", "b"]).names) == [
+        "a",
+        "b",
+    ]
     with pytest.raises(ValueError, match="refit=True"):
         WarpDisplay.from_estimator(search)
 

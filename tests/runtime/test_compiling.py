@@ -1,102 +1,18 @@
-"""Nothing is compiled against the caller's wish, and no fit depends on Numba's cache."""
+"""Nothing is compiled against the caller's wish, or that a fit does not use."""
 
-import errno
-import tempfile
-from pathlib import Path
-
-import numba
 import numpy as np
 import pytest
 import torch
-from numba.core.caching import IndexDataCacheFile
 
 from skfalkon import FalkonRegressor
 from skfalkon._kernels import make_kernel
 from skfalkon._kernels.formulas import Exponential
 from skfalkon._operators.backends import choice
 from skfalkon._operators.backends.numba import compiler
-from skfalkon._operators.backends.numba.jit import compiled
 from tests.reference import curve
 
 
-def double(x):
-    return 2 * x
-
-
-def new_run():
-    """The function as a new process has it, with nothing but the files to go by."""
-    return compiled()(double)
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    return tmp_path
-
-
-def fill_disk(*arguments):
-    raise OSError(errno.ENOSPC, "No space left on device")
-
-
-def assert_cached():
-    function = new_run()
-    assert function(21) == 42 and function.stats.cache_hits
-
-
-@pytest.mark.parametrize("step", ["_save_index", "_save_data"])
-def test_a_full_disk_only_costs_the_cache(step, folder, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(IndexDataCacheFile, step, fill_disk)
-        assert new_run()(21) == 42
-    assert new_run()(21) == 42
-    assert_cached()
-
-
-def test_a_failed_save_does_not_revive_stale_code(folder, monkeypatch):
-    new_run()(1)
-    # As after an upgrade: the index is void, but the code for integers is still there.
-    next(folder.rglob("*.nbi")).unlink()
-    with monkeypatch.context() as patch:
-        patch.setattr(IndexDataCacheFile, "_save_data", fill_disk)
-        new_run()(1.25)
-    assert new_run()(1.25) == 2.5
-
-
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
-@pytest.mark.parametrize("share", [0, 0.5])
-def test_a_truncated_file_is_replaced(pattern, share, folder):
-    new_run()(21)
-    (file,) = folder.rglob(pattern)
-    file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
-    assert new_run()(21) == 42
-    assert_cached()
-
-
-def forbid_writing(monkeypatch, folder):
-    """Permissions would not stop root, so this fails the test that Numba makes of a folder."""
-    make = tempfile.TemporaryFile
-
-    def refuse(dir):
-        if Path(dir).is_relative_to(folder):
-            raise OSError(errno.EROFS, "Read-only file system")
-        return make(dir=dir)
-
-    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
-
-
-@pytest.mark.parametrize("all_are_read_only", [False, True])
-def test_a_read_only_cache_is_used(all_are_read_only, folder, monkeypatch):
-    new_run()(21)
-    files = {file: file.read_bytes() for file in folder.rglob("*.nb?")}
-    forbid_writing(monkeypatch, folder.anchor if all_are_read_only else folder)
-    assert (new_run().stats.cache_path is None) == all_are_read_only
-    assert_cached()
-    # What it lacks is compiled, and saved elsewhere if at all.
-    assert new_run()(1.25) == 2.5
-    assert {file: file.read_bytes() for file in folder.rglob("*.nb?")} == files
-
-
-def test_a_dense_fit_compiles_only_what_it_uses_and_repeats_bit_for_bit(folder, monkeypatch):
+def test_a_dense_fit_compiles_only_what_it_uses_and_repeats_bit_for_bit(monkeypatch):
     monkeypatch.setattr(compiler, "_routines", {})
     monkeypatch.setitem(choice._WORTH_COMPILING, "cpu", 0)
     X, y = curve(500)
@@ -107,7 +23,7 @@ def test_a_dense_fit_compiles_only_what_it_uses_and_repeats_bit_for_bit(folder, 
         ("manhattan", Exponential())
     }
     np.testing.assert_array_equal(model.fit(X, y).dual_coef_, first)
-    assert compiler._routines == used and not any(folder.iterdir())
+    assert compiler._routines == used
 
 
 @pytest.mark.parametrize(

@@ -88,10 +88,11 @@ def test_a_child_inherits_no_lock_or_limit_from_another_thread(in_child, other_t
     expected, limits = JOBS["torch"](), blas_limits()
 
     def job():
-        with fused._lock:
+        with fused._lock():
             return JOBS["torch"](), blas_limits()
 
-    locks = [serial_blas(), serial_blas._lock, fused._lock]
+    locks = [serial_blas(), serial_blas._lock, fused._lock()]
+    # Before Python 3.12, the standard library's cached_property would take this one.
     locks += [Penalty._rows.lock] if sys.version_info < (3, 12) else []
     with ExitStack() as stack:
         for lock in locks:
@@ -105,7 +106,7 @@ def test_a_fork_waits_for_the_compiler(in_child, other_thread_in, monkeypatch):
     import numba
     from numba.core.compiler_lock import global_compiler_lock
 
-    import skfalkon._operators.backends.numba.jit  # noqa: F401
+    import skfalkon._operators.backends.numba.sparse  # noqa: F401
 
     acquire = global_compiler_lock.acquire
     with other_thread_in(global_compiler_lock) as leave:

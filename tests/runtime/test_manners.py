@@ -48,19 +48,6 @@ print(loaded(), skfalkon._runtime.threads.thread_count())
     assert run_python(code, OMP_NUM_THREADS="1") == ["False", "False", "False", "1"]
 
 
-def test_compiling_works_where_nothing_can_be_cached(monkeypatch):
-    from numba.core import caching
-
-    from skfalkon._operators.backends.numba.jit import compiled
-
-    def double(x):
-        return 2 * x
-
-    assert compiled()(double).stats.cache_path is not None
-    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
-    assert compiled()(double)(21) == 42
-
-
 def test_thread_limits_are_honoured():
     with threadpool_limits(1):
         assert thread_count() == 1

@@ -19,7 +19,6 @@ from skfalkon import (
     FalkonRegressor,
     GradientKernelSearchCV,
     TableEncoder,
-    make_preprocessor,
 )
 from skfalkon._state import FORMAT_VERSION
 from tests.reference import curve
@@ -71,9 +70,7 @@ def pipelines():
         "town": [("Ayr", "Ely", None)[i] for i in np.digitize(X[:, 2], [-0.5, 1])],
         "open": (X[:, 1] > 0).tolist(),
     }
-    regressor = make_pipeline(make_preprocessor(), FalkonRegressor(**SMALL))
-    yield "pipeline", regressor.fit(as_rows(columns), y), columns, y
-    classifier = make_pipeline(make_preprocessor(), FalkonClassifier(**SMALL))
+    classifier = make_pipeline(TableEncoder(), FalkonClassifier(**SMALL))
     search = GradientKernelSearchCV(classifier, keep_cv_estimators=True, **SEARCH)
     encoded = make_pipeline(TableEncoder(), FalkonRegressor(**SMALL))
     table = columns | {

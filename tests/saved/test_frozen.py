@@ -29,19 +29,25 @@ def assert_same(actual, expected):
             assert_array_equal(actual[method], values)
 
 
-@pytest.mark.parametrize("name", RECORDS)
-def test_it_predicts_resumes_and_refits(name):
+def opened(name):
+    """A saved model, with its rows and targets."""
     record = RECORDS[name]
     if Version(sklearn.__version__) < Version(record.get("scikit-learn", "0")):
         pytest.skip("scikit-learn does not open the transformers of its later releases")
-    model, rows, target = pickle.loads(record["saved"]), as_rows(record["rows"]), record["target"]
+    return pickle.loads(record["saved"]), as_rows(record["rows"]), record["target"]
+
+
+@pytest.mark.usefixtures("brief")
+@pytest.mark.parametrize("name", RECORDS)
+def test_it_predicts_resumes_and_refits(name):
+    record, (model, rows, target) = RECORDS[name], opened(name)
     assert_same(outputs(model, rows), record["outputs"])
     first = {method: values[:1] for method, values in record["outputs"].items()}
     assert_same(outputs(model, rows[:1]), first)
     assert [key for key in record["attributes"] if not hasattr(model, key)] == []
     if "resumed" in record:
         assert_same(outputs(model.partial_fit(rows[:9], target[:9]), rows), record["resumed"])
-    else:
+    elif b"skfalkon._preprocessing" not in record["saved"]:  # See test_old_pipelines.py for those.
         assert clone(model).fit(rows, target).predict(rows).shape == target.shape
 
 

@@ -12,10 +12,12 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._data.structure import Structure
-from skfalkon._search import evaluation, ties
-from skfalkon._search.tuning import finish, tuner
-from skfalkon._search.tuning.finish import Verdict
-from skfalkon._search.tuning.splits import default_splits
+from skfalkon._search import finish, results
+from skfalkon._search.judging import Scoring
+from skfalkon._tuning.descent import descender
+from skfalkon._tuning.neighbours import climb
+from skfalkon._validation import Verdict
+from skfalkon._validation.splits import default_splits
 from tests.estimators.test_rare_classes import rare
 from tests.reference import curve
 
@@ -56,7 +58,7 @@ def test_a_lead_in_accuracy_is_luck_only_if_a_constant_does_as_well(
     positive = rows % 50 == 0
     y = np.c_[positive, positive] if multilabel else np.where(positive, "yes", "no")
     splits = [(rows[:1000], rows[1000:])] * 2
-    assert ties.accuracy_margin(best, y, np.where(positive, weight, 1), splits) == expected
+    assert results.accuracy_margin(best, y, np.where(positive, weight, 1), splits) == expected
 
 
 def test_one_lucky_row_does_not_choose_the_recipe(monkeypatch):
@@ -64,7 +66,7 @@ def test_one_lucky_row_does_not_choose_the_recipe(monkeypatch):
     test = next(ONE_SPLIT.split(X))[1]
     constant = 1 - y[test].mean()
     scores = iter([constant, constant - 1 / len(test)])
-    monkeypatch.setattr(evaluation.Evaluator, "_score", lambda *arguments: next(scores))
+    monkeypatch.setattr(Scoring, "scores", lambda *arguments: next(scores))
     fitted = search(FalkonClassifier(n_centers=300), max_iter=24, gamma_shape="diagonal").fit(X, y)
     assert winner(fitted) == "diagonal" and fitted.best_score_ == constant - 1 / len(test)
 
@@ -89,7 +91,7 @@ def test_the_finish_follows_the_loss_only_where_the_score_cannot_tell(score, res
     def judge(place):
         return Verdict(score(place), 1 + (place + 3) ** 2, resolution)
 
-    assert finish._climb(judge, judge(0))[0] == pytest.approx(expected)
+    assert climb(judge, judge(0))[0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("n_positive", [2, 3, 5])
@@ -119,17 +121,17 @@ def finished(monkeypatch):
     """The shapes that got a finish, each of which multiplies alpha by 3."""
     shapes = []
 
-    def spy(self, values, judge, deadline):
-        shapes.append(values.shape)
+    def spy(prepared, descender, path, scoring, clock):
+        shapes.append(path.values.shape)
         return 1.0, 3.0
 
-    monkeypatch.setattr(tuner.Tuner, "finish", spy)
+    monkeypatch.setattr(finish, "_corrections", spy)
     return shapes
 
 
 def test_a_shape_that_could_win_is_tuned_to_the_end(finished, monkeypatch):
-    monkeypatch.setattr(tuner, "_LEAD_IN_STEPS", 8)
-    monkeypatch.setattr(tuner, "_HOPELESS_GAP", math.inf)
+    monkeypatch.setattr(descender, "_LEAD_IN_STEPS", 8)
+    monkeypatch.setattr(descender, "_HOPELESS_GAP", math.inf)
     X, y = curve(400, n_features=6)
     beside, alone = (search(max_iter=32, gamma_shape=s).fit(X, y) for s in ("auto", "diagonal"))
     assert sorted(finished[:3]) == ["diagonal", "full", "isotropic"]
@@ -139,7 +141,7 @@ def test_a_shape_that_could_win_is_tuned_to_the_end(finished, monkeypatch):
 
 
 def test_a_shape_that_was_cut_short_says_so_and_is_delivered_as_scored(finished, monkeypatch):
-    monkeypatch.setattr(tuner, "_LEAD_IN_STEPS", 8)
+    monkeypatch.setattr(descender, "_LEAD_IN_STEPS", 8)
     X = curve(400)[0]
     # The diagonal shape gains by dropping a column, and the full shape gains far more.
     y = np.sin(3 * (X[:, 0] + X[:, 1]))
@@ -156,8 +158,8 @@ def test_running_out_of_time_cuts_a_row_short():
 
 @pytest.mark.parametrize("shape", ["diagonal", "full"])
 def test_a_splits_metric_is_kept_when_an_encoder_gains_a_column(shape, monkeypatch):
-    monkeypatch.setattr(evaluation, "_FEWEST_TO_CONTINUE", 0)
-    monkeypatch.setattr(tuner.Tuner, "polish", lambda self, path, deadline: path)
+    monkeypatch.setattr("skfalkon._search.winner._FEWEST_TO_CONTINUE", 0)
+    monkeypatch.setattr(descender.Descender, "polish", lambda self, path, clock: path)
     levels = np.random.default_rng(0).integers(1, 5, (400, 4))
     levels[-1, 0] = 0  # Only the test rows have it, and its column comes first.
     model = make_pipeline(
@@ -173,12 +175,12 @@ def test_a_splits_metric_is_kept_when_an_encoder_gains_a_column(shape, monkeypat
 
 def stalling(monkeypatch, n_rows):
     """Make every descent on that many rows keep its start."""
-    descend = tuner.Tuner._descend
+    descend = descender.Descender._descend
 
     def stalled(self, start, *arguments):
-        return start if self.space.n_rows in n_rows else descend(self, start, *arguments)
+        return start if self.rows.n_rows in n_rows else descend(self, start, *arguments)
 
-    monkeypatch.setattr(tuner.Tuner, "_descend", stalled)
+    monkeypatch.setattr(descender.Descender, "_descend", stalled)
 
 
 def test_a_last_descent_that_learns_nothing_gives_way_to_the_splits(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from skfalkon._runtime.budget import Budget
-from skfalkon._search.tuning.objectives import DirectHoldout, Holdout
+from skfalkon._tuning.objectives import DirectHoldout, Holdout
 from tests.conftest import interpret_quickly, require_on_cpu
 from tests.reference import assert_close
 from tests.search.test_objectives import (

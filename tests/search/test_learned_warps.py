@@ -8,8 +8,8 @@ from sklearn.base import clone
 from sklearn.model_selection import ShuffleSplit
 
 from skfalkon import FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search import evaluation
-from skfalkon._search.tuning.warps import place_knots
+from skfalkon._search import winner
+from skfalkon._tuning.descent.warps import place_knots
 from tests.reference import assert_close, curve
 
 EVERYTHING = ["gamma", "alpha", "warp"]
@@ -75,7 +75,7 @@ def test_the_estimators_own_warp_is_kept_unless_it_is_learned():
 
 
 def test_a_splits_warps_are_carried_to_all_rows(monkeypatch):
-    monkeypatch.setattr(evaluation, "_FEWEST_TO_CONTINUE", 0)
+    monkeypatch.setattr(winner, "_FEWEST_TO_CONTINUE", 0)
     fitted = search(keep_cv_estimators=True).fit(*step(400))
     assert_array_equal(fitted.best_estimator_.warp_[0][0], fitted.cv_estimators_[0].warp_[0][0])
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search.tuning import learnables
+from skfalkon._tuning.descent import learnables
 from tests.estimators.test_features import Gaussian
 from tests.reference import KERNELS, curve
 

@@ -25,11 +25,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 from sklearn.svm import SVC
 
-from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, make_preprocessor
+from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, TableEncoder
 from skfalkon._data.structure import Structure
-from skfalkon._search import evaluation
-from skfalkon._search.tuning.batches import Minibatches
-from skfalkon._search.tuning.splits import default_splits
+from skfalkon._tuning.descent.batches import Minibatches
+from skfalkon._tuning.descent.descender import Descender
+from skfalkon._tuning.descent.rows import TuningRows
+from skfalkon._validation.splits import default_splits
 from tests.reference import assert_close, curve
 
 X, y = curve(120)
@@ -149,18 +150,16 @@ def test_best_params_rebuild_the_best_estimator(prefix):
 
 
 def test_the_best_estimator_keeps_the_preprocessing_that_gamma_was_learned_on(monkeypatch):
-    seen, original = [], evaluation.Tuner
-    monkeypatch.setattr(evaluation, "Tuner", lambda m, X, *a: seen.append(X) or original(m, X, *a))
+    seen, original = [], TuningRows.of
+    monkeypatch.setattr(TuningRows, "of", lambda *a: seen.append(a[1].X) or original(*a))
     search = quick(make_pipeline(GaussianRandomProjection(3), FalkonRegressor())).fit(X, y)
     assert_array_equal(search.best_estimator_[0].transform(X), seen[-1])
 
 
 def test_the_last_descent_continues_only_on_the_same_columns(monkeypatch):
-    monkeypatch.setattr(evaluation, "_FEWEST_TO_CONTINUE", 0)
-    polished, original = [], evaluation.Tuner.polish
-    monkeypatch.setattr(
-        evaluation.Tuner, "polish", lambda *args: polished.append(1) or original(*args)
-    )
+    monkeypatch.setattr("skfalkon._search.winner._FEWEST_TO_CONTINUE", 0)
+    polished, original = [], Descender.polish
+    monkeypatch.setattr(Descender, "polish", lambda *args: polished.append(1) or original(*args))
     X, y = curve(600)
     for step, expected in ((StandardScaler(), 1), (PCA(), 0), (GaussianRandomProjection(3), 0)):
         polished.clear()
@@ -265,8 +264,8 @@ def test_a_raw_table_inside_and_around_a_pipeline():
         {"a": np.where(X[:, 1] > 1, np.nan, X[:, 0]), "b": np.where(X[:, 2] > 0, "up", "down")}
     )
     labels = np.where(y > 0, "high", "low")
-    around = quick(make_pipeline(make_preprocessor(), FalkonClassifier()), max_iter=2)
-    inside = make_pipeline(make_preprocessor(), quick(FalkonClassifier(), max_iter=2))
+    around = quick(make_pipeline(TableEncoder(), FalkonClassifier()), max_iter=2)
+    inside = make_pipeline(TableEncoder(), quick(FalkonClassifier(), max_iter=2))
     assert (
         min(cross_val_score(model, table, labels, cv=2).mean() for model in (around, inside)) > 0.7
     )

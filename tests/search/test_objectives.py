@@ -27,15 +27,15 @@ from skfalkon._losses import (
 from skfalkon._operators import Compute, LocalOperator
 from skfalkon._runtime.budget import Budget
 from skfalkon._runtime.devices import CPU
-from skfalkon._search.tuning import learnables
-from skfalkon._search.tuning.batches import Minibatch, Minibatches
-from skfalkon._search.tuning.hyperparameters import Hyperparameters
-from skfalkon._search.tuning.learnables import SearchSpace
-from skfalkon._search.tuning.objectives import OBJECTIVES, Holdout, holdout, probes
-from skfalkon._search.tuning.objectives.exact import ExactSmoother
-from skfalkon._search.tuning.optimizers import check_combination
-from skfalkon._search.tuning.optimizers.base import flatten
-from skfalkon._search.tuning.warps import Warps
+from skfalkon._tuning.descent import learnables
+from skfalkon._tuning.descent.batches import Minibatch, Minibatches
+from skfalkon._tuning.descent.hyperparameters import Hyperparameters
+from skfalkon._tuning.descent.learnables import SearchSpace
+from skfalkon._tuning.descent.warps import Warps
+from skfalkon._tuning.objectives import OBJECTIVES, Holdout, holdout, probes
+from skfalkon._tuning.objectives.exact import ExactSmoother
+from skfalkon._tuning.optimizers import check_combination
+from skfalkon._tuning.optimizers.base import flatten
 from tests.reference import KERNELS, absolute, assert_close, curve, kernel_matrix, with_ones
 
 IN_SAMPLE = ["loo", "gcv", "evidence", "complexity"]

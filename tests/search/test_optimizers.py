@@ -11,14 +11,15 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from skfalkon import FalkonClassifier, FalkonRegressor
-from skfalkon._search.tuning.descent import Path, descend
-from skfalkon._search.tuning.objectives import Holdout, Objective
-from skfalkon._search.tuning.objectives.holdout import HoldoutFit
-from skfalkon._search.tuning.optimizers import OPTIMIZERS, Optimizer, natural, resolve_optimizer
-from skfalkon._search.tuning.optimizers.autosgd import Direction, best_shares
-from skfalkon._search.tuning.optimizers.base import flatten, unflatten
-from skfalkon._search.tuning.optimizers.gauss_newton import GaussNewton
-from skfalkon._search.tuning.optimizers.kronecker import KroneckerBlock
+from skfalkon._tuning.clock import Clock
+from skfalkon._tuning.descent.loop import Path, descend
+from skfalkon._tuning.objectives import Holdout, Objective
+from skfalkon._tuning.objectives.holdout import HoldoutFit
+from skfalkon._tuning.optimizers import OPTIMIZERS, Optimizer, natural, resolve_optimizer
+from skfalkon._tuning.optimizers.autosgd import Direction, best_shares
+from skfalkon._tuning.optimizers.base import flatten, unflatten
+from skfalkon._tuning.optimizers.gauss_newton import GaussNewton
+from skfalkon._tuning.optimizers.kronecker import KroneckerBlock
 from tests.reference import assert_close, curve
 from tests.search.test_objectives import (
     BINARY,
@@ -54,7 +55,7 @@ def run(optimizer, objective, rate=None, max_iter=30, watch=None):
     def make(values):
         return optimizer(values, objective, rate)
 
-    return descend(start, make, object, watch, max_iter, math.inf, lambda value: None)
+    return descend(start, make, object, watch, max_iter, Clock())
 
 
 def is_ours(optimizer):

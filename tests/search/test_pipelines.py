@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search import evaluation
-from skfalkon._search.tuning import batches, tuner
+from skfalkon._search import winner
+from skfalkon._tuning.descent import batches, descender
 from tests.reference import assert_close, curve
 
 X, y = curve(240)
@@ -61,8 +61,8 @@ def test_a_target_encoder_does_not_leak_into_the_finish():
 
 
 def test_other_rare_indicators_are_not_taken_for_the_same_columns(monkeypatch):
-    monkeypatch.setattr(evaluation, "_FEWEST_TO_CONTINUE", 0)
-    monkeypatch.setattr(tuner.Tuner, "polish", None)
+    monkeypatch.setattr(winner, "_FEWEST_TO_CONTINUE", 0)
+    monkeypatch.setattr(descender.Descender, "polish", None)
     rows = np.c_[X, np.eye(240)[:, 7], np.eye(240)[:, 9]]
 
     class Swap(FunctionTransformer):

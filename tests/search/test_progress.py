@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from skfalkon import FalkonRegressor, GradientKernelSearchCV
 from skfalkon._estimators.fitting.progress import Bar
 from skfalkon._runtime import threads
-from skfalkon._search.tuning import tuner
+from skfalkon._tuning.descent import steps
+from skfalkon._tuning.descent.descender import Descender
 from tests.reference import curve
 
 
@@ -33,8 +34,8 @@ def test_the_bar_names_its_work_and_moves_during_real_size_fits(monkeypatch, cap
 
 
 def test_folds_side_by_side_give_the_same_scores_and_a_failure_stays_in_its_fold(monkeypatch):
-    monkeypatch.setattr(tuner, "_FEWEST_FOR_THREADS", 0)
-    meeting, descend, counts = threading.Barrier(2, timeout=60), tuner.Tuner.descend, set()
+    monkeypatch.setattr(steps, "_FEWEST_FOR_THREADS", 0)
+    meeting, descend, counts = threading.Barrier(2, timeout=60), Descender.descend, set()
     search = GradientKernelSearchCV(FalkonRegressor(), gamma_shape="diagonal", cv=2, random_state=0)
     X, y = curve(201)
 
@@ -45,16 +46,16 @@ def test_folds_side_by_side_give_the_same_scores_and_a_failure_stays_in_its_fold
         return [results[f"split{k}_test_score"][1] for k in range(2)]
 
     def failing(self, *arguments):
-        if self.space.n_rows < len(X):
+        if self.rows.n_rows < len(X):
             meeting.wait()  # Both folds are in their descents at once.
             counts.add((threads.thread_count(), torch.get_num_threads(), torch.is_grad_enabled()))
-        if self.space.n_rows == 101:
+        if self.rows.n_rows == 101:
             raise FloatingPointError
         return descend(self, *arguments)
 
     alone = scores(1)
     assert_allclose(scores(2), alone, rtol=1e-9)
-    monkeypatch.setattr(tuner.Tuner, "descend", failing)
+    monkeypatch.setattr(Descender, "descend", failing)
     with pytest.warns(Warning, match=r"fits failed|non-finite"):
         assert_allclose(scores(2), [alone[0], np.nan], rtol=1e-9)
     assert counts == {(1, 1, False)}

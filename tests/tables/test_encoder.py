@@ -16,9 +16,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils import estimator_checks
 
 from skfalkon import TableEncoder
-from skfalkon._tables import FitContext
-from skfalkon._tables.codings import indicator_levels, phases_of
-from skfalkon._tables.levels import too_many_unseen
+from skfalkon._tables import KnownTargets
+from skfalkon._tables.kinds import Date
+from skfalkon._tables.kinds.category import indicator_levels
+from skfalkon._tables.reading.levels import too_many_unseen
 
 RANDOM = np.random.default_rng(0)
 COLUMNS = {
@@ -91,10 +92,10 @@ def test_a_row_alone_keeps_long_codes_and_finds_its_pairs():
     a, b = np.random.default_rng(0).integers(30, size=(2, 400))
     table = pd.DataFrame({"a": 2**60 + a, "b": pd.Categorical(b), "c": np.float32(a / 7)})
     encoder = TableEncoder(categorical_features=["a"])
-    encoder._fit_transform(table[:300], a[:300] * b[:300] % 5 / 2, FitContext(pairs=True))
+    encoder.fit(table[:300], KnownTargets(a[:300] * b[:300] % 5 / 2, pairs=True))
     table.loc[399, "b"] = None
     together = encoder.transform(table)[280:]
-    assert encoder._layout.pairs and 0 < np.count_nonzero(together[:, -1]) < len(together)
+    assert encoder.schema_["pairs"] and 0 < np.count_nonzero(together[:, -1]) < len(together)
     alone = [encoder.transform(table[i : i + 1])[0] for i in range(280, 400)]
     assert_allclose(alone, together, rtol=1e-12)
 
@@ -184,7 +185,7 @@ def test_far_tails_are_pulled_in_and_all_else_is_only_standardised():
 )
 def test_the_phases_that_dates_span(step, count, expected):
     times = pd.date_range("2020-01-01", periods=count, freq=step)
-    assert phases_of(np.array([time.timestamp() for time in times])) == expected
+    assert list(Date.phases_of(np.array([time.timestamp() for time in times]))) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A target encoding keeps what a level says, and never shows a row its own target."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -16,9 +17,10 @@ from sklearn.preprocessing import LabelEncoder
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, TableEncoder
 from skfalkon._data.structure import Structure
-from skfalkon._search.columns import Columns, match_columns
-from skfalkon._search.wrappers import Preprocessed
-from skfalkon._tables import FitContext
+from skfalkon._search.columns import Fingerprint, estimated_columns, match_columns
+from skfalkon._tables import KnownTargets
+from skfalkon._validation import Dataset
+from skfalkon._validation.preprocessing import Preprocessed
 
 RANDOM, N = np.random.default_rng(0), 300
 CODES = RANDOM.integers(30, size=N)
@@ -51,8 +53,12 @@ def search(estimator, **params):
     return GradientKernelSearchCV(estimator, random_state=0, **(usual | params))
 
 
-def encoded(y, **context):
-    return TableEncoder()._fit_transform(TABLE, y, FitContext(**context))
+def encoded(y, **known):
+    return TableEncoder().fit_transform(TABLE, KnownTargets(y, **known))
+
+
+def preprocessed(estimator, y, structure=STRUCTURES["rows"][0], **params):
+    return Preprocessed.of(estimator, Dataset(**vars(structure), X=TABLE, y=y, fit_params=params))
 
 
 def assert_blind(before, after, changed, ordered):
@@ -76,7 +82,7 @@ def test_a_row_is_blind_to_its_target(y, structure):
 def test_also_wherever_it_stands_in_a_search(wrapped, structure):
     structure, changed = STRUCTURES[structure]
     before, after = (
-        Preprocessed(WRAPPED[wrapped](), TABLE, y, {}, structure).X for y in (Y, Y + 9 * changed)
+        preprocessed(WRAPPED[wrapped](), y, structure).rows.X for y in (Y, Y + 9 * changed)
     )
     assert_blind(before, after, changed, structure.ordered)
 
@@ -85,8 +91,8 @@ def test_also_wherever_it_stands_in_a_search(wrapped, structure):
     ("cv", "params"), [(GroupKFold(2), {"groups": GROUPS}), (TimeSeriesSplit(2), {})]
 )
 def test_the_search_passes_its_structure_on(cv, params, monkeypatch):
-    seen, folds = [], Structure.blind_folds
-    monkeypatch.setattr(Structure, "blind_folds", lambda s, *a: seen.append(s) or folds(s, *a))
+    seen, folds = [], Structure.blind_parts
+    monkeypatch.setattr(Structure, "blind_parts", lambda s, *a: seen.append(s) or folds(s, *a))
     search(WRAPPED["columns"](), cv=cv, learn="alpha").fit(TABLE, Y, **params)
     assert len(seen) == 3
     assert all(each.groups is not None if params else each.ordered for each in seen)
@@ -102,15 +108,14 @@ def test_the_winner_can_be_refitted_on_other_rows(wrapped):
     few = CODES < 6
     for winner in (again, fitted.best_estimator_):
         assert clone(winner).fit(TABLE[few], Y[few]).score(TABLE[few], Y[few]) > 0.5
-    for part in [*fitted.best_estimator_.get_params().values(), *estimator.get_params().values()]:
-        assert "_context" not in getattr(part, "__dict__", ())
+    assert b"_validation" not in pickle.dumps(fitted.best_estimator_) + pickle.dumps(estimator)
     assert all(v is None for k, v in estimator.get_params().items() if k.endswith("schema"))
 
 
 def test_a_frozen_encoder_is_left_alone():
     encoder = TableEncoder().fit(TABLE)
     pipeline = make_pipeline(FrozenEstimator(encoder), SMALL)
-    assert Preprocessed(pipeline, TABLE, Y, {}, Structure(N)).settled_params == {}
+    assert preprocessed(pipeline, Y).settled_params == {}
     assert encoder.schema is None
 
 
@@ -119,9 +124,18 @@ def test_a_tuning_carries_over_to_an_encoder_with_more_rows():
     for n_rows in (260, N):
         encoder = TableEncoder()
         values = encoder.fit_transform(TABLE[["shop"]][:n_rows], Y[:n_rows])[rows, -2:]
-        fits.append(Columns(rows, values / values.std(0), encoder.get_feature_names_out()[-2:]))
-    assert match_columns(*fits).tolist() == [0, 1]
-    assert match_columns(fits[0], fits[1]._replace(values=fits[1].values[::-1])) is None
+        fits.append(Fingerprint(rows, values / values.std(0), encoder.get_feature_names_out()[-2:]))
+    assert match_columns(*fits, [0, 1]).tolist() == [0, 1] and match_columns(*fits, []) is None
+    assert match_columns(fits[0], fits[1]._replace(values=fits[1].values[::-1]), [0, 1]) is None
+
+
+@pytest.mark.parametrize("wrapped", ["pipeline", "inner pipeline", "columns", "target"])
+def test_the_encoder_and_not_a_name_says_which_columns_are_estimated(wrapped):
+    rows = Dataset(N, X=TABLE.rename(columns={"x": "word_count"}), y=Y)
+    prepared = Preprocessed.of(WRAPPED[wrapped](), rows)
+    names = prepared.chain.input_names()
+    estimated = names[estimated_columns(prepared, Fingerprint(ROWS, None, names))]
+    assert [name.split("__")[-1] for name in estimated] == ["shop_target", "shop_count"]
 
 
 def test_a_gamma_for_other_columns_names_the_cause():
@@ -140,8 +154,8 @@ def test_a_gamma_for_other_columns_names_the_cause():
     ],
 )
 def test_the_search_knows_the_task(model, y, n_outputs):
-    prepared = Preprocessed(make_pipeline(TableEncoder(), model), TABLE, y, {}, Structure(N))
-    assert sum("shop_target" in name for name in prepared.names) == n_outputs
+    prepared = preprocessed(make_pipeline(TableEncoder(), model), y)
+    assert sum("shop_target" in name for name in prepared.chain.input_names()) == n_outputs
 
 
 @pytest.mark.parametrize(
@@ -170,7 +184,7 @@ def test_a_schema_knows_the_classes_that_stacking_has_numbered(labels):
 
 def test_a_column_that_names_the_groups_says_nothing_later_either():
     encoder = TableEncoder()
-    encoder._fit_transform(TABLE, Y, FitContext(Structure(N, groups=CODES)))
+    encoder.fit(TABLE, KnownTargets(Y, Structure(N, groups=CODES)))
     assert not encoder.set_output(transform="pandas").transform(TABLE)["shop_target"].any()
 
 
@@ -178,11 +192,10 @@ def test_rows_of_no_weight_say_nothing_of_the_target():
     weights, pipeline = np.where(ROWS % 3, 2.0, 0.0), WRAPPED["pipeline"]()
     params = {"falkonregressor__sample_weight": weights}
     before, after = (
-        Preprocessed(pipeline, TABLE, y, params, Structure(N)).X
-        for y in (Y, np.where(weights, Y, 50))
+        preprocessed(pipeline, y, **params).rows.X for y in (Y, np.where(weights, Y, 50))
     )
     assert_allclose(after, before, atol=1e-9)
-    assert_allclose(encoded(Y, sample_weight=np.full(N, 1e-6)), encoded(Y), atol=1e-9)
+    assert_allclose(encoded(Y, weights=np.full(N, 1e-6)), encoded(Y), atol=1e-9)
 
 
 def test_the_units_of_the_target_do_not_matter():

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,10 +15,6 @@ from .parameters import Parameters
 from .plan import Plan
 from .training_data import Data
 
-#: Set by a caller that goes on to tune gamma, and so has no use for a warning about it.
-GAMMA_IS_TUNED = ContextVar("GAMMA_IS_TUNED", default=False)
-#: Set by a caller that takes about so many fits like this one.
-N_FITS = ContextVar("N_FITS", default=1)
 _HOUR = 3600
 # The kernel is all but flat on the bulk of the rows if it is this many times as wide.
 _TOO_WIDE = 8.0
@@ -33,7 +28,7 @@ def warn_if_outliers_set_gamma(
 ) -> None:
     kernel = plan.basis.kernel
     automatic = isinstance(parameters.gamma, str) and parameters.gamma == "scale"
-    if not (automatic and kernel.has_metric) or GAMMA_IS_TUNED.get() or plan.warp:
+    if not (automatic and kernel.has_metric) or plan.warp:
         return
     radius = float(plan.gamma) * bulk_radius(data.rows, kernel.power)
     if radius > 0 and (ratio := radius ** (-1 / kernel.power)) > _TOO_WIDE:
@@ -48,8 +43,8 @@ def warn_if_outliers_set_gamma(
 
 
 def warn_if_slow(seconds: float, n_rows: int, stacklevel: int) -> None:
-    """`seconds` is the estimate for one fit with every row a centre."""
-    if (hours := N_FITS.get() * seconds / _HOUR) > 1:
+    """`seconds` is the estimate for all the job's fits with every row a centre."""
+    if (hours := seconds / _HOUR) > 1:
         warnings.warn(
             f"With n_centers='all' on {n_rows:,} rows, this job will take about {hours:,.1f} "
             "hours. The time grows as the square of the rows. For a faster one, use "

@@ -1,15 +1,24 @@
 """Watches a fit: the progress bar, validation scores and early stopping."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
+from typing import NamedTuple
 
 from torch import Tensor
 from tqdm.auto import tqdm
 
 # Iterations without a better validation score after which a fit stops.
 PATIENCE = 5
-#: Set by a caller that has a progress bar of its own, to be called at each iteration of a fit.
-ON_ITERATION: ContextVar[Callable[[], None]] = ContextVar("ON_ITERATION", default=lambda: None)
+
+
+class Caller(NamedTuple):
+    """What a search tells one of the fits that it makes."""
+
+    #: It is called at each iteration, to move the search's own progress bar.
+    on_iteration: Callable[[], None] = lambda: None
+    #: Whether the search goes on to tune gamma, and so has no use for a warning about it.
+    tunes_gamma: bool = False
+    #: About how many fits like this one it will make.
+    n_fits: int = 1
 
 
 class Bar(tqdm):  # type: ignore[misc]
@@ -21,9 +30,11 @@ class Bar(tqdm):  # type: ignore[misc]
 class Progress:
     """A solver's monitor. `score` gives the validation score of some coefficients."""
 
-    def __init__(self, name: str, verbose: bool, score: Callable[[Tensor], float] | None) -> None:
-        self._bar = Bar(desc=name, unit=" iterations") if verbose else None
-        self._score = score
+    def __init__(
+        self, title: str | None, score: Callable[[Tensor], float] | None, caller: Caller
+    ) -> None:
+        self._bar = Bar(desc=title, unit=" iterations") if title else None
+        self._score, self._caller = score, caller
         self.restart()
 
     def restart(self) -> None:
@@ -33,7 +44,7 @@ class Progress:
         self._best_at = 0
 
     def __call__(self, coef: Tensor) -> bool:
-        ON_ITERATION.get()()
+        self._caller.on_iteration()
         if self._score is not None:
             self.scores.append(self._score(coef))
             if not self.scores[-1] < self.scores[self._best_at]:

@@ -24,7 +24,7 @@ from .held_out import (
 )
 from .parameters import Parameters
 from .plan import make_plan
-from .progress import Progress
+from .progress import Caller, Progress
 from .spread import fit_spread
 from .training_data import MANY_COPIES, Data
 
@@ -114,6 +114,7 @@ class Training:
         earlier: KernelModel | None,
         validation: LocalRows | None,
         title: str | None,
+        caller: Caller,
         warn: bool = True,
     ) -> Fit:
         """Solve, perhaps from an earlier model. With a `title` there is a progress bar."""
@@ -130,7 +131,7 @@ class Training:
 
         holds_out = data.task.needs_link and validation is None and data.n_copies < MANY_COPIES
         start = None if earlier is None else self._start_from(earlier)
-        with closing(Progress(title or "", bool(title), score)) as progress:
+        with closing(Progress(title, score, caller)) as progress:
             solution = self._problem.solve(
                 alphas, start, hold_out if holds_out else None, progress, warn, progress.restart
             )
@@ -163,7 +164,7 @@ class Training:
         large = self.data.rows.n_rows > _FEWEST_TIMED
         return problem.estimated_seconds() if large and isinstance(problem, ExactProblem) else 0.0
 
-    def trial(self, alphas: Tensor, test_rows: LocalRows | None) -> Fit:
+    def trial(self, alphas: Tensor, test_rows: LocalRows | None, caller: Caller) -> Fit:
         """A fit that is only to be scored on `test_rows`. It starts from the last trial.
 
         It does not warn, since a poor trial simply loses. Its probabilities are calibrated on
@@ -172,8 +173,8 @@ class Training:
         """
         with self.threads():
             if test_rows is None and self.data.task.needs_link:
-                return self.fit(alphas, None, None, None, warn=False)
-            watcher = Progress("", False, None)
+                return self.fit(alphas, None, None, None, caller, warn=False)
+            watcher = Progress(None, None, caller)
             solution = self._problem.solve(alphas, self._last_trial, monitor=watcher, warn=False)
             self._last_trial = solution.coef
             link = None if test_rows is None else self._link_on(test_rows, solution.coef)

@@ -13,7 +13,7 @@ from ..._data import GpuArray
 from ..._kernels import Matrix
 from ..._runtime import row_slices
 
-_REMEDY = "Put skfalkon.TableEncoder() or make_preprocessor() before the model in a Pipeline"
+_REMEDY = "Put skfalkon.TableEncoder() before the model in a Pipeline"
 _NOT_NUMBERS = str, bytes, date, timedelta
 
 

@@ -26,11 +26,11 @@ class Graph:
         self._constants: list[TensorProto] = []
         self._n_bytes = 0
 
-    def input(self, name: str, kind: int, shape: Sequence[int | str] | None) -> "Value":
+    def input(self, name: str, kind: int, shape: Sequence[int | str] | None) -> "Symbol":
         self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
-        return Value(self, name)
+        return Symbol(self, name)
 
-    def constant(self, array: Any) -> "Value":
+    def constant(self, array: Any) -> "Symbol":
         array = np.asarray(array)
         self._n_bytes += array.nbytes
         if self._n_bytes > _MOST_BYTES:
@@ -39,23 +39,23 @@ class Graph:
                 "with fewer centres or columns, or use to_torch."
             )
         self._constants.append(numpy_helper.from_array(array, name := next(self._names)))
-        return Value(self, name)
+        return Symbol(self, name)
 
     def _name_of(self, operand: Any) -> str:
-        return (operand if isinstance(operand, Value) else self.constant(operand)).name
+        return (operand if isinstance(operand, Symbol) else self.constant(operand)).name
 
-    def add(self, operator: str, *operands: Any, **attributes: Any) -> "Value":
+    def add(self, operator: str, *operands: Any, **attributes: Any) -> "Symbol":
         """The output of a new node. Operands that are not values become constants."""
         inputs, output = list(map(self._name_of, operands)), next(self._names)
         self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-        return Value(self, output)
+        return Symbol(self, output)
 
     def scan(
         self,
-        body: Callable[..., "Value"],
-        stacks: Sequence["Value | np.ndarray"],
-        start: "Value | None" = None,
-    ) -> "Value":
+        body: Callable[..., "Symbol"],
+        stacks: Sequence["Symbol | np.ndarray"],
+        start: "Symbol | None" = None,
+    ) -> "Symbol":
         """A loop over the first axis of the `stacks`, which holds one slice's work at a time.
 
         It stacks the matrices that `body(*slices)` gives. With a `start`, it calls
@@ -65,7 +65,9 @@ class Graph:
         outer = self._inputs, self._nodes, self._constants
         self._inputs, self._nodes, self._constants = [], [], []
         kinds = (
-            TensorProto.DOUBLE if isinstance(o, Value) else helper.np_dtype_to_tensor_dtype(o.dtype)
+            TensorProto.DOUBLE
+            if isinstance(o, Symbol)
+            else helper.np_dtype_to_tensor_dtype(o.dtype)
             for o in operands
         )
         result = body(*[self.input(next(self._names), kind, None) for kind in kinds])
@@ -77,7 +79,7 @@ class Graph:
         output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
         return helper.make_graph(self._nodes, title, self._inputs, [output], self._constants)
 
-    def model(self, result: "Value", name: str, shape: Sequence[int | str]) -> onnx.ModelProto:
+    def model(self, result: "Symbol", name: str, shape: Sequence[int | str]) -> onnx.ModelProto:
         """The finished model, whose one output has this name and shape."""
         self._nodes.append(helper.make_node("Identity", [result.name], [name]))
         return helper.make_model(
@@ -88,21 +90,21 @@ class Graph:
         )
 
 
-def _unary(operator: str) -> Callable[["Value"], "Value"]:
+def _unary(operator: str) -> Callable[["Symbol"], "Symbol"]:
     return lambda value: value.op(operator)
 
 
-def _binary(operator: str) -> Callable[["Value", Any], "Value"]:
+def _binary(operator: str) -> Callable[["Symbol", Any], "Symbol"]:
     return lambda value, other: value.op(operator, _as_matrix(other))
 
 
 def _as_matrix(operand: Any) -> Any:
     # onnxruntime would fold a scalar factor into a matrix product, and round it to float32.
-    return operand if isinstance(operand, Value) else np.atleast_2d(operand)
+    return operand if isinstance(operand, Symbol) else np.atleast_2d(operand)
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Symbol:
     """A tensor of the graph, with the methods of torch's that the exported steps use.
 
     In arithmetic it has two axes or more, and the other operand has its type.
@@ -111,7 +113,7 @@ class Value:
     graph: Graph
     name: str
 
-    def op(self, operator: str, *others: Any, **attributes: Any) -> "Value":
+    def op(self, operator: str, *others: Any, **attributes: Any) -> "Symbol":
         return self.graph.add(operator, self, *others, **attributes)
 
     __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
@@ -119,40 +121,40 @@ class Value:
     __neg__, abs, round, sqrt = map(_unary, ("Neg", "Abs", "Round", "Sqrt"))
     exp, log, tanh, reciprocal = map(_unary, ("Exp", "Log", "Tanh", "Reciprocal"))
 
-    def __pow__(self, degree: int) -> "Value":
+    def __pow__(self, degree: int) -> "Symbol":
         return self.op("Pow", float(degree))
 
-    def __getitem__(self, index: tuple[slice, Any]) -> "Value":
+    def __getitem__(self, index: tuple[slice, Any]) -> "Symbol":
         """Only `value[:, columns]`."""
         assert index[0] == slice(None)
         return self.op("Gather", index[1], axis=1)
 
     @property
-    def T(self) -> "Value":
+    def T(self) -> "Symbol":
         return self.op("Transpose", perm=[1, 0])
 
-    def detach(self) -> "Value":
+    def detach(self) -> "Symbol":
         return self
 
-    def double(self) -> "Value":
+    def double(self) -> "Symbol":
         return self.op("Cast", to=TensorProto.DOUBLE)
 
-    def unsqueeze(self, dim: int) -> "Value":
+    def unsqueeze(self, dim: int) -> "Symbol":
         return self.op("Unsqueeze", [dim])
 
-    def sum(self, dim: int, keepdim: bool = False) -> "Value":
+    def sum(self, dim: int, keepdim: bool = False) -> "Symbol":
         return self.op("ReduceSum", [dim], keepdims=int(keepdim))
 
-    def clamp(self, min: Any = None, max: Any = None) -> "Value":
+    def clamp(self, min: Any = None, max: Any = None) -> "Symbol":
         raised = self if min is None else self.op("Max", min)
         return raised if max is None else raised.op("Min", max)
 
-    def where(self, condition: "Value", other: Any) -> "Value":
+    def where(self, condition: "Symbol", other: Any) -> "Symbol":
         return condition.op("Where", self, other)
 
-    def sigmoid(self) -> "Value":
+    def sigmoid(self) -> "Symbol":
         # onnxruntime's own Sigmoid rounds a small probability to zero.
         return ((-self).exp() + 1.0).reciprocal()
 
-    def softmax(self, dim: int) -> "Value":
+    def softmax(self, dim: int) -> "Symbol":
         return self.op("Softmax", axis=dim)

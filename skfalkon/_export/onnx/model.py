@@ -13,7 +13,7 @@ from ..._kernels import Warp
 from ..blueprint import Blueprint, Member
 from ..links import Step
 from ..terms import CustomEntries, Terms
-from .graph import Graph, Value
+from .graph import Graph, Symbol
 from .tables import encoded_table
 
 # The numbers in an intermediate result of a tile, which then stays in the cache.
@@ -47,20 +47,20 @@ def write_model(blueprint: Blueprint) -> onnx.ModelProto:
     return model
 
 
-def _member_output(member: Member, rows: Value, n_columns: int) -> Value:
+def _member_output(member: Member, rows: Symbol, n_columns: int) -> Symbol:
     mapped = _through(member.before, rows, n_columns)
     scores = reduce(operator.add, (_scores(terms, mapped, n_columns) for terms in member.terms))
     return _through(member.after, scores, len(member.terms[0].coef))
 
 
-def _through(steps: Iterable[Step], rows: Value, n_columns: int) -> Value:
+def _through(steps: Iterable[Step], rows: Symbol, n_columns: int) -> Symbol:
     """Apply the steps. No step before a warp changes the number of columns."""
     for step in steps:
         rows = _warped(step, rows, n_columns) if isinstance(step, Warp) else step(rows)
     return rows
 
 
-def _warped(warp: Warp, rows: Value, n_columns: int) -> Value:
+def _warped(warp: Warp, rows: Symbol, n_columns: int) -> Symbol:
     """ONNX has no sorted search, so this bisects, in all columns at once."""
     unchanged = np.array([0.0, 1.0]), np.array([0.0, 1.0])
     pairs = [pair or unchanged for pair in warp.pairs(n_columns)]
@@ -78,7 +78,7 @@ def _warped(warp: Warp, rows: Value, n_columns: int) -> Value:
     return image(piece) + slope(piece) * (rows - start(piece))
 
 
-def _scores(terms: Terms, rows: Value, n_columns: int) -> Value:
+def _scores(terms: Terms, rows: Symbol, n_columns: int) -> Symbol:
     if isinstance(terms.entries, CustomEntries):
         function = terms.entries.function
         raise ValueError(
@@ -93,8 +93,8 @@ def _scores(terms: Terms, rows: Value, n_columns: int) -> Value:
     stacks = [_tiles(array, n_tiles, "edge") for array in terms.arrays]
     stacks.append(_tiles(terms.coef, n_tiles, "constant").swapaxes(1, 2))
 
-    def of_block(block: Value) -> Value:
-        def add_tile(total: Value, *tile: Value) -> Value:
+    def of_block(block: Symbol) -> Symbol:
+        def add_tile(total: Symbol, *tile: Symbol) -> Symbol:
             return total + terms.entries(block, *tile[:-1]) @ tile[-1]
 
         shape = block.op("Shape", end=1).op("Concat", [n_targets], axis=0)
@@ -109,7 +109,7 @@ def _tiles(array: np.ndarray, n_tiles: int, padding: str) -> np.ndarray:
     return np.asarray(padded.reshape(len(array), n_tiles, -1).swapaxes(0, 1))
 
 
-def _by_blocks(function: Callable[[Value], Value], rows: Value, most: int, width: int) -> Value:
+def _by_blocks(function: Callable[[Symbol], Symbol], rows: Symbol, most: int, width: int) -> Symbol:
     """The function of at `most` so many rows at a time. It gives `width` columns."""
     graph, n_rows = rows.graph, rows.op("Shape", end=1)
     # The blocks are equally high, with rows of zeros at the end. No block is ever empty.

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cache
 
-from ..._tables.cells import as_text
-from ..._tables.levels import GAPS, MISSING, NUMBER, LevelIndex, as_parsed
+from ..._tables.reading.cells import as_text
+from ..._tables.reading.levels import GAPS, MISSING, NUMBER, LevelIndex, as_parsed
 
 # The patterns are in the syntax of RE2, which compiles this many characters within its memory.
 _LONGEST_PATTERN = 30_000

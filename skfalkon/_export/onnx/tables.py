@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from ..._tables import TableEncoder
-from ..._tables.codings import CategoryCoding, Coding, NumberCoding
+from ..._tables import TableEncoder, codings_of, outputs_of
+from ..._tables.kinds import Category, Coding, Constant, Number
 from ..._tables.scaling import Scaling
-from .graph import Graph, Value
+from .graph import Graph, Symbol
 from .spellings import known_spellings, near_spellings
 
 _LARGEST = np.finfo(np.float64).max
@@ -17,33 +17,36 @@ _LARGEST = np.finfo(np.float64).max
 _UNSEEN, _UNLISTED = -1, -2
 
 
-def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
+def encoded_table(graph: Graph, encoder: TableEncoder) -> Symbol:
     """What `encoder.transform` gives."""
-    layout = encoder._layout
-    codings = dict(zip(encoder.column_to_kind_, layout.codings, strict=True))
+    columns, pairs = codings_of(encoder)
+    codings = dict(zip(encoder.column_to_kind_, columns, strict=True))
     if problems := [f"{n!r} {p}" for n, c in codings.items() if (p := _problem(n, c))]:
         raise ValueError(
             f"An ONNX graph takes named columns of plain numbers and of categories, but the column "
             f"{'; the column '.join(problems)}. Convert such columns before the fit, for example "
             "dates to numbers of days, or export the steps after the encoder, or use to_torch."
         )
+    # The place of the first output of each column, and of each pair of columns.
+    starts = {each.sources: place for place, each in reversed(list(enumerate(outputs_of(encoder))))}
     numbers, places = [], {}
     # Blocks of outputs, each with the positions of its columns among the encoder's.
-    blocks: list[tuple[Value, Sequence[int]]] = []
-    for i, ((name, coding), start) in enumerate(zip(codings.items(), layout.starts, strict=True)):
-        kind = TensorProto.DOUBLE if isinstance(coding, NumberCoding) else TensorProto.STRING
+    blocks: list[tuple[Symbol, Sequence[int]]] = []
+    for i, (name, coding) in enumerate(codings.items()):
+        start = starts.get((i,), 0)
+        kind = TensorProto.DOUBLE if isinstance(coding, Number) else TensorProto.STRING
         cells = graph.input(name, kind, ["rows"])
-        if isinstance(coding, NumberCoding):
+        if isinstance(coding, Number):
             numbers.append((cells, coding, start))
-        elif isinstance(coding, CategoryCoding):
+        elif isinstance(coding, Category):
             places[i] = _places(cells, coding.levels)
             blocks += _category_blocks(places[i], coding, start)
     if numbers:
         blocks += _number_blocks(*zip(*numbers, strict=True))
-    for pair, start in zip(layout.pairs, layout.pair_starts, strict=True):
+    for pair in pairs:
         keys = places[pair.first].op("Mul", 2**32).op("Add", places[pair.second])
         found = _look_up(keys, _UNSEEN, np.arange(len(pair.keys)), keys_int64s=pair.keys.tolist())
-        blocks.append(_table_block(pair.table, found, start))
+        blocks.append(_table_block(pair.table, found, starts[pair.first, pair.second]))
     values, positions = zip(*blocks, strict=True)
     return graph.add("Concat", *values, axis=1)[:, np.argsort(np.concatenate(positions))]
 
@@ -52,9 +55,9 @@ def _problem(name: str, coding: Coding) -> str | None:
     """Why a graph cannot read the column as the encoder does."""
     if not name:
         return "has no name"
-    if not isinstance(coding, NumberCoding):
+    if isinstance(coding, Category | Constant):
         return None
-    if coding.kind != "number":
+    if not isinstance(coding, Number):
         return f"holds {coding.kind}s"
     if mark := coding.style.get("currency") or coding.style.get("unit"):
         return f"is written with {mark!r}"
@@ -62,8 +65,8 @@ def _problem(name: str, coding: Coding) -> str | None:
 
 
 def _number_blocks(
-    columns: Sequence[Value], codings: Sequence[NumberCoding], starts: Sequence[int]
-) -> list[tuple[Value, Sequence[int]]]:
+    columns: Sequence[Symbol], codings: Sequence[Number], starts: Sequence[int]
+) -> list[tuple[Symbol, Sequence[int]]]:
     """The scaled values, and the indicators of gaps."""
     numbers = columns[0].graph.add("Concat", *(cells.unsqueeze(1) for cells in columns), axis=1)
     scaling = Scaling(*np.array([coding.scaling for coding in codings]).T)
@@ -80,21 +83,21 @@ def _number_blocks(
     return [(block[:, np.flatnonzero(has)], at[has]) for block, has, at in outputs if has.any()]
 
 
-def _asinh(x: Value) -> Value:
+def _asinh(x: Symbol) -> Symbol:
     """onnxruntime has none for float64. Large values are scaled down before they are squared."""
     size = x.abs().clamp(min=1.0)
     part, unit = x.abs() / size, size.reciprocal()
     return x.op("Sign") * (size.log() + (part + (part * part + unit * unit).sqrt()).log())
 
 
-def _look_up(cells: Value, default: int, places: Any, **keys: Any) -> Value:
+def _look_up(cells: Symbol, default: int, places: Any, **keys: Any) -> Symbol:
     values = list(map(int, places))
     return cells.op(
         "LabelEncoder", domain="ai.onnx.ml", default_int64=default, values_int64s=values, **keys
     )
 
 
-def _in_lower_case(cells: Value) -> Value:
+def _in_lower_case(cells: Symbol) -> Symbol:
     # The operator takes no empty vector. Its default locale is missing from many servers.
     padded = cells.op("Concat", np.array(["a"], dtype=object), axis=0)
     lowered = padded.op(
@@ -103,7 +106,7 @@ def _in_lower_case(cells: Value) -> Value:
     return lowered.op("Slice", [0], [-1])
 
 
-def _places(cells: Value, levels: Sequence[str]) -> Value:
+def _places(cells: Symbol, levels: Sequence[str]) -> Symbol:
     """Each text's place among the levels. The run fails on one that may be a respelled level."""
     exact, loose = (
         _look_up(texts, _UNLISTED, known.values(), keys_strings=list(known))
@@ -124,8 +127,8 @@ def _places(cells: Value, levels: Sequence[str]) -> Value:
 
 
 def _category_blocks(
-    places: Value, coding: CategoryCoding, start: int
-) -> list[tuple[Value, Sequence[int]]]:
+    places: Symbol, coding: Category, start: int
+) -> list[tuple[Symbol, Sequence[int]]]:
     """The indicators, and the target encodings with the count."""
     stop, blocks = start + coding.n_indicators, []
     if coding.table.shape[1]:
@@ -136,6 +139,6 @@ def _category_blocks(
     return blocks
 
 
-def _table_block(table: np.ndarray, places: Value, start: int) -> tuple[Value, Sequence[int]]:
+def _table_block(table: np.ndarray, places: Symbol, start: int) -> tuple[Symbol, Sequence[int]]:
     """A row of the table for each place. That of the unseen is the last."""
     return places.graph.add("Gather", table, places), range(start, start + table.shape[1])

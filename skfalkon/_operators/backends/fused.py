@@ -4,22 +4,22 @@ Both compile at run time, on machines that their authors never saw. So each rout
 compared with the torch tiles before its first use, and replaced by them if it fails.
 """
 
-import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..._compat import cached_property
 from ..._kernels import FormulaKernel, Kernel, Points, Pullback
 from ..._kernels.kernels import OffsetKernel
 from ..._losses import Hessian
 from ..._runtime.devices import CPU
+from ..._runtime.forks import RenewedLock
 from .torch_tiles import Block, TorchBackend, has_compiled_formula
 
 # Calls one routine of a backend, given rows and a factor for each row and each centre.
@@ -38,7 +38,7 @@ _WIDEST_GRADIENT = 128
 # How far from the origin the trials' points lie. Each takes a distance in another way.
 _TRIAL_LENGTHS = 2, 8, 40
 
-_lock = threading.RLock()
+_lock = RenewedLock()
 _passed: set[tuple[Any, ...]] = set()
 _failed: set[tuple[str, torch.device]] = set()
 
@@ -62,7 +62,7 @@ def report_failure(name: str, device: torch.device, error: Exception, required: 
     cause = f"backend={name!r} does not work on {device} ({type(error).__name__}: {error})"
     if required:
         raise RuntimeError(f"{cause}. Use backend='auto' or 'torch'.") from error
-    with _lock:
+    with _lock():
         if not is_broken(name, device):
             _failed.add((name, device))
             remedy = "Set backend='torch' to silence this."
@@ -121,7 +121,7 @@ class FusedBackend(TorchBackend, ABC):
         sizes = self.centers.shape[1], n_columns
         key = self.name, self.device, self.dtype, routine, *form, *sizes
         if key not in _passed:
-            with _lock:
+            with _lock():
                 try:
                     expanded = self.kernel.pairing == "sqeuclidean"
                     for length in _TRIAL_LENGTHS if expanded else (0,):

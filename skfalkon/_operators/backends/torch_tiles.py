@@ -6,7 +6,6 @@ derive from this one and override the products that they fuse.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from operator import itemgetter
 from typing import ClassVar, TypeAlias
 
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._compat import cached_property
 from ..._kernels import (
     FormulaKernel,
     Kernel,

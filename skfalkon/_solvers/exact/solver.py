@@ -220,6 +220,7 @@ class ExactSolver(Solver):
 
         That diagonal is read off the solutions for a few probes, each with random signs at some of
         the rows. Near rows would disturb each other, so a group's rows go to different probes.
+        A row's neighbours alone would overrate its variance, and make probabilities too timid.
         """
         assert self._groups is not None
         n_rows, noise = len(self._weights), noise_of(alpha, self._weights[:, None])

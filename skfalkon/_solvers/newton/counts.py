@@ -1,10 +1,9 @@
 """Newton's method for counts, whose loss and curvature grow with their mean."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
+from ..._compat import cached_property
 from ..._losses import Loss
 from .solver import NewtonSolver
 

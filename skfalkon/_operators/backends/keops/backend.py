@@ -5,11 +5,11 @@ its arguments, and the radial profiles differ only in numbers that are passed at
 """
 
 from dataclasses import astuple
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from ...._compat import cached_property
 from ...._kernels.formulas import Exponential, Formula, Power, Tanh
 from ...._runtime.threads import row_slices
 from ..fused import FusedBackend

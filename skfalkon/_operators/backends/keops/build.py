@@ -7,7 +7,6 @@ start together would load each other's half-written libraries and index files.
 import atexit
 import fcntl
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -18,9 +17,10 @@ import torch
 from torch import Tensor
 
 from ...._runtime.devices import release_memory
+from ...._runtime.forks import RenewedLock
 
 # KeOps keeps the arguments of a call in objects that threads share.
-_one_call = threading.Lock()
+_one_call = RenewedLock()
 _compiled: dict[tuple[Any, ...], Any] = {}
 
 
@@ -84,7 +84,7 @@ def reduce(formula: str, aliases: Sequence[str], scheme: str, tensors: list[Tens
     if device.type != "cpu":
         # KeOps works on the default stream, which does not wait for the others.
         torch.cuda.current_stream(device).synchronize()
-    with _one_call:
+    with _one_call():
         if key in _compiled:
             return _run_again(_compiled[key], tensors, options)
         verbose = pykeops.verbose

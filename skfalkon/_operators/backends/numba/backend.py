@@ -1,7 +1,7 @@
 """The CPU backend: compiled loops over cached tiles, on threads that each own their rows."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from ...._compat import cached_property
 from ...._kernels import FormulaKernel, Kernel, Points, Pullback, SparsePoints
 from ...._kernels.formulas import Exponential, Formula
 from ...._kernels.pairings import largest_safe_norm

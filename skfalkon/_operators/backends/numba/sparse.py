@@ -2,18 +2,23 @@
 
 from collections.abc import Callable
 
+import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from numpy import ndarray
 
 from ...._kernels import SparsePoints
 from ...._kernels.pairings import SPARSE_ZERO, Pairing
-from .jit import compiled
+from ...._runtime.forks import awaited_locks
+
+# A child forked while another thread compiles would find the compiler locked for good.
+awaited_locks.append(global_compiler_lock)
 
 _SQEUCLIDEAN, _MANHATTAN, _DOT = range(3)
 _PAIRINGS = {"sqeuclidean": _SQEUCLIDEAN, "manhattan": _MANHATTAN, "dot": _DOT}
 
 
-@compiled()
+@numba.njit(nogil=True, fastmath={"contract", "nsz"}, error_model="numpy")
 def _fill_pairings(rows: tuple, centers: tuple, sums: ndarray, out: ndarray) -> None:
     """Fill `out` for CSR rows, whose `slots` place each column among the centres', or are −1."""
     values, slots, indptr = rows

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-INDEX, LANE, FLAG = ir.IntType(64), ir.IntType(32), ir.IntType(1)
+INDEX, LANE = ir.IntType(64), ir.IntType(32)
 REALS = {4: ir.FloatType(), 8: ir.DoubleType()}
 
 

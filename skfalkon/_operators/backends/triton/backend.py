@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
 import triton
 from torch import Tensor
 
+from ...._compat import cached_property
 from ...._kernels.formulas import Exponential, Power, Radial, Tanh
 from ...._kernels.pairings import largest_safe_norm
 from ...._runtime.devices import current_device
@@ -16,7 +17,7 @@ from ...._runtime.threads import row_slices
 from ..fused import FusedBackend
 from ..torch_tiles import Block
 from . import formulas, pairings, programs
-from .layout import DEEPEST, Cloud, Layout, side_for
+from .layout import DEEPEST, Cloud, CloudLayout, side_for
 
 _PAIRINGS = {
     "sqeuclidean": pairings.SQEUCLIDEAN,
@@ -92,12 +93,12 @@ class TritonBackend(FusedBackend):
         return _MAIN_TILE if n_sums == 1 and not dot else Tile(128, 32)
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _layout(self) -> CloudLayout:
         tiles = self._tile_for_both(), *map(self._tile_for, (1, 16, _MANY_SUMS))
         margin = max(max(tile.own, tile.step) for tile in tiles)
         parts = torch.float32 if self.kernel.pairing == "dot" else torch.float16
         split = self.dtype == torch.float32 and not self._by_columns
-        return Layout(self.centers.shape[1], self.dtype, parts if split else None, margin)
+        return CloudLayout(self.centers.shape[1], self.dtype, parts if split else None, margin)
 
     @property
     def _two_ways(self) -> bool:

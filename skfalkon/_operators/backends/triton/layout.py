@@ -23,7 +23,7 @@ def side_for(size: int, most: int) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CloudLayout:
     """The clouds for points of `width` features; `parts` is their pieces' type, if they have any.
 
     `margin` is the longest side of a tile, which is how far a program may read past a point.

@@ -1,0 +1,74 @@
+"""Which models are worth trying on a table of a given size."""
+
+from typing import NamedTuple
+
+from sklearn.base import clone
+
+from .._estimators import BaseFalkon
+from .._tuning.candidate import Candidate
+from .._tuning.descent.steps import Method
+
+# With more columns than this, given or encoded, a scale and a warp for each cost more than they
+# gain. Such columns are mostly alike, as those of embeddings and pixels are.
+_MOST_INPUTS, _MOST_OUTPUTS = 200, 1000
+# It takes this many rows for each column to learn its scale, and so many to learn a matrix.
+_ROWS_FOR_A_SCALE, _ROWS_FOR_A_MATRIX = 2, 20
+# A step under the log loss takes several solves. For two classes and few rows it learns a better
+# map; otherwise the squared loss on larger batches learns about as good a one much sooner.
+_MOST_ROWS_FOR_LOG_STEPS = 2500
+# With more classes than this, a fit under the log loss takes too long for what it adds.
+_MOST_CLASSES_FOR_LOG_FITS = 10
+# This is the search's default method with fewer steps, since there are several recipes to pay for.
+_METHOD = Method("holdout", "adam", "auto", 150, "auto")
+# Trials are judged on all the held-out rows, so they can follow smaller gains than the search's.
+_LEAST_GAIN = 0.005
+
+
+class TableSize(NamedTuple):
+    """A table's rows, its columns before and after encoding, and its classes or 0."""
+
+    n_rows: int
+    n_inputs: int
+    n_outputs: int
+    n_classes: int = 0
+
+    @property
+    def wide(self) -> bool:
+        return self.n_inputs > _MOST_INPUTS or self.n_outputs > _MOST_OUTPUTS
+
+
+def _recipe(model: BaseFalkon, kernel: str, shape: str, log_steps: bool = False) -> Candidate:
+    log_loss = model.get_params()["loss"] == "log_loss"
+    form = "one width" if shape == "untuned" else f"{shape} metric, warps"
+    return Candidate(
+        clone(model).set_params(kernel=kernel),
+        shape,
+        frozenset({"gamma", "alpha", "warp"}),
+        _METHOD,
+        squared_steps=log_loss and not log_steps,
+        least_gain=_LEAST_GAIN,
+        name=f"{kernel}, {form}" + (", log loss" if log_loss else ""),
+    )
+
+
+def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
+    """Variants of the seeded `model`, the likeliest to win first.
+
+    The Laplacian kernel follows the columns, as trees do. The Matérn kernel is smooth, and can
+    turn to sums and differences of columns.
+    """
+    if size.wide or size.n_rows < _ROWS_FOR_A_SCALE * size.n_inputs:
+        return [_recipe(model, "matern", "untuned")]
+    if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS:
+        model = clone(model).set_params(loss="log_loss")
+    log_steps = size.n_classes == 2 and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS
+    matrix = 1 < size.n_outputs <= size.n_rows / _ROWS_FOR_A_MATRIX
+    recipes = [
+        _recipe(model, "laplacian", "diagonal", log_steps),
+        _recipe(model, "matern", "full" if matrix else "diagonal"),
+    ]
+    for place, recipe in enumerate(
+        recipes
+    ):  # With centres of its own, each adds more to the blend.
+        recipe.model.random_state = recipe.model.get_params()["random_state"] + place
+    return recipes

@@ -1,0 +1,132 @@
+"""Columns of categories: indicators of the common levels, and estimates for all levels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._compat import cached_property
+from ..columns import Column
+from ..outputs import Output
+from ..reading.levels import FEW_LEVELS, LevelIndex, count_levels, expected_unseen
+from .base import Coding, Constant, Entry, Fitted, LazyTarget
+from .doubts import warn_of_doubtful_levels
+
+# More indicators than this would slow every kernel entry down, for levels that are rare anyway.
+_MOST_INDICATORS = 24
+# Among many levels, an indicator needs this many rows to be learned from. A small table asks for
+# only one row, and one more for each `_ROWS_FOR_ANOTHER` that it has.
+_FEWEST_ROWS, _ROWS_FOR_ANOTHER = 5, 50
+
+
+def indicator_levels(counts: np.ndarray) -> np.ndarray:
+    """The places of the levels that get an indicator."""
+    fewest = min(_FEWEST_ROWS, 1 + counts.sum() // _ROWS_FOR_ANOTHER)
+    fewest = 1 if len(counts) <= FEW_LEVELS else fewest
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_INDICATORS]
+    return np.sort(commonest[counts[commonest] >= fewest])
+
+
+def _log_counts(counts: np.ndarray) -> np.ndarray:
+    """The standardised logarithm of each level's count, and last that of an unseen level."""
+    logs = np.log(np.maximum(np.r_[counts, 0], 1))
+    logs -= np.average(logs[:-1], weights=counts)
+    # Counts that are all about equal differ by chance, so they are never scaled up.
+    return np.asarray(logs / max(1, np.sqrt(np.average(logs[:-1] ** 2, weights=counts))))
+
+
+@dataclass(frozen=True, eq=False)
+class Category(Coding):
+    """Its outputs are indicators of the first `n_indicators` levels, and a row of `table`.
+
+    The table has `n_targets` target encodings, and perhaps the log count. It has a row for each
+    level, and a last one for unseen levels. `unseen_share` of new rows are expected to have one.
+    """
+
+    levels: tuple[str, ...]
+    n_indicators: int
+    n_targets: int
+    table: np.ndarray
+    unseen_share: float
+
+    kind = "category"
+
+    @classmethod
+    def take(cls, column: Column, target: LazyTarget) -> Fitted:
+        levels, counts, rows = count_levels(column)
+        if len(levels) == 1:
+            return Constant.take(column)
+        warn_of_doubtful_levels(column, levels, counts)
+        target = target if len(levels) > FEW_LEVELS else None
+        indicated, counted = indicator_levels(counts), len(levels) > _MOST_INDICATORS
+        return cls._fit(levels, counts, rows, indicated, target, counted)
+
+    @classmethod
+    def refit(cls, column: Column, entry: Entry, target: LazyTarget) -> Fitted:
+        wanted, (found, counts, rows) = entry["levels"], count_levels(column)
+        levels, places, index, exact = list(wanted), [], LevelIndex(wanted), set(found)
+        for level in found:
+            place = index.place_of(level)
+            # Two spellings that these rows both have are two levels, as they are without a schema.
+            if place < 0 or (wanted[place] != level and wanted[place] in exact):
+                place = len(levels)
+                levels.append(level)
+            places.append(place)
+        counts, rows = np.bincount(places, counts, len(levels)), np.array(places)[rows]
+        target = target if entry["target"] else None
+        return cls._fit(levels, counts, rows, np.arange(len(wanted)), target, entry["count"])
+
+    @classmethod
+    def _fit(
+        cls,
+        levels: list[str],
+        counts: np.ndarray,
+        rows: np.ndarray,
+        indicated: np.ndarray,
+        target: LazyTarget,
+        counted: bool,
+    ) -> Fitted:
+        """Put the `indicated` levels first, and fill in the table."""
+        order = np.r_[indicated, np.setdiff1d(np.arange(len(levels)), indicated)].astype(int)
+        rows, counts = np.argsort(order).astype(np.int32)[rows], counts[order]
+        table, crossed = np.zeros((len(levels) + 1, 0)), None
+        if target is not None:
+            table, crossed = target().encode(rows, len(levels) + 1)
+        names, n_targets = tuple(levels[place] for place in order), table.shape[1]
+        table = np.c_[table, _log_counts(counts)] if counted else table
+        coding = cls(names, len(indicated), n_targets, table, expected_unseen(counts))
+        return Fitted(coding, rows, crossed)
+
+    @property
+    def has_count(self) -> bool:
+        return bool(self.table.shape[1] > self.n_targets)
+
+    def entry(self) -> Entry:
+        outputs = {"target": self.n_targets > 0, "count": self.has_count}
+        return {"kind": self.kind, "levels": [*self.levels[: self.n_indicators]], **outputs}
+
+    def outputs(self, target_suffixes: list[str]) -> list[Output]:
+        indicated = self.levels[: self.n_indicators]
+        return [
+            *(Output(f"_{level or 'missing'}", "indicator") for level in indicated),
+            *(Output(suffix, "target") for suffix in target_suffixes[: self.n_targets]),
+            *[Output("_count", "count")] * self.has_count,
+        ]
+
+    @cached_property
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.levels, self.unseen_share)
+
+    @cached_property
+    def _indicators(self) -> np.ndarray:
+        """A row for each level that has an indicator, and a row of zeros for all others."""
+        return np.eye(self.n_indicators + 1, self.n_indicators)
+
+    def read(self, column: Column) -> np.ndarray:
+        return self._index.find(column)
+
+    def write(self, levels: np.ndarray, out: np.ndarray) -> None:
+        # As an unsigned number, the -1 of an unseen level is clipped to the row of zeros.
+        places = levels.view(np.uint32)
+        out[:, : self.n_indicators] = self._indicators.take(places, axis=0, mode="clip")
+        if self.table.shape[1]:
+            out[:, self.n_indicators :] = self.table.take(levels, axis=0)

@@ -1,0 +1,91 @@
+"""Warns of a column that was read as a category, but is probably something else."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..columns import Column
+from ..reading.cells import examples
+from ..reading.dates import resembles_date
+from ..reading.levels import MISSING, folded
+from .date import Date
+from .duration import Duration
+from .number import IDENTIFIER_ROWS, Number
+from .quantity import MANY_VALUES, probe
+
+# Among more levels than this, a few that are spelled in two ways cost next to nothing.
+_MOST_LEVELS_COMPARED = 50
+# If this share of the levels can be read as numbers or times, the column was probably meant so.
+_LEAST_MIXED = 0.4
+# If this share of the values is distinct, a new row will hardly ever have a known level.
+_IDENTIFIER_SHARE = 0.95
+# Names and titles have fewer words than this, and sentences have more.
+_SENTENCE_WORDS = 7
+
+
+def warn_of_doubtful_levels(column: Column, levels: Sequence[str], counts: np.ndarray) -> None:
+    n_values = int(counts.sum() - (counts[0] if levels[0] == MISSING else 0))
+    levels = levels[1:] if levels[0] == MISSING else levels
+    sample = probe(Column(column.name, np.array(levels, dtype=object)))
+    problem = (
+        _spelling_problem(levels)
+        or _date_problem(column, levels, sample.values.tolist())
+        or _content_problem(column, levels, sample, n_values)
+    )
+    if problem:
+        column.warn(problem)
+
+
+def _spelling_problem(levels: Sequence[str]) -> str | None:
+    if len(levels) > _MOST_LEVELS_COMPARED:
+        return None
+    # Short codes, such as "a" and "A", often differ on purpose.
+    keys = [folded(level) if len(level.strip()) > 2 else level.strip() for level in levels]
+    counts = Counter(keys)
+    twins = [(key, level) for key, level in zip(keys, levels, strict=True) if counts[key] > 1]
+    if not twins:
+        return None
+    shown = examples([level for _, level in sorted(twins)])
+    return (
+        f"has levels that differ only in case, spaces or a stop: {shown}. They were kept apart. "
+        "If they are the same, spell them alike first."
+    )
+
+
+def _date_problem(column: Column, levels: Sequence[str], sample: list[str]) -> str | None:
+    if column.declared or len(levels) <= MANY_VALUES or not all(map(resembles_date, sample)):
+        return None
+    return (
+        f"holds dates as text, such as {examples(sample)}, but was read as a category. Convert "
+        "it first, with pandas.to_datetime(..., format=...)."
+    )
+
+
+def _content_problem(
+    column: Column, levels: Sequence[str], sample: Column, n_values: int
+) -> str | None:
+    if len(levels) < IDENTIFIER_ROWS:
+        return None
+    words = np.mean([len(level.split()) for level in sample.values])
+    if words >= _SENTENCE_WORDS and 2 * len(levels) > n_values:
+        return (
+            "looks like free text, which says little as a category. Drop it, or give it to a "
+            "text encoder such as TfidfVectorizer, in a ColumnTransformer."
+        )
+    for coding in () if column.declared else (Date, Duration, Number):
+        trial, kind = coding.reader(sample, None), coding.kind
+        mixed = len(trial.unreadable) and trial.n_read >= _LEAST_MIXED * len(sample.values)
+        if mixed and not (coding is Number and Number.is_lookalike(sample, trial)):
+            return (
+                f"mixes {kind}s with other text, such as {examples(trial.unreadable)}, so it was "
+                f"read as a category. If it holds {kind}s, write them all in one way and one "
+                "unit; if not, give it a categorical type."
+            )
+    if len(levels) >= _IDENTIFIER_SHARE * n_values:
+        return (
+            f"looks like an identifier: its {n_values} values have {len(levels)} levels, such as "
+            f"{examples(levels)}, so it says nothing of new rows. Drop it, or if it holds numbers "
+            "or dates, convert it to those first."
+        )
+    return None

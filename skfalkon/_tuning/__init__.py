@@ -1,0 +1,1 @@
+"""What the search and the table estimators both tune with: candidates, a study, and a clock."""

@@ -1,0 +1,107 @@
+"""A candidate: all that a study needs to know of a model that it tunes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from .._data import Moments
+from .._estimators import BaseFalkon
+from .._estimators.fitting import Parameters, automatic_n_centers
+from .._estimators.input import read
+from .._kernels import Kernel
+from .._model import KernelParameters
+from .._validation import Dataset, Fold, Verdict
+from .clock import Clock
+from .consensus import consensus
+from .descent.set_up import set_up
+from .descent.steps import Method
+from .fits import ReadRows, RealFits, Values
+from .neighbours import CLEAR_GAIN, Factors, best_factors
+from .side_by_side import Job
+
+# The log loss bends about this much less than the squared loss, so its alpha is as much lower.
+_ALPHA_FOR_LOG_LOSS = 0.4
+# This many rows are enough to match a fold's encoding to that of all rows, and quick to sort.
+_MOST_MATCHED = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """An unfitted `model`, and how to learn its values. The `shape` "untuned" has no descent."""
+
+    model: BaseFalkon
+    shape: str
+    learn: frozenset[str]
+    method: Method
+    #: Whether a model of the log loss descends under the squared loss, whose steps are cheaper.
+    squared_steps: bool = False
+    #: The share of the loss that a trial must gain to be followed by another in its direction.
+    least_gain: float = CLEAR_GAIN
+    name: str = ""
+
+    @property
+    def kernel(self) -> Kernel:
+        return KernelParameters.of(self.model).build()
+
+    def with_centers(self, n_centers: int | str) -> "Candidate":
+        # With every row a centre, a narrower kernel does what a lower alpha would, and sooner.
+        learn = self.learn - {"alpha"} if n_centers == "all" else self.learn
+        return replace(self, model=clone(self.model).set_params(n_centers=n_centers), learn=learn)
+
+    def propose(self, rows: Dataset, seed: int, clock: Clock, seconds: float) -> Job:
+        """Set up the work that finds values for a fold's training rows."""
+        if self.shape == "untuned":
+            return Job(lambda _: self._untuned_values(rows), False, clock, seconds)
+        loss = {"loss": "squared_error"} if self.squared_steps else {}
+        descender = set_up(
+            clone(self.model).set_params(**loss), rows, self.learn, self.method, seed
+        )
+
+        def run(clock: Clock) -> Values:
+            path = descender.descend([self.shape], clock)[self.shape]
+            values: Values = {"warp": None} | descender.start.constructor_values(path.values)
+            if self.squared_steps:
+                values["alpha"] *= _ALPHA_FOR_LOG_LOSS
+            return values
+
+        return Job(run, descender.stepper.threadable, clock, seconds)
+
+    def _untuned_values(self, rows: Dataset) -> Values:
+        """The model's defaults, as if the encoder's scales had counted the rows' weights."""
+        plain = Moments.of(rows.X, np.ones(rows.n_rows)).variance
+        gamma = 1 / (plain.sum() or 1)
+        if rows.weights is not None:
+            gamma *= plain / Moments.of(rows.X, rows.weights).spread ** 2
+        return {"alpha": self.model.alpha, "gamma": gamma}
+
+    def best_neighbour(self, judge: Callable[[Factors], Verdict]) -> Factors:
+        """Have the neighbours of the proposed values judged, and give the best factors."""
+        # A wider kernel only helps a few centres to reach the rows between them.
+        may_widen = not Parameters.of(self.model).all_rows
+        return best_factors(judge, self.kernel, self.learn, self.least_gain, may_widen)
+
+    def fits_on(self, fold: Fold[Any]) -> RealFits:
+        if isinstance(train := fold.train, ReadRows):
+            return RealFits(train)
+        model = clone(self.model)
+        return RealFits(ReadRows(model, *read(model, train.X, train.y, train.weights)))
+
+    def merge(self, proposals: list[Values], folds: list[Fold[Dataset]], rows: Dataset) -> Values:
+        """Values for all the `rows`, from those that it proposed on their folds."""
+        if self.shape == "untuned":
+            return self._untuned_values(rows)
+        encodings = []
+        for fold in folds:
+            some = slice(None, None, -(-fold.train.n_rows // _MOST_MATCHED))
+            encodings.append((fold.train.X[some], rows.X[fold.split[0][some]]))
+        return consensus(proposals, encodings, self.kernel.power)
+
+    def cost(self, n_rows: int) -> float:
+        """The time of a fit, counted in the kernel entries of a fit with the usual centres."""
+        usual, n_centers = min(n_rows, automatic_n_centers(n_rows)), self.model.n_centers
+        if n_centers == "all":
+            return n_rows * (usual + n_rows / 2)
+        return n_rows * (usual if n_centers == "auto" else int(n_centers) ** 2 / usual)

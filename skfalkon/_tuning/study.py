@@ -1,0 +1,166 @@
+"""A study: tries candidates on the same folds, and keeps every trial to answer questions from."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._estimators import BaseFalkon, Caller
+from .._validation import Dataset, Fold, Trial, Verdict
+from .candidate import Candidate
+from .clock import Clock
+from .descent.loop import NUMERICAL_ERRORS
+from .fits import Proposal, RealFits, Values, rescaled
+from .neighbours import FAILED, UNCHANGED, Factors
+from .side_by_side import side_by_side
+
+#: Makes a trial of a fitted model for each fold. They come one at a time, to save memory.
+Judge = Callable[[Iterable[tuple[Fold[Any], BaseFalkon]]], Trial]
+# Other factors will not close a gap this wide, so a loss this many times the best is hopeless.
+_HOPELESS_RATIO = 1.5
+
+
+@dataclass
+class Record:
+    """What is known of a candidate: what it proposed on each fold, and the trials of that."""
+
+    proposals: list[Proposal]
+    trials: dict[Factors, Trial] = field(default_factory=dict)
+    #: The factors that it has settled on, which may lie between those of the trials.
+    factors: Factors = UNCHANGED
+    #: The seconds for a unit of the candidate's `cost`, in the slowest trial.
+    pace: float = 0.0
+    #: Whether a trial was left out for lack of time.
+    cut_short: bool = False
+    fits: list[RealFits] = field(default_factory=list)
+
+    def best(self, part: Any = slice(None)) -> Factors:
+        """The factors of the trial with the least loss on some of the held-out rows."""
+        return min(self.trials, key=lambda factors: self.trials[factors].losses[part].sum())
+
+
+def _propose(
+    requests: list[tuple[Candidate, Dataset, int]], clocks: list[Clock], seconds: float
+) -> list[Values]:
+    jobs = [
+        candidate.propose(rows, seed, clock, seconds)
+        for (candidate, rows, seed), clock in zip(requests, clocks, strict=True)
+    ]
+    return [done.result() for done in side_by_side(jobs)]
+
+
+class Study:
+    """With `keeps_matrices`, a candidate's trials share their set-up until it is settled."""
+
+    def __init__(self, folds: list[Fold[Any]], judge: Judge, keeps_matrices: bool = True) -> None:
+        self.folds, self._judge, self._keeps_matrices = folds, judge, keeps_matrices
+        self._records: dict[Candidate, Record] = {}
+
+    def __getitem__(self, candidate: Candidate) -> Record:
+        return self._records[candidate]
+
+    def enter(self, candidate: Candidate, proposals: list[Proposal]) -> None:
+        """Start a record for a candidate whose values on each fold are known already."""
+        self._records[candidate] = Record(proposals)
+
+    def propose(
+        self, candidates: list[Candidate], seed: int, clock: Clock, n_jobs: int | None
+    ) -> None:
+        """Enter the candidates with what they propose on each fold, in equal shares of the time."""
+        n_folds, requests, clocks = len(self.folds), [], []
+        for candidate in candidates:
+            for number, fold in enumerate(self.folds, start=1):
+                requests.append((candidate, fold.train, seed + number))
+                label = f"fold {number}/{n_folds}, {candidate.model.kernel}"
+                clocks.append(clock.task(label, 1 / n_folds))
+        n_workers = effective_n_jobs(n_jobs)
+        seconds = clock.left / math.ceil(len(requests) / n_workers)
+        if n_workers == 1:
+            found = _propose(requests, clocks, seconds)
+        else:  # Workers cannot reach the bar.
+            work = (delayed(_propose)([request], [Clock()], seconds) for request in requests)
+            found = [values for (values,) in Parallel(n_jobs)(work)]
+        for each in clocks:
+            each.close()
+        for place, candidate in enumerate(candidates):
+            own = found[place * n_folds : (place + 1) * n_folds]
+            self.enter(candidate, [partial(rescaled, values) for values in own])
+
+    def vary(self, candidate: Candidate, variant: Candidate) -> Candidate:
+        """Let a variant of a candidate count that one's trials as its own. Returns the variant."""
+        self._records[variant] = self[candidate]
+        return variant
+
+    def restart(self, candidate: Candidate) -> None:
+        """Forget a candidate's trials, and go on from the values that they settled on."""
+        record = self[candidate]
+        self.enter(
+            candidate, [partial(rescaled, each(record.factors)) for each in record.proposals]
+        )
+
+    def _fitted(
+        self, candidate: Candidate, factors: Factors, clock: Clock
+    ) -> Iterator[tuple[Fold[Any], BaseFalkon]]:
+        record = self[candidate]
+        record.fits = record.fits or list(map(candidate.fits_on, self.folds))
+        for fold, fits, proposal in zip(self.folds, record.fits, record.proposals, strict=True):
+            yield fold, fits.fit(proposal, factors, Caller(clock.tick))
+            if not self._keeps_matrices:
+                fits.release()
+
+    def run(self, candidate: Candidate, factors: Factors, clock: Clock) -> Verdict:
+        """Try these factors on every fold, unless they have been tried."""
+        record, stopwatch = self[candidate], Clock()
+        if factors not in record.trials:
+            record.trials[factors] = self._judge(self._fitted(candidate, factors, clock))
+            record.pace = max(record.pace, stopwatch.elapsed / self._cost(candidate))
+        return record.trials[factors].verdict
+
+    def settle(self, candidate: Candidate, clock: Clock, most_trials: float = math.inf) -> Factors:
+        """Find the candidate's best factors. A trial is begun only if it should end in time."""
+        record = self[candidate]
+
+        def verdict_on(factors: Factors) -> Verdict:
+            if factors not in record.trials:
+                record.cut_short |= (late := not clock.allows(self.seconds(candidate)))
+                if late or len(record.trials) >= most_trials:
+                    return FAILED
+            try:
+                return self.run(candidate, factors, clock)
+            except NUMERICAL_ERRORS:
+                return FAILED
+
+        record.factors, record.fits = candidate.best_neighbour(verdict_on), []
+        return record.factors
+
+    def _cost(self, candidate: Candidate) -> float:
+        return sum(candidate.cost(fold.train.n_rows) for fold in self.folds)
+
+    def seconds(self, candidate: Candidate, n_rows: int | None = None) -> float:
+        """An estimate for one more trial, or for one fit on so many rows."""
+        cost = self._cost(candidate) if n_rows is None else candidate.cost(n_rows)
+        return self[candidate].pace * cost
+
+    def predictions(self, candidate: Candidate, part: Any = slice(None)) -> np.ndarray:
+        """The held-out predictions of the trial that does best on some of those rows."""
+        record = self[candidate]
+        return record.trials[record.best(part)].predictions
+
+    def least_loss(self, candidate: Candidate) -> float:
+        return min(float(trial.losses.sum()) for trial in self[candidate].trials.values())
+
+    def losers(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Those that are too far behind the best to be worth more trials."""
+        limit = _HOPELESS_RATIO * min(map(self.least_loss, candidates))
+        return [candidate for candidate in candidates if self.least_loss(candidate) > limit]
+
+    def final_values(self, candidate: Candidate, rows: Dataset) -> Values:
+        """The values for a fit on all the `rows` that the folds were split from."""
+        record = self[candidate]
+        proposed = [proposal(UNCHANGED) for proposal in record.proposals]
+        return rescaled(candidate.merge(proposed, self.folds, rows), record.factors)

@@ -1,0 +1,42 @@
+"""The rows that a search or a table estimator tunes on, with all that is known of each."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._compat import take_params, take_rows
+from .._data.structure import Structure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Structure):
+    """X and y in any container. As a `Structure`, it splits itself by its groups and time."""
+
+    X: Any
+    y: Any
+    #: How much each row counts in a loss.
+    weights: Any = None
+    #: What a search's caller passed on to the estimator's `fit`, and to the scorer.
+    fit_params: dict[str, Any] = field(default_factory=dict)
+    score_params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def structure(self) -> Structure:
+        """What a split must respect, without the rows themselves."""
+        return Structure(self.n_rows, self.classes, self.groups, self.ordered)
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """A copy of these rows."""
+        return Dataset(
+            **vars(super().take(rows)),
+            X=take_rows(self.X, rows),
+            y=take_rows(self.y, rows),
+            **take_params(self.X, {"weights": self.weights}, rows),
+            fit_params=take_params(self.X, self.fit_params, rows),
+            score_params=take_params(self.X, self.score_params, rows),
+        )
+
+    def copy(self) -> "Dataset":
+        """The rows for a caller's pipeline, whose steps may change them in place."""
+        return self.take(np.arange(self.n_rows))

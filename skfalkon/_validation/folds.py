@@ -1,0 +1,54 @@
+"""A split of the rows, after the preprocessing has been fitted on its training rows alone."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from sklearn.base import clone
+
+from .._data.structure import Split
+from .._estimators import BaseFalkon
+from .._estimators.input import Measure
+from .._tables import KnownTargets, TableEncoder
+from .dataset import Dataset
+
+Train = TypeVar("Train")
+
+
+@dataclass(frozen=True)
+class Fold(Generic[Train]):
+    """Encoded rows to `train` a model on, and other rows to `test` it on."""
+
+    split: Split
+    train: Train
+    test: Dataset
+    #: Puts a model behind the fitted steps that the test rows have yet to pass through, if any.
+    preprocessing: Callable[[BaseFalkon], Any] | None = None
+
+    def estimator(self, model: BaseFalkon) -> Any:
+        """What predicts the test rows with this fitted model."""
+        return self.preprocessing(model) if self.preprocessing else model
+
+
+def encode_table(table: Dataset, encoder: TableEncoder, measure: Measure) -> Dataset:
+    """Fit the encoder, and give the rows as it encodes them for training.
+
+    Its schema then becomes its parameter, so that a clone gives the same columns on any rows.
+    """
+    y = measure.tamed(table.y, table.weights)  # One wild target would spoil its level's mean.
+    known = KnownTargets(y, table.structure, table.weights, table.classes is not None, pairs=True)
+    rows = replace(table, X=encoder.fit_transform(table.X, known))
+    encoder.set_params(schema=encoder.schema_)
+    return rows
+
+
+def table_fold(
+    table: Dataset, split: Split, encoder: TableEncoder, measure: Measure
+) -> Fold[Dataset]:
+    """Both sides are encoded once, into the columns of the `encoder` of the whole table."""
+    own, (train, test) = clone(encoder), map(table.take, split)
+    with warnings.catch_warnings():  # The fit on the whole table has given the same warnings.
+        warnings.simplefilter("ignore", UserWarning)
+        train = encode_table(train, own, measure)
+        return Fold(split, train, replace(test, X=own.transform(test.X)))
