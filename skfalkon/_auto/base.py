@@ -20,10 +20,9 @@ from .._estimators.fitting import draw_seed
 from .._runtime import DeviceSpec
 from .._state import VersionedState, fitted_afresh
 from .._tables import TableEncoder, outputs_of
-from .._tuning.clock import Clock
-from .._validation import Dataset, Scorer
+from .._tuning import Clock
+from .._validation import Dataset, Scorer, measure_of
 from .._validation.folds import encode_table, table_fold
-from .._validation.scoring import measure_of
 from .importances import sensitivities
 from .reading import labelled_table, refuse_other_containers, splits_for
 from .recipes import TableSize, recipes_for

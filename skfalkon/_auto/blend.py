@@ -5,9 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._tuning.candidate import Candidate
-from .._tuning.neighbours import UNCHANGED
-from .._tuning.study import Study
+from .._tuning import UNCHANGED, Candidate, Study
 from .._validation import Scorer
 
 # The solver moves these amounts of weight in turn. Smaller ones would only fit the noise.

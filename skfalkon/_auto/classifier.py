@@ -9,8 +9,7 @@ from sklearn.base import ClassifierMixin
 from .._constructors import with_constructor
 from .._estimators import BaseFalkon, FalkonClassifier
 from .._estimators.input import Classification
-from .._validation import Dataset
-from .._validation.scoring import probabilities_of
+from .._validation import Dataset, probabilities_of
 from .base import BaseAuto
 from .docstrings import with_table_docs
 

@@ -10,9 +10,7 @@ from .._estimators.fitting import automatic_n_centers
 from .._estimators.input import loss_of
 from .._runtime import Budget, resolve_devices
 from .._solvers import most_rows
-from .._tuning.candidate import Candidate
-from .._tuning.clock import Clock
-from .._tuning.study import Study
+from .._tuning import Candidate, Clock, Study
 from .._validation import Scorer
 
 # Unless halving the centres raises the loss by this share, doubling them will hardly lower it.

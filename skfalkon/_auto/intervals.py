@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from .._data.quantiles import quantiles
 from .._estimators import FalkonRegressor
-from .._tuning.clock import Clock
+from .._tuning import Clock
 
 # Fewer rows cannot show how the size varies, and more hardly sharpen the quantiles.
 _FEWEST_ERRORS, MOST_ERRORS = 50, 20_000

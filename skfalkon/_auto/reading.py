@@ -16,8 +16,7 @@ from .._estimators.input import from_foreign, require_y
 from .._estimators.input.tasks import task_type
 from .._estimators.input.validation import check_weights
 from .._tables import as_frame
-from .._validation import Dataset
-from .._validation.splits import ENOUGH_TESTED, MOST_ROWS, N_FOLDS, default_splits, given_splits
+from .._validation import ENOUGH_TESTED, MOST_ROWS, N_FOLDS, Dataset, default_splits, given_splits
 
 # With fewer rows, a fold would have too few to fit on, to validate on and to test on.
 _FEWEST_ROWS = 10

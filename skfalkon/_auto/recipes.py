@@ -5,8 +5,7 @@ from typing import NamedTuple
 from sklearn.base import clone
 
 from .._estimators import BaseFalkon
-from .._tuning.candidate import Candidate
-from .._tuning.descent.steps import Method
+from .._tuning import Candidate, Method
 
 # With more columns than this, given or encoded, a scale and a warp for each cost more than they
 # gain. Such columns are mostly alike, as those of embeddings and pixels are.

@@ -15,9 +15,8 @@ from .._estimators import BaseFalkon, FalkonRegressor
 from .._estimators.input import Measure, Regression, loss_of
 from .._estimators.regressor import idle_quantile
 from .._losses import PoissonLoss, QuantileLoss
-from .._tuning.clock import Clock
-from .._validation import Dataset
-from .._validation.splits import N_FOLDS
+from .._tuning import Clock
+from .._validation import N_FOLDS, Dataset
 from .base import BaseAuto
 from .docstrings import with_table_docs
 from .intervals import MOST_ERRORS, Band, Errors

@@ -10,12 +10,8 @@ from scipy.stats import rankdata
 from sklearn.base import clone
 
 from .._estimators import BaseFalkon, Caller, fit_for
-from .._tuning.candidate import Candidate
-from .._tuning.clock import Clock
-from .._tuning.neighbours import UNCHANGED
-from .._tuning.study import Study
-from .._validation import Dataset, Fold, Scorer
-from .._validation.splits import N_FOLDS
+from .._tuning import UNCHANGED, Candidate, Clock, Study
+from .._validation import N_FOLDS, Dataset, Fold, Scorer
 from .blend import blend_weights, cross_fitted
 from .growth import Growth
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._validation import Chain
 from .._validation.origins import numbered
-from .._validation.pipelines import Chain
-from .drawing import axes_for, label_of
+from .drawing import Display, axes_for, label_of
 
 
 def _names(search: Any, feature_names: Any) -> np.ndarray:
@@ -27,7 +27,7 @@ def _names(search: Any, feature_names: Any) -> np.ndarray:
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class DescentDisplay:
+class DescentDisplay(Display):
     """The objective, alpha and the length scales against the step.
 
     Make one with `from_estimator`.
@@ -83,19 +83,7 @@ class DescentDisplay:
             names = np.array(["geometric mean"])
         return cls(history=search.history_, length_scales=scales, names=names).plot(ax)
 
-    def plot(self, ax: Any = None) -> "DescentDisplay":
-        """Draw the three panels.
-
-        Parameters
-        ----------
-        ax : array-like of 3 matplotlib Axes, default=None
-            Where to draw; None makes a new figure.
-
-        Returns
-        -------
-        display : DescentDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         self.axes_ = loss, alpha, scales = axes_for(ax, 3, (7, 7), nrows=3, sharex=True)
         self.figure_ = loss.figure
         steps = self.history["step"]
@@ -108,4 +96,3 @@ class DescentDisplay:
             scales.semilogy(steps, curve, marker=marker, label=label_of(name))
         scales.set(xlabel="step", ylabel="length scale")
         scales.legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
-        return self

@@ -1,10 +1,38 @@
 """What the displays share of matplotlib: axes to draw on, and labels that fit."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar
 
 import numpy as np
 
 _LONGEST_LABEL = 26
+Self = TypeVar("Self", bound="Display")
+
+
+class Display(ABC):
+    """Panels that are drawn into `axes_`."""
+
+    axes_: np.ndarray
+
+    @abstractmethod
+    def _draw(self, ax: Any) -> None:
+        """Set `axes_` and `figure_`, and draw."""
+
+    def plot(self: Self, ax: Any = None) -> Self:
+        """Draw the panels.
+
+        Parameters
+        ----------
+        ax : array-like of matplotlib Axes, default=None
+            Where to draw, one for each panel; None makes a new figure.
+
+        Returns
+        -------
+        display : object
+            This display.
+        """
+        self._draw(ax)
+        return self
 
 
 def axes_for(ax: Any, count: int, size: tuple[float, float], **layout: Any) -> np.ndarray:

@@ -14,8 +14,8 @@ from .._kernels import Warp
 from .._model import KernelParameters
 from .._search import GradientKernelSearchCV
 from .._search.summary import standardised_metric
+from .._validation import Chain
 from .._validation.origins import Origin, input_origins, numbered, trace, trace_front
-from .._validation.pipelines import Chain
 
 
 @dataclass(frozen=True)

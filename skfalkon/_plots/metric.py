@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .drawing import axes_for, label_of
+from .drawing import Display, axes_for, label_of
 from .learned import Learned, learned_by
 
 # In inches: a row of the heat map, and a letter of a label.
@@ -27,7 +27,7 @@ def _by_input(learned: Learned, names: list[str]) -> tuple[np.ndarray, np.ndarra
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MetricDisplay:
+class MetricDisplay(Display):
     """The importance of each input column, and the learned metric as a heat map.
 
     Make one with `from_estimator`.
@@ -95,19 +95,7 @@ class MetricDisplay:
             signed=signed,
         ).plot(ax)
 
-    def plot(self, ax: Any = None) -> "MetricDisplay":
-        """Draw the two panels.
-
-        Parameters
-        ----------
-        ax : array-like of 2 matplotlib Axes, default=None
-            Where to draw; None makes a new figure.
-
-        Returns
-        -------
-        display : MetricDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         labels, places = list(map(label_of, self.names)), np.arange(len(self.names))
         side, margin = max(3.2, _ROW * len(labels)), _LETTER * max(map(len, labels))
         size = margin + 3 + side + 1.5, side + margin + 0.3
@@ -125,7 +113,6 @@ class MetricDisplay:
             points = 72 * min(heat.bbox.size) / self.figure_.dpi / len(labels)
             for axis in bars.yaxis, heat.xaxis, heat.yaxis:
                 axis.set_tick_params(labelsize=min(10, 0.6 * points))
-        return self
 
     def _draw_metric(self, heat: Any) -> None:
         from matplotlib.colors import FuncNorm, PowerNorm

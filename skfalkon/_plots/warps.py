@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._model.link import Curve
-from .drawing import axes_for, label_of
+from .drawing import Display, axes_for, label_of
 from .learned import Learned, learned_by
 
 _PANELS_IN_A_ROW = 3
@@ -58,7 +58,7 @@ def _fit_axis_to(axes: Any, values: np.ndarray) -> None:
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class WarpDisplay:
+class WarpDisplay(Display):
     """The learned warps of the most important columns, in the columns' own units.
 
     Make one with `from_estimator`.
@@ -140,19 +140,7 @@ class WarpDisplay:
         legend = labels if len(labels) > 1 else None
         return cls(values=values, images=images, names=names, labels=legend).plot(ax)
 
-    def plot(self, ax: Any = None) -> "WarpDisplay":
-        """Draw a panel for each column.
-
-        Parameters
-        ----------
-        ax : array-like of matplotlib Axes, default=None
-            Where to draw, one for each panel; None makes a new figure.
-
-        Returns
-        -------
-        display : WarpDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         n_rows = -(-len(self.names) // _PANELS_IN_A_ROW)
         n_columns = -(-len(self.names) // n_rows)
         size = 0.5 + 3 * n_columns, 0.3 + 2.4 * n_rows
@@ -167,4 +155,3 @@ class WarpDisplay:
             axes.set_ylabel("warped value")
         if self.labels is not None:
             self.axes_[0].legend(lines, self.labels, fontsize="small")
-        return self

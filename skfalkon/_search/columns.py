@@ -11,9 +11,9 @@ import numpy as np
 from .._kernels import to_dense
 from .._runtime import CPU
 from .._tables.outputs import ESTIMATED_KINDS
-from .._tuning.descent.descender import Descender
+from .._validation import Preprocessed
 from .._validation.origins import input_origins, trace_front
-from .._validation.preprocessing import Preprocessed
+from .tuning import Tuning
 
 # If fewer of the columns than this share are in both fits, the metric is better learned again.
 _LEAST_SHARED = 0.9
@@ -32,8 +32,9 @@ class Fingerprint(NamedTuple):
     names: np.ndarray | None
 
 
-def fingerprint(prepared: Preprocessed, descender: Descender, rows: np.ndarray) -> Fingerprint:
+def fingerprint(tuning: Tuning, rows: np.ndarray) -> Fingerprint:
     """The values are NaN in the rows that the tuning leaves out."""
+    descender, prepared = tuning.descender, tuning.prepared
     usable, positions = descender.rows.usable, descender.rows.positions
     if usable.shape[1] > _MOST_COLUMNS:
         return Fingerprint(rows, None, None)

@@ -5,7 +5,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._data.structure import Split
 from .._runtime.threads import row_slices, thread_count
-from .._tuning.clock import Clock
+from .._tuning import Clock
 from .._validation import Dataset
 from .evaluation import Assignment, Outcome, SearchSettings, evaluate
 from .grid import GridPoint

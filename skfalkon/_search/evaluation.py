@@ -14,21 +14,15 @@ from .._compat import is_plain_scorer, named_scorers
 from .._data.structure import Split
 from .._estimators import Caller
 from .._estimators.fitting import Parameters
-from .._tuning.clock import Clock
-from .._tuning.descent.descender import Descender
+from .._tuning import Clock, Factors, Method, Values, set_up
 from .._tuning.descent.loop import Path
-from .._tuning.descent.set_up import set_up
 from .._tuning.descent.start import Impossible
-from .._tuning.descent.steps import Method
-from .._tuning.fits import Values
-from .._tuning.neighbours import Factors
 from .._tuning.side_by_side import Done, Job, side_by_side
-from .._validation import Dataset
-from .._validation.preprocessing import Preprocessed
+from .._validation import Dataset, Preprocessed
 from .columns import Fingerprint, fingerprint
-from .finish import finish
 from .grid import GridPoint, shapes_to_try
 from .judging import Scoring
+from .tuning import Tuning
 
 #: The descents have this share of a tuning's time, and the finish has what they leave.
 DESCENT_SHARE = 0.6
@@ -51,6 +45,10 @@ class SearchSettings:
     #: The time for one task's tuning, and the number of tasks that one worker gets.
     seconds: float = math.inf
     n_rounds: int = 1
+
+    def tuning(self, point: GridPoint, prepared: Preprocessed, seed: int) -> Tuning:
+        descender = set_up(prepared.chain.model, prepared.rows, point.learn, self.method, seed)
+        return Tuning(prepared, descender, self.scoring)
 
 
 class Assignment(NamedTuple):
@@ -80,7 +78,7 @@ class _Evaluation:
     """An assignment's work before its descents and after them, which fills in the `outcome`."""
 
     _prepared: Preprocessed
-    _descender: Descender
+    _tuning: Tuning
 
     def __init__(self, settings: SearchSettings, assignment: Assignment) -> None:
         self._settings, self.outcome = settings, Outcome()
@@ -146,10 +144,8 @@ class _Evaluation:
                 self._prepared = Preprocessed.of(point.estimator, self._rows.take(self._split[0]))
                 self.outcome.results["untuned"] = self._result({}, caller, stopwatch.elapsed)
             if point.learn:
-                model, rows = self._prepared.chain.model, self._prepared.rows
-                self._descender = descender = set_up(
-                    model, rows, point.learn, settings.method, self._seed
-                )
+                self._tuning = settings.tuning(point, self._prepared, self._seed)
+                descender = self._tuning.descender
                 space = descender.start.space
                 size = self._rows.n_rows, len(space.unit), space.start.keep_sparse
                 shapes = shapes_to_try(settings.gamma_shape, point.learn, space.kernel, *size)
@@ -159,19 +155,19 @@ class _Evaluation:
 
     def conclude(self, descents: Done) -> None:
         """Finish the shapes that could win, and score every shape."""
-        settings, prepared, descender = self._settings, self._prepared, self._descender
-        outcome, clock = self.outcome, self._clock.limit(settings.seconds - descents.seconds)
+        tuning, outcome = self._tuning, self.outcome
+        clock = self._clock.limit(self._settings.seconds - descents.seconds)
         with self._recording_failure():
             paths = descents.result()
-            outcome.factors = finish(prepared, descender, paths, settings.scoring, clock)
+            outcome.factors = tuning.finish(paths, clock)
             outcome.paths = paths
-            if prepared.keeps_rows:
+            if tuning.prepared.keeps_rows:
                 train = self._split[0]
                 some = np.arange(0, len(train), max(1, len(train) // _COMPARED_ROWS))
-                outcome.columns = fingerprint(prepared, descender, some)._replace(rows=train[some])
-        seconds = descents.seconds + clock.elapsed
+                outcome.columns = fingerprint(tuning, some)._replace(rows=train[some])
+        seconds, start = descents.seconds + clock.elapsed, tuning.descender.start
         for shape, path in outcome.paths.items():
-            values = descender.start.constructor_values(path.values, outcome.factors.get(shape))
+            values = start.constructor_values(path.values, outcome.factors.get(shape))
             with clock.phase(f"{shape}, scoring", 0.15 / len(paths)):
                 result = self._result(values, Caller(clock.tick), seconds / len(paths))
             outcome.results[shape] = result | {"cut_short": path.cut_short}

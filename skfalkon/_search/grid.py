@@ -13,7 +13,7 @@ from .._kernels.kernels import OffsetKernel
 from .._model import KernelParameters
 from .._tuning.descent.hyperparameters import SHAPES
 from .._tuning.descent.start import Impossible
-from .._validation.pipelines import Chain
+from .._validation import Chain
 
 #: The recipes, the simplest first. "fixed" learns something other than gamma.
 RECIPES = ("untuned", "fixed", *SHAPES)

@@ -9,8 +9,8 @@ from sklearn.base import is_classifier
 
 from .._compat import is_plain_scorer, score_fitted, tolerant_scorer
 from .._estimators import BaseFalkon
-from .._validation import Dataset, Fold, Trial, Verdict
-from .._validation.scoring import mean_loss, measure_of
+from .._validation import Dataset, Fold, Trial, Verdict, measure_of
+from .._validation.scoring import mean_loss
 
 #: Two models that differ in only two rows may do so by luck, so accuracy cannot tell them apart.
 CHANCE_ROWS = 2.5

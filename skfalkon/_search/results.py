@@ -9,8 +9,7 @@ from sklearn.base import is_classifier
 
 from .._compat import BaseSearchCV, SearchAdapter
 from .._data.structure import Split
-from .._validation import Dataset
-from .._validation.scoring import measure_of
+from .._validation import Dataset, measure_of
 from .evaluation import Outcome
 from .grid import RECIPES, GridPoint
 from .judging import CHANCE_ROWS, Scoring

@@ -7,7 +7,7 @@ import numpy as np
 from .._compat import count_rows, take_params, take_rows
 from .._dask import computed, is_dask
 from .._data import LocalRows
-from .._validation.splits import MOST_ROWS
+from .._validation import MOST_ROWS
 
 # The search copies its rows for each split, so wide rows are bounded by their values.
 _MOST_VALUES = 2**24

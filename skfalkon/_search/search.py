@@ -35,25 +35,21 @@ from .._estimators.input import from_foreign, loss_of, read, require_y
 from .._model import KernelParameters
 from .._runtime.devices import release_memory
 from .._state import VersionedState, fitted_afresh
-from .._tuning.clock import Clock
+from .._tuning import Clock, Method, Values
 from .._tuning.descent.hyperparameters import SHAPES
-from .._tuning.descent.set_up import set_up
-from .._tuning.descent.steps import Method
-from .._tuning.fits import Values
+from .._tuning.descent.loop import Path
 from .._tuning.objectives import OBJECTIVES
 from .._tuning.optimizers import OPTIMIZERS, check_combination
-from .._validation import Dataset
-from .._validation.pipelines import Chain
-from .._validation.preprocessing import Preprocessed
-from .._validation.splits import default_splits, given_splits
+from .._validation import Chain, Dataset, Preprocessed, default_splits, given_splits
 from .dispatch import evaluate_grid
-from .evaluation import Outcome, SearchSettings
+from .evaluation import SearchSettings
 from .grid import GridPoint, grid_points
 from .judging import Scoring
 from .printing import SearchSummary
 from .results import tabulate
 from .sampling import bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
+from .tuning import Tuning
 from .winner import tune_winner
 
 _NOTHING_LEARNED = (
@@ -272,61 +268,38 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         X, y = from_foreign(X), require_y(self, y)
         y = y.toarray() if sp.issparse(y) else y
         params = {name: from_foreign(value) for name, value in params.items()}
-        with fitted_afresh(self):
-            X_tune, y_tune, params_tune = bounded_sample(X, y, params, seed)
-            names_rows = isinstance(self.cv, PredefinedSplit | Iterable)
-            if X_tune is not X and names_rows:
-                raise ValueError(
-                    "The search tunes on a sample of data that is not in memory, so cv cannot "
-                    "name rows. Pass a number of folds, or a splitter such as KFold."
-                )
-            rows, splits = self._rows_and_splits(points, X_tune, y_tune, params_tune, seed)
-            self.n_splits_, n_tasks = len(splits), len(points) * len(splits)
-            settings, clock = self._settings(n_tasks), Clock()
-            with clock.showing(n_tasks + 1, self.verbose):
-                workers = self.n_jobs, self.pre_dispatch
-                outcomes = evaluate_grid(settings, points, rows, splits, seed, clock, *workers)
-                candidates = tabulate(self, settings.scoring, points, outcomes, rows, splits)
-                clock = clock.task("all rows")
-                if hasattr(self, "best_index_"):
-                    index, shape = candidates[self.best_index_]
-                    if self.keep_cv_estimators:
-                        self._keep_estimators(outcomes[index], shape, rows, splits)
-                    by_size = np.argsort([-len(train) for train, _ in splits], kind="stable")
-                    earlier = [outcomes[index][i] for i in by_size]
-                    prepared, learned = self._tune(
-                        settings, points[index], shape, rows, earlier, seed, clock
-                    )
-                    if self.refit:
-                        whole = None if X_tune is X else (X, y, params)
-                        with clock.phase(f"{shape}, refit", 1.0):
-                            self._refit(prepared, learned, whole, Caller(clock.tick))
-                clock.close()
+        sample = bounded_sample(X, y, params, seed)
+        whole = None if sample[0] is X else (X, y, params)
+        if whole and isinstance(self.cv, PredefinedSplit | Iterable):
+            raise ValueError(
+                "The search tunes on a sample of data that is not in memory, so cv cannot "
+                "name rows. Pass a number of folds, or a splitter such as KFold."
+            )
+        rows, splits = self._rows_and_splits(points, *sample, seed)
+        settings, clock = self._settings(n_tasks := len(points) * len(splits)), Clock()
+        with fitted_afresh(self), clock.showing(n_tasks + 1, self.verbose):
+            self.n_splits_, workers = len(splits), (self.n_jobs, self.pre_dispatch)
+            outcomes = evaluate_grid(settings, points, rows, splits, seed, clock, *workers)
+            candidates = tabulate(self, settings.scoring, points, outcomes, rows, splits)
+            if not hasattr(self, "best_index_"):
+                return self
+            index, shape = candidates[self.best_index_]
+            point, own, clock = points[index], outcomes[index], clock.task("all rows")
+            if self.keep_cv_estimators:
+                self.cv_estimators_ = [o.results.get(shape, {}).get("estimator") for o in own]
+                self.oof_predictions_ = out_of_fold(self.cv_estimators_, rows.X, rows.y, splits)
+            earlier = [own[i] for i in np.argsort([-len(s[0]) for s in splits], kind="stable")]
+            tuning = settings.tuning(point, Preprocessed.of(point.estimator, rows), seed)
+            path = tune_winner(tuning, shape, earlier, clock.limit(settings.seconds))
+            learned = self._record_winner(point, tuning, shape, path)
+            if self.refit:
+                with clock.phase(f"{shape}, refit", 1.0):
+                    self._refit(tuning.prepared, learned, whole, Caller(clock.tick))
         return self
 
-    def _keep_estimators(
-        self, outcomes: list[Outcome], shape: str, rows: Dataset, splits: list[Split]
-    ) -> None:
-        self.cv_estimators_ = [each.results.get(shape, {}).get("estimator") for each in outcomes]
-        self.oof_predictions_ = out_of_fold(self.cv_estimators_, rows.X, rows.y, splits)
-
-    def _tune(
-        self,
-        settings: SearchSettings,
-        point: GridPoint,
-        shape: str,
-        rows: Dataset,
-        outcomes: list[Outcome],
-        seed: int,
-        clock: Clock,
-    ) -> tuple[Preprocessed, Values]:
-        """Tune the winner on all rows, and record what it has learned."""
-        prepared = Preprocessed.of(point.estimator, rows)
-        descender = set_up(prepared.chain.model, prepared.rows, point.learn, settings.method, seed)
-        path, start = (
-            tune_winner(settings, prepared, descender, shape, outcomes, clock),
-            descender.start,
-        )
+    def _record_winner(self, point: GridPoint, tuning: Tuning, shape: str, path: Path) -> Values:
+        """Set the attributes that describe the winner, and return the values that it learned."""
+        prepared, start = tuning.prepared, tuning.descender.start
         if shape in ("diagonal", "full") and not path.moved:
             warnings.warn(_NOTHING_LEARNED.format(shape), stacklevel=3)
         learned = {} if shape == "untuned" else start.constructor_values(path.values)
@@ -338,15 +311,9 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
             path.values.gamma(), start.features.variance, start.space.kernel.power
         )
         release_memory([start.space.unit.device])
-        return prepared, learned
+        return learned
 
-    def _refit(
-        self,
-        prepared: Preprocessed,
-        learned: Values,
-        whole: tuple[Any, Any, dict[str, Any]] | None,
-        caller: Caller,
-    ) -> None:
+    def _refit(self, prepared: Preprocessed, learned: Values, whole: Any, caller: Caller) -> None:
         """`whole` has X, y and the fit parameters, if the tuning saw only a sample of them."""
         stopwatch = Clock()
         if whole is None:

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from .._compat import count_rows, take_rows
 from .._data.structure import Split
 from .._tuning.descent.loop import Step
-from .._validation.scoring import probabilities_of
+from .._validation import probabilities_of
 
 
 def history_of(steps: list[Step]) -> tuple[dict[str, np.ndarray], np.ndarray]:

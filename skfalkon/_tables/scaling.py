@@ -11,6 +11,8 @@ _ROUNDING = {8: 64, 4: 2, 2: 0}
 _LARGEST = np.finfo(np.float64).max
 # A long column is worked through this many values at a time, which stay in the cache.
 _BLOCK = 2**15
+#: A column's distinct values in order, and their counts.
+Distinct = tuple[np.ndarray, np.ndarray]
 
 
 class Scaling(NamedTuple):
@@ -46,7 +48,7 @@ class Scaling(NamedTuple):
         return np.asarray(inner + self.width * np.sinh((pulled - inner) / self.width))
 
 
-def distinct_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct_values(values: np.ndarray) -> Distinct:
     """The finite values in order, and their counts. What differs only by rounding is one value."""
     ordered = values.astype(np.float64)
     ordered.sort()

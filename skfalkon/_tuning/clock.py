@@ -77,8 +77,10 @@ class Clock:
             yield
             return
         # The time left comes from the mean rate, since the phases move at very different ones.
-        with Bar(total=n_tasks, bar_format=_FORMAT, smoothing=0, miniters=0) as self._stretch.bar:
+        with Bar(total=n_tasks, bar_format=_FORMAT, smoothing=0, miniters=0) as bar:
+            self._stretch.bar = bar
             yield
+            bar.update(n_tasks - bar.n)  # Some tasks may have been left out.
 
     @property
     def is_showing(self) -> bool:

@@ -2,4 +2,7 @@
 
 from .dataset import Dataset
 from .folds import Fold
-from .scoring import Scorer, Trial, Verdict
+from .pipelines import Chain
+from .preprocessing import Preprocessed
+from .scoring import Scorer, Trial, Verdict, measure_of, probabilities_of
+from .splits import ENOUGH_TESTED, MOST_ROWS, N_FOLDS, default_splits, given_splits

@@ -12,8 +12,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._data.structure import Structure
-from skfalkon._search import finish, results
+from skfalkon._search import results
 from skfalkon._search.judging import Scoring
+from skfalkon._search.tuning import Tuning
 from skfalkon._tuning.descent import descender
 from skfalkon._tuning.neighbours import climb
 from skfalkon._validation import Verdict
@@ -121,11 +122,11 @@ def finished(monkeypatch):
     """The shapes that got a finish, each of which multiplies alpha by 3."""
     shapes = []
 
-    def spy(prepared, descender, path, scoring, clock):
+    def spy(self, path, clock):
         shapes.append(path.values.shape)
         return 1.0, 3.0
 
-    monkeypatch.setattr(finish, "_corrections", spy)
+    monkeypatch.setattr(Tuning, "_corrections", spy)
     return shapes
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..columns import Column
 from ..reading.cells import Reading, Style
 from ..reading.numbers import read_numbers
-from ..scaling import distinct_values
+from ..scaling import Distinct, distinct_values
 from .base import Fitted
 from .date import Date, are_compact_dates
 from .quantity import MANY_VALUES, Quantity
@@ -31,21 +31,14 @@ class Number(Quantity):
         return all(map(str.isdigit, texts)) and any(len(t) > 1 and t[0] == "0" for t in texts)
 
     @classmethod
-    def fit(
-        cls,
-        column: Column,
-        rows: np.ndarray,
-        style: Style,
-        distinct: np.ndarray,
-        counts: np.ndarray,
-    ) -> Fitted:
-        if are_compact_dates(distinct):
+    def fit(cls, column: Column, rows: np.ndarray, style: Style, found: Distinct) -> Fitted:
+        if are_compact_dates(distinct := found[0]):
             rows, style = Date.numbers_of(column, None)
-            return Date.fit(column, rows, style, *distinct_values(rows))
+            return Date.fit(column, rows, style, distinct_values(rows))
         _warn_of_codes(column, distinct, len(rows))
         if np.array_equal(distinct, [0, 1]):
             style = {**style, "holds": "booleans"}
-        return super().fit(column, rows, style, distinct, counts)
+        return super().fit(column, rows, style, found)
 
 
 def _warn_of_codes(column: Column, distinct: np.ndarray, n_rows: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ..columns import Column
 from ..outputs import Output
 from ..reading.cells import Reading, Style, examples
-from ..scaling import Scaling, distinct_values, fit_scaling
+from ..scaling import Distinct, Scaling, distinct_values, fit_scaling
 from .base import Coding, Constant, Entry, Fitted, LazyTarget, Placed, Writer
 
 #: The lengths in seconds of the cycles that a time can have a phase in.
@@ -145,18 +145,12 @@ class Quantity(Coding):
         if (reading := cls.recognise(column)) is None:
             return None
         rows = np.ascontiguousarray(cls._reported(column, reading))
-        return cls.fit(column, rows, reading.style, *distinct_values(rows))
+        return cls.fit(column, rows, reading.style, distinct_values(rows))
 
     @classmethod
-    def fit(
-        cls,
-        column: Column,
-        rows: np.ndarray,
-        style: Style,
-        distinct: np.ndarray,
-        counts: np.ndarray,
-    ) -> Fitted:
-        """Choose the outputs for the numbers of these `rows`, given their distinct values."""
+    def fit(cls, column: Column, rows: np.ndarray, style: Style, found: Distinct) -> Fitted:
+        """Choose the outputs for the numbers of these `rows`, whose distinct values are `found`."""
+        distinct, counts = found
         varies, has_gaps = len(distinct) > 1, bool(0 < counts.sum() < len(rows))
         if not (varies or has_gaps):
             return Constant.take(column)

@@ -32,7 +32,7 @@ def set_up(
     plan = make_plan(replace(Parameters.of(rows.model), n_centers=n_centers), rows.data)
     size = final_size(size, method, plan, learns_centers, not isinstance(estimator.centers, str))
     stepper = Stepper.of(method, size, rows, plan)
-    start = Start.of(rows, learn, plan, stepper.objective.compute, size.centers)
+    start = Start.of(rows, learn, plan, stepper)
     n_fit = None if method.batch_size is None else size.n_fit
     batches = Minibatches(
         rows.standardised, rows.structure, rows.pool, n_fit, size.n_centers, random, seed

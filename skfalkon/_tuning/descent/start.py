@@ -18,6 +18,7 @@ from ..neighbours import Factors
 from .hyperparameters import Hyperparameters
 from .learnables import SearchSpace
 from .rows import TuningRows
+from .steps import Stepper
 from .warps import Warps
 
 # With a lower alpha than this, for rows of weight 1, rounding would show in a step's gradient.
@@ -48,18 +49,12 @@ class Start:
     warps: Warps | None
 
     @classmethod
-    def of(
-        cls,
-        rows: TuningRows,
-        learn: frozenset[str],
-        plan: Plan,
-        compute: Compute,
-        centers: Tensor | None,
-    ) -> "Start":
+    def of(cls, rows: TuningRows, learn: frozenset[str], plan: Plan, stepper: Stepper) -> "Start":
         alphas = Parameters.of(rows.model).alphas(rows.usable.n_targets).numpy()
-        space, several = _search_space(rows, plan, compute), bool(np.ndim(rows.model.alpha))
+        space = _search_space(rows, plan, stepper.objective.compute)
         warps = _warps(rows.standardised.take(rows.split[0]), plan, "warp" in learn)
-        return cls(space, learn, plan.features, alphas, several, centers, warps)
+        several = bool(np.ndim(rows.model.alpha))
+        return cls(space, learn, plan.features, alphas, several, stepper.size.centers, warps)
 
     def values(self, shape: str) -> Hyperparameters:
         """A descent has one alpha, which starts at the geometric mean of the targets'."""

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -44,10 +44,17 @@ class Slopes(NamedTuple):
     alpha: Tensor
 
 
+@dataclass(eq=False)
 class Ridge(ABC):
     """A weighted ridge fit. Coefficients have a last row for the intercept, which may be zero."""
 
-    coef: Tensor
+    block: Tensor
+    targets: Tensor
+    weights: Tensor
+    alpha: Tensor
+    intercept: bool
+    scratch: Scratch
+    coef: Tensor = field(init=False)
 
     def _factorise(self, matrix: Tensor) -> None:
         factor, failed = torch.linalg.cholesky_ex(matrix)
@@ -74,61 +81,44 @@ class Ridge(ABC):
 class OnAllRows(Ridge):
     """Every row is a centre, so (K + alpha·W⁻¹)·c + b = y, with Σc = 0 if there is a b."""
 
-    def __init__(
-        self,
-        block: Tensor,
-        targets: Tensor,
-        weights: Tensor,
-        alpha: Tensor,
-        intercept: bool,
-        scratch: Scratch,
-    ) -> None:
-        self._targets, self._weights, self._intercept = targets, weights, intercept
-        self._shift = alpha / weights + _NUGGET[block.dtype]
-        matrix = scratch("centers", block.shape).copy_(block)
+    def __post_init__(self) -> None:
+        self._shift = self.alpha / self.weights + _NUGGET[self.block.dtype]
+        matrix = self.scratch("centers", self.block.shape).copy_(self.block)
         matrix.diagonal().add_(self._shift[:, 0])
         self._factorise(matrix)
-        solved = self._solve(torch.cat([targets, torch.ones_like(weights)], dim=1))
+        solved = self._solve(torch.cat([self.targets, torch.ones_like(self.weights)], dim=1))
         self._of_ones = solved[:, -1:]
         self.coef = self._constrained(solved[:, :-1], 0.0)
 
     def _constrained(self, solved: Tensor, total: Tensor | float) -> Tensor:
         """The solution whose coefficients add up to `total`, from that without an intercept."""
-        bias = (solved.sum(0, keepdim=True) - total) / self._of_ones.sum() * self._intercept
+        bias = (solved.sum(0, keepdim=True) - total) / self._of_ones.sum() * self.intercept
         return torch.cat([solved - self._of_ones * bias, bias])
 
     def scores(self) -> Tensor:
-        return self._targets - self._shift * self.coef[:-1]
+        return self.targets - self._shift * self.coef[:-1]
 
     def slopes(self, of_coef: Tensor, of_scores: Tensor) -> Slopes:
         adjoint = self._constrained(self._solve(of_coef[:-1]), of_coef[-1])[:-1]
         dual = self.coef[:-1]
-        of_alpha = -(adjoint * dual / self._weights).sum()
+        of_alpha = -(adjoint * dual / self.weights).sum()
         return Slopes(torch.cat([of_scores, -adjoint]), dual, of_alpha)
 
 
 class OnCenters(Ridge):
     """The normal equations (ΦᵀWΦ + alpha·P)·c = ΦᵀWy. The block's last rows are the centres'."""
 
-    def __init__(
-        self,
-        block: Tensor,
-        targets: Tensor,
-        weights: Tensor,
-        alpha: Tensor,
-        intercept: bool,
-        scratch: Scratch,
-    ) -> None:
-        n_rows, n_centers = len(targets), block.shape[1]
-        self._roots, self._alpha = weights.sqrt(), alpha
+    def __post_init__(self) -> None:
+        block, scratch, self._roots = self.block, self.scratch, self.weights.sqrt()
+        n_rows, n_centers = len(self.targets), block.shape[1]
         self._penalty = scratch("centers", (n_centers, n_centers)).copy_(block[n_rows:])
         self._penalty.diagonal().add_(_NUGGET[block.dtype])
-        self._targets = targets * self._roots
+        self._targets = self.targets * self._roots
         self._features = features = scratch("fit", (n_rows, n_centers + 1))
-        features[:, :-1], features[:, -1] = block[:n_rows], float(intercept)
+        features[:, :-1], features[:, -1] = block[:n_rows], float(self.intercept)
         matrix = gram_of(features.mul_(self._roots))
-        matrix[:-1, :-1].addcmul_(self._penalty, alpha)
-        matrix[-1, -1] += float(not intercept)
+        matrix[:-1, :-1].addcmul_(self._penalty, self.alpha)
+        matrix[-1, -1] += float(not self.intercept)
         matrix.diagonal().mul_(1 + _JITTER)
         self._factorise(matrix)
         self.coef = self._solve((self._targets.T @ features).T)
@@ -143,7 +133,7 @@ class OnCenters(Ridge):
         dual, adjoint = self.coef[:-1], adjoint[:-1]
         others = (
             torch.nn.functional.pad(part, (0, n_targets))
-            for part in (of_scores, -self._alpha * adjoint)
+            for part in (of_scores, -self.alpha * adjoint)
         )
         left = torch.cat([next(others), -self._roots * of_fit, next(others)])
         of_alpha = -(adjoint * (self._penalty @ dual)).sum()
