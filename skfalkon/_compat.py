@@ -18,6 +18,8 @@ from sklearn.utils.validation import _check_method_params as take_params
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import _num_samples as count_rows
 
+SEARCH_CONSTRAINTS = BaseSearchCV._parameter_constraints
+
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     from functools import cached_property as cached_property
 else:
@@ -61,49 +63,33 @@ def takes_weights(scorer: Any) -> bool:
     return "sample_weight" in signature(getattr(scorer, "_score_func", scorer)).parameters
 
 
-class SearchAdapter:
-    """What a search borrows from the private parts of scikit-learn's own."""
+def routed_params(search: BaseSearchCV, params: dict[str, Any]) -> Any:
+    """The fit parameters of a search's estimator, scorer and splitter."""
+    return search._get_routed_params_for_fit(params)
 
-    constraints = BaseSearchCV._parameter_constraints
 
-    def __init__(self, search: BaseSearchCV) -> None:
-        self._search = search
+def scorer_of(search: BaseSearchCV) -> Any:
+    return search._get_scorers()[0]
 
-    def route(self, params: dict[str, Any]) -> Any:
-        """The fit parameters of the estimator, the scorer and the splitter."""
-        return self._search._get_routed_params_for_fit(params)
 
-    def scorer(self) -> Any:
-        return self._search._get_scorers()[0]
+def record_results(
+    search: BaseSearchCV, scorer: Any, grid: list[Any], results: list[Any], columns: dict[str, Any]
+) -> Any:
+    """Set `cv_results_`, with more `columns`, and `best_index_`.
 
-    def tabulate(
-        self,
-        scorer: Any,
-        grid: list[dict[str, Any]],
-        results: list[dict[str, Any]],
-        columns: dict[str, Any],
-    ) -> Any:
-        """Set `cv_results_`, with more `columns`, and `best_index_`.
-
-        Returns the mean scores that the winner was chosen by, or None if it was not by those.
-        """
-        search = self._search
-        _warn_or_raise_about_fit_failures(results, search.error_score)
-        if callable(search.scoring):
-            _insert_error_scores(results, search.error_score)
-        first = results[0]["test_scores"]
-        search.multimetric_, search.scorer_ = (
-            isinstance(first, dict),
-            named_scorers(scorer) or scorer,
-        )
-        if search.multimetric_:
-            search._check_refit_for_multimetric(first)
-        search.cv_results_ = table = search._format_results(
-            grid, search.n_splits_, results, columns
-        )
-        if search.refit or not search.multimetric_:
-            metric = search.refit if search.multimetric_ else "score"
-            search.best_index_ = search._select_best_index(search.refit, metric, table)
-            if not callable(search.refit):
-                return table[f"mean_test_{metric}"]
-        return None
+    Returns the mean scores that the winner was chosen by, or None if it was not by those.
+    """
+    _warn_or_raise_about_fit_failures(results, search.error_score)
+    if callable(search.scoring):
+        _insert_error_scores(results, search.error_score)
+    first = results[0]["test_scores"]
+    search.multimetric_, search.scorer_ = isinstance(first, dict), named_scorers(scorer) or scorer
+    if search.multimetric_:
+        search._check_refit_for_multimetric(first)
+    search.cv_results_ = table = search._format_results(grid, search.n_splits_, results, columns)
+    if search.refit or not search.multimetric_:
+        metric = search.refit if search.multimetric_ else "score"
+        search.best_index_ = search._select_best_index(search.refit, metric, table)
+        if not callable(search.refit):
+            return table[f"mean_test_{metric}"]
+    return None

@@ -93,6 +93,9 @@ def interpret_quickly(monkeypatch, with_trials=False, with_own_tiles=False):
     if not with_own_tiles:
         monkeypatch.setattr(TritonBackend, "_tile_for", lambda self, n_sums: Tile(128, 128))
         monkeypatch.setattr(TritonBackend, "_tile_for_both", lambda self: Tile(64, 128))
+    # It works out whether each integer operation overflows, but tells only in its debug mode.
+    builder = interpreter.interpreter_builder
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
     multiply = interpreter.InterpreterBuilder.create_dot
 
     def multiply_as_a_gpu(builder, a, b, total, precision, *options):

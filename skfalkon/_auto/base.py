@@ -110,10 +110,8 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         )
         # The built-in scores also serve a split that lacks a class, or has one row.
         built_in = self.scoring in (None, self._default_scoring)
-        scoring, measure = (
-            None if built_in else check_scoring(self, self.scoring),
-            measure_of(model),
-        )
+        scoring = None if built_in else check_scoring(self, self.scoring)
+        measure = measure_of(model)
         with fitted_afresh(self):
             table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), model)
             table, splits = splits_for(table, self.cv, groups, seed)

@@ -53,10 +53,8 @@ class Growth:
 
     def _may_try_all_rows(self, recipe: Candidate, clock: Clock) -> bool:
         """Where there is a time limit, that decides how many rows are too many."""
-        devices, n_targets = (
-            resolve_devices(recipe.model.device),
-            self.study.predictions(recipe).shape[1],
-        )
+        devices = resolve_devices(recipe.model.device)
+        n_targets = self.study.predictions(recipe).shape[1]
         budget = Budget.of(recipe.model.memory_limit, devices, n_targets)
         work = self.n_rows**2 / 2 * (self.n_columns + _PROFILE_COST)
         affordable = clock.left < math.inf or work <= _MOST_WORK[devices[0].type]

@@ -23,6 +23,8 @@ from .._runtime.memory import free_memory
 
 Result = TypeVar("Result")
 Graph = Mapping[Any, Any]
+Merge = Callable[[Any, Any], Any]
+MakeCache = Callable[[], Any]
 
 
 def unique_name(purpose: str) -> str:
@@ -74,10 +76,7 @@ class Lazy(NamedTuple):
 
 
 def _chain(
-    chunks: Mapping[int, Any],
-    function: Callable[..., Any],
-    merge: Callable[[Any, Any], Any],
-    extra: tuple[Any, ...],
+    chunks: Mapping[int, Any], function: Callable[..., Any], merge: Merge, extra: tuple[Any, ...]
 ) -> tuple[dict[Any, Any], Any]:
     """Tasks for each chunk's term and for a running total, and the key of the last total."""
     call, terms, totals = map(unique_name, ("call", "term", "total"))
@@ -117,10 +116,7 @@ class Chunks(ABC):
 
     @abstractmethod
     def reduce(
-        self,
-        function: Callable[..., Result],
-        merge: Callable[[Result, Result], Result],
-        make_cache: Callable[[], Any] | None = None,
+        self, function: Callable[..., Result], merge: Merge, make_cache: MakeCache | None = None
     ) -> Result:
         """Merge `function(i, chunk)` over the chunks; `merge` must not change its first argument.
 
@@ -152,10 +148,7 @@ class LocalChunks(Chunks):
         return LocalChunks(self._lazy.map("rows", functions), self._get, n_bytes)
 
     def reduce(
-        self,
-        function: Callable[..., Result],
-        merge: Callable[[Result, Result], Result],
-        make_cache: Callable[[], Any] | None = None,
+        self, function: Callable[..., Result], merge: Merge, make_cache: MakeCache | None = None
     ) -> Result:
         graph, extra = dict(self._lazy.graph), []
         if make_cache is not None:
@@ -210,7 +203,7 @@ class ClusterChunks(Chunks):
             groups[min(choices, key=lambda worker: len(groups.get(worker, ())))][i] = future
         return groups
 
-    def _place_caches(self, make_cache: Callable[[], Any], workers: Iterable[str | None]) -> None:
+    def _place_caches(self, make_cache: MakeCache, workers: Iterable[str | None]) -> None:
         """Give each worker a key of its own, as Dask would soon drop the copies of one key."""
         if self._recipe[0] is not make_cache:
             self._evict()
@@ -225,10 +218,7 @@ class ClusterChunks(Chunks):
         _release(known.values())
 
     def reduce(
-        self,
-        function: Callable[..., Result],
-        merge: Callable[[Result, Result], Result],
-        make_cache: Callable[[], Any] | None = None,
+        self, function: Callable[..., Result], merge: Merge, make_cache: MakeCache | None = None
     ) -> Result:
         groups, totals = self._by_worker(), []
         if make_cache is not None:

@@ -1,6 +1,7 @@
 """The operator for rows in Dask chunks: each worker runs a local one, and the sums add up."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -124,33 +125,25 @@ def _scores(coef: Tensor, i: int, chunk: LocalRows, cache: WorkerCache) -> dict[
         return {i: cache.operator(i, chunk).predict(coef).numpy()}
 
 
+@dataclass(eq=False)
 class DaskOperator(CompositeOperator):
     """Sends each worker the basis once, and then a vector for each pass.
 
     `compute` is where the solver works. Each worker picks its own device and backend.
     """
 
-    def __init__(
-        self,
-        chunks: Chunks,
-        lengths: np.ndarray,
-        basis: Basis,
-        compute: Compute,
-        request: WorkerRequest,
-        encoders: tuple[Encoder, ...],
-    ) -> None:
-        self.basis, self.compute, self.n_rows = basis, compute, int(lengths.sum())
-        self.backend_name = compute.backend
-        self._chunks, self._n_chunks = chunks, len(lengths)
-        self._make_cache = partial(
-            WorkerCache, basis, replace(compute, devices=()), request, encoders
-        )
+    basis: Basis
+    compute: Compute
+    chunks: Chunks
+    n_rows: int
+    make_cache: Callable[[], WorkerCache]
+    backend_name: str
 
     def _for_shards(self, arguments: Record) -> Record:
         return map_arrays(lambda tensor: tensor.detach().cpu(), arguments)
 
     def _sum(self, take_pass: ShardPass[Record]) -> Record:
-        total = self._chunks.reduce(partial(_term, take_pass), _add, self._make_cache)
+        total = self.chunks.reduce(partial(_term, take_pass), _add, self.make_cache)
         self.backend_name = "+".join(sorted(total.backends))
 
         def as_tensor(array: np.ndarray) -> Tensor:
@@ -162,5 +155,5 @@ class DaskOperator(CompositeOperator):
 
     def predict(self, coef: Tensor) -> Tensor:
         function = partial(_scores, coef.detach().cpu())
-        scores = self._chunks.reduce(function, lambda a, b: a | b, self._make_cache)
-        return torch.from_numpy(np.concatenate([scores[i] for i in range(self._n_chunks)]))
+        scores = self.chunks.reduce(function, lambda a, b: a | b, self.make_cache)
+        return torch.from_numpy(np.concatenate([scores[i] for i in sorted(scores)]))

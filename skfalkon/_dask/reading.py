@@ -1,7 +1,7 @@
 """Validates and codes Dask data chunk by chunk, where the chunks lie."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from numbers import Real
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -49,10 +49,10 @@ def read_chunks(
     y: Any,
     sample_weight: Any,
     validate: Validator,
-    coding_for: Callable[[list[Any]], Coding],
+    coding_for: Callable[[Any], Coding],
     request: WorkerRequest,
 ) -> tuple[DaskRows, Any]:
-    """Rows that the caller must close, and the coding that the chunks' tallies gave.
+    """Rows that the caller must close, and the coding that the chunks' merged tallies gave.
 
     Any error leaves nothing on the workers.
     """
@@ -69,7 +69,7 @@ def read_chunks(
             raise ValueError(
                 "sample_weight is zero for every row. Give some row a positive weight."
             )
-        coding = coding_for([survey.tally for survey in surveys.values()])
+        coding = coding_for(reduce(lambda a, b: a.merge(b), (s.tally for s in surveys.values())))
         n_bytes = sum(surveys[i].n_bytes for i in useful)
         chunks = raw.map(dict.fromkeys(useful, partial(_coded, coding)), n_bytes)
     finally:

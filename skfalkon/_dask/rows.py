@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data import ClassSample, Encoder, LocalRows, Moments, Rows, stack_rows
-from .._data.reservoir import Reservoir
 from .._data.rows import MOST_SAMPLED_TARGETS
 from .._kernels import Matrix
 from .._model import Basis
 from .._operators import Compute, Operator, make_operator
 from .chunks import Chunks
-from .operator import DaskOperator, WorkerRequest, encoded
+from .operator import DaskOperator, WorkerCache, WorkerRequest, encoded
 
 
 class ChunkSummary(NamedTuple):
@@ -49,32 +48,11 @@ def _moments(encoders: tuple[Encoder, ...], i: int, chunk: LocalRows) -> tuple[M
     return encoded(chunk, encoders).moments()
 
 
-def _merge_moments(
-    a: tuple[Moments, Moments], b: tuple[Moments, Moments]
-) -> tuple[Moments, Moments]:
-    return a[0].merge(b[0]), a[1].merge(b[1])
-
-
-def _reservoir(
-    encoders: tuple[Encoder, ...],
-    size: int,
-    seed: int,
-    class_weights: np.ndarray | None,
-    i: int,
-    chunk: LocalRows,
-) -> Reservoir:
+def _draw(
+    encoders: tuple[Encoder, ...], method: Callable[..., Any], seed: int, i: int, chunk: LocalRows
+) -> Any:
     # Chunks that shared a seed would give their rows the same keys.
-    return encoded(chunk, encoders).reservoir(size, seed + (i << 32), class_weights)
-
-
-def _merge_reservoirs(a: Reservoir, b: Reservoir) -> Reservoir:
-    return copy.copy(a).merge(b)
-
-
-def _class_sample(
-    encoders: tuple[Encoder, ...], size: int, seed: int, i: int, chunk: LocalRows
-) -> ClassSample:
-    return encoded(chunk, encoders).class_sample(size, seed + (i << 32))
+    return method(encoded(chunk, encoders), seed=seed + (i << 32))
 
 
 def _take_targets(
@@ -125,7 +103,10 @@ class DaskRows(Rows):
         return self._mean(dense, "cost")
 
     def moments(self) -> tuple[Moments, Moments]:
-        return self.chunks.reduce(partial(_moments, self.encoders), _merge_moments)
+        def merge(a: tuple[Moments, ...], b: tuple[Moments, ...]) -> tuple[Moments, ...]:
+            return tuple(map(Moments.merge, a, b))
+
+        return self.chunks.reduce(partial(_moments, self.encoders), merge)
 
     def reencoded(self, function: Encoder) -> "DaskRows":
         return replace(self, encoders=(*self.encoders, function))
@@ -133,8 +114,9 @@ class DaskRows(Rows):
     def distinct_sample(
         self, size: int, seed: int, class_weights: np.ndarray | None = None
     ) -> Matrix:
-        draw = partial(_reservoir, self.encoders, size, seed, class_weights)
-        return self.chunks.reduce(draw, _merge_reservoirs).X
+        method = partial(LocalRows.reservoir, size=size, class_weights=class_weights)
+        draw = partial(_draw, self.encoders, method, seed)
+        return self.chunks.reduce(draw, lambda a, b: copy.copy(a).merge(b)).X
 
     def sample(self, size: int, seed: int) -> LocalRows:
         takes = draw_from_chunks(self.lengths, size, seed, partial(_take, self.encoders))
@@ -148,7 +130,7 @@ class DaskRows(Rows):
         return np.concatenate(targets), np.concatenate(weights)
 
     def class_sample(self, size: int, seed: int) -> ClassSample:
-        draw = partial(_class_sample, self.encoders, size, seed)
+        draw = partial(_draw, self.encoders, partial(LocalRows.class_sample, size=size), seed)
         return self.chunks.reduce(draw, partial(ClassSample.merge, size=size, seed=seed))
 
     def close(self) -> None:
@@ -157,4 +139,5 @@ class DaskRows(Rows):
 
 @make_operator.register
 def _dask_operator(rows: DaskRows, basis: Basis, compute: Compute) -> Operator:
-    return DaskOperator(rows.chunks, rows.lengths, basis, compute, rows.request, rows.encoders)
+    cache = partial(WorkerCache, basis, replace(compute, devices=()), rows.request, rows.encoders)
+    return DaskOperator(basis, compute, rows.chunks, rows.n_rows, cache, compute.backend)

@@ -88,10 +88,8 @@ class ClassSample(NamedTuple):
             np.bincount(strata, mass * ~unwanted)[strata] / np.bincount(strata, mass)[strata]
         )
         spared = remaining < least_share
-        kept, expansion = (
-            np.flatnonzero(spared | ~unwanted),
-            self.expansion / np.where(spared, 1, remaining),
-        )
+        kept = np.flatnonzero(spared | ~unwanted)
+        expansion = self.expansion / np.where(spared, 1, remaining)
         return ClassSample(self.X[kept], self.targets[kept], self.weights[kept], expansion[kept])
 
     def merge(self, other: "ClassSample", size: int, seed: int) -> "ClassSample":

@@ -31,7 +31,7 @@ def _deviations(X: Matrix, median: np.ndarray | None, power: int = 2) -> np.ndar
 
 
 def _sample(rows: Rows) -> tuple[Matrix, np.ndarray | None]:
-    X = _dense_if_narrow(rows.sample(_SAMPLE_ROWS, 0).features(slice(None)))
+    X = _dense_if_narrow(rows.sample(_SAMPLE_ROWS, 0).features())
     return X, None if sp.issparse(X) else np.median(X.astype(float), axis=0)
 
 
@@ -52,7 +52,7 @@ def _tell_of_targets(rows: LocalRows, wild: np.ndarray) -> bool:
     squares = np.concatenate(
         [np.square((rows.targets(b) - targets.mean) / targets.spread).sum(1) for b in rows.blocks()]
     )
-    squares *= rows.weights(slice(None))
+    squares *= rows.weights()
     # Nothing can be learned from one row, so the most unusual does not count.
     own = squares[wild].sum() - squares[wild].max()
     return bool(own > (_TELLING_SHARE + 2 * wild.mean()) * squares.sum())

@@ -140,7 +140,7 @@ class LocalRows(Rows):
     def device(self) -> torch.device | None:
         return self.X.tensor.device if isinstance(self.X, GpuArray) else None
 
-    def features(self, part: slice | np.ndarray) -> Matrix:
+    def features(self, part: slice | np.ndarray = slice(None)) -> Matrix:
         return self.X[part if self.index is None else self.index[part]]
 
     def features_in_place(self, part: slice) -> Matrix:
@@ -149,11 +149,11 @@ class LocalRows(Rows):
             return self.features(part)
         return self.X.on_device(part if self.index is None else self.index[part])
 
-    def targets(self, part: slice | np.ndarray) -> np.ndarray:
+    def targets(self, part: slice | np.ndarray = slice(None)) -> np.ndarray:
         assert self.y is not None
         return reduce(lambda block, encode: encode(block), self.encoders, self.y[part])
 
-    def weights(self, part: slice | np.ndarray) -> np.ndarray:
+    def weights(self, part: slice | np.ndarray = slice(None)) -> np.ndarray:
         if self.sample_weight is not None:
             return np.array(self.sample_weight[part], dtype=np.float64)
         return np.ones(len(range(self.n_rows)[part]) if isinstance(part, slice) else len(part))
@@ -245,7 +245,7 @@ class LocalRows(Rows):
 
     def target_sample(self) -> tuple[np.ndarray, np.ndarray]:
         sample = self.sample(MOST_SAMPLED_TARGETS, 0)
-        return sample.targets(slice(None)), sample.weights(slice(None))
+        return sample.targets(), sample.weights()
 
     def class_sample(self, size: int, seed: int) -> ClassSample:
         parts = enumerate(row_slices(self.n_rows, 2**20))

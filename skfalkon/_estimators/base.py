@@ -265,9 +265,9 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
                 warn_if_slow(seconds, data.rows.n_rows, stacklevel=3)
                 if not caller.tunes_gamma:
                     warn_if_outliers_set_gamma(parameters, data, training.plan, stacklevel=3)
-                title = type(self).__name__ if self.verbose else None
+                caller = caller._replace(title=type(self).__name__ if self.verbose else None)
                 with training.threads():
-                    fit = training.fit(alphas, earlier, validation, title, caller)
+                    fit = training.fit(alphas, caller, earlier, validation)
                     self._record_fit(
                         training.with_spread(fit, alphas) if parameters.uncertainty else fit
                     )

@@ -97,19 +97,15 @@ class Predictor:
         result = np.empty((rows.n_rows, len(spread.alphas)))
 
         with own_torch_state():
-            blocks, whitener = (
-                KernelBlocks(self.model.basis(), compute),
-                compute.tensor(spread.whitener),
-            )
+            blocks = KernelBlocks(self.model.basis(), compute)
+            whitener = compute.tensor(spread.whitener)
             for alpha, factor in zip(np.unique(spread.alphas), spread.factors, strict=True):
                 shared = blocks, blocks.centers[: len(whitener)], whitener, compute.tensor(factor)
-                posterior = (
-                    Posterior(*shared)
-                    if spread.weights is None
-                    else LocalPosterior(
-                        *shared, noise_of(float(alpha), compute.tensor(spread.weights))
-                    )
-                )
+                if spread.weights is None:
+                    posterior = Posterior(*shared)
+                else:
+                    noise = noise_of(float(alpha), compute.tensor(spread.weights))
+                    posterior = LocalPosterior(*shared, noise)
                 for part in rows.blocks():
                     variances = posterior.variances(blocks.mapped(rows.features(part)))
                     result[part, spread.alphas == alpha] = variances.cpu().numpy()[:, None]

@@ -65,11 +65,7 @@ class Operator(ABC):
 
     @abstractmethod
     def sketched_gram(
-        self,
-        fraction: float,
-        seed: int,
-        at: Curvature | None = None,
-        whitener: Tensor | None = None,
+        self, fraction: float, seed: int, at: Curvature | None, whitener: Tensor | None
     ) -> Tensor:
         """An estimate of ΦᵀWΦ's upper triangle, for `fraction` of its arithmetic.
 

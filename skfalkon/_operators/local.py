@@ -199,11 +199,7 @@ class LocalOperator(Operator):
 
     @_whole_pass
     def sketched_gram(
-        self,
-        fraction: float,
-        seed: int,
-        at: Curvature | None = None,
-        whitener: Tensor | None = None,
+        self, fraction: float, seed: int, at: Curvature | None, whitener: Tensor | None
     ) -> Tensor:
         size = self.basis.size
         gram, random = self.compute.square_zeros(size), np.random.default_rng(seed)

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce, singledispatch
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -47,53 +48,44 @@ class CompositeOperator(Operator):
         """Arguments in a form that every shard can take."""
         return arguments
 
+    def _sum_of(self, method: str, *arguments: Any) -> Any:
+        """The sum of what the shards' own `method` gives."""
+        call = methodcaller(method, *self._for_shards(arguments))
+        return self._sum(lambda shard, i: call(shard))
+
     def residual_product(self, coef: Tensor) -> tuple[Tensor, Tensor]:
-        coef = self._for_shards(coef)
-        return self._sum(lambda shard, i: shard.residual_product(coef))
+        return self._sum_of("residual_product", coef)
 
     def normal_product(self, vectors: Tensor, at: Curvature | None = None) -> Tensor:
-        vectors, at = self._for_shards((vectors, at))
-        return self._sum(lambda shard, i: shard.normal_product(vectors, at))
+        return self._sum_of("normal_product", vectors, at)
 
     def normal_equations(self, whitener: Tensor | None = None) -> NormalEquations:
-        whitener = self._for_shards(whitener)
-        return self._sum(lambda shard, i: shard.normal_equations(whitener))
+        return self._sum_of("normal_equations", whitener)
 
     def sketched_gram(
-        self,
-        fraction: float,
-        seed: int,
-        at: Curvature | None = None,
-        whitener: Tensor | None = None,
+        self, fraction: float, seed: int, at: Curvature | None, whitener: Tensor | None
     ) -> Tensor:
         at, whitener = self._for_shards((at, whitener))
         return self._sum(lambda shard, i: shard.sketched_gram(fraction, seed + i, at, whitener))
 
     def curvature_by_center(self, at: Curvature) -> Tensor:
-        at = self._for_shards(at)
-        return self._sum(lambda shard, i: shard.curvature_by_center(at))
+        return self._sum_of("curvature_by_center", at)
 
     def loss_gradient(self, loss: Loss, coef: Tensor) -> tuple[Tensor, Tensor]:
-        coef = self._for_shards(coef)
-        return self._sum(lambda shard, i: shard.loss_gradient(loss, coef))
+        return self._sum_of("loss_gradient", loss, coef)
 
     def losses_along(
         self, loss: Loss, coef: Tensor, direction: Tensor, lengths: Sequence[float]
     ) -> Tensor:
-        coef, direction = self._for_shards((coef, direction))
-        return self._sum(lambda shard, i: shard.losses_along(loss, coef, direction, lengths))
+        return self._sum_of("losses_along", loss, coef, direction, lengths)
 
     def row_totals(self, function: RowFunction, coef: Tensor) -> Tensor:
-        coef = self._for_shards(coef)
-        return self._sum(lambda shard, i: shard.row_totals(function, coef))
+        return self._sum_of("row_totals", function, coef)
 
     def row_sum_gradients(
         self, function: RowFunction, coef: Tensor, of_coef: bool, of_basis: bool
     ) -> Gradients:
-        coef = self._for_shards(coef)
-        return self._sum(
-            lambda shard, i: shard.row_sum_gradients(function, coef, of_coef, of_basis)
-        )
+        return self._sum_of("row_sum_gradients", function, coef, of_coef, of_basis)
 
 
 class ShardedOperator(CompositeOperator):

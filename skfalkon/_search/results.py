@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._compat import BaseSearchCV, SearchAdapter
+from .._compat import BaseSearchCV, record_results
 from .._data.structure import Split
 from .._validation import Dataset, measure_of
 from .evaluation import Outcome
@@ -90,7 +90,7 @@ def tabulate(
         "gamma_shape": [shape for _, shape in candidates],
         "cut_short": cut_short.any(axis=1),
     }
-    scores = SearchAdapter(search).tabulate(scoring.scorer, grid, results, columns)
+    scores = record_results(search, scoring.scorer, grid, results, columns)
     if scores is None:
         return candidates
     if np.isnan(scores).all():

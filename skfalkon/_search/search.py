@@ -19,11 +19,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._compat import (
+    SEARCH_CONSTRAINTS,
     BaseSearchCV,
     Interval,
-    SearchAdapter,
     StrOptions,
     count_rows,
+    routed_params,
+    scorer_of,
     take_params,
     validate_params,
 )
@@ -185,7 +187,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
 
     __metadata_request__predict: ClassVar[dict[str, bool]] = {"return_std": True}
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SearchAdapter.constraints,
+        **SEARCH_CONSTRAINTS,
         "param_grid": [dict, list, None],
         "learn": [str, list, tuple, set, frozenset],
         "gamma_shape": [StrOptions({"auto", *SHAPES})],
@@ -321,7 +323,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         else:
             X, y, params = whole
             best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-            routed = SearchAdapter(self).route(params).estimator.fit
+            routed = routed_params(self, params).estimator.fit
             self.best_estimator_ = fit_for(caller, best, X, y, **routed)
         self.refit_time_ = stopwatch.elapsed
         if hasattr(self.best_estimator_, "feature_names_in_"):
@@ -367,7 +369,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
             # With no preprocessing, bad data can be refused before any work.
             read(clone(first), X, y, params.get("sample_weight"))
         X, y = indexable(X, y)
-        routed = SearchAdapter(self).route(take_params(X, params))
+        routed = routed_params(self, take_params(X, params))
         labels, groups = np.asarray(y), routed.splitter.split.get("groups")
         rows = Dataset(
             count_rows(X),
@@ -391,7 +393,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         return SearchSettings(
             Method(self.objective, self.optimizer, *steps),
             self.gamma_shape,
-            Scoring(SearchAdapter(self).scorer(), metric, self.scoring not in (None, "accuracy")),
+            Scoring(scorer_of(self), metric, self.scoring not in (None, "accuracy")),
             self.error_score,
             self.return_train_score,
             self.keep_cv_estimators,

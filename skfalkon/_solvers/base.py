@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._data import LocalRows, positions_among
+from .._losses import Loss, SquaredLoss
 from .._model import Basis
 from .._operators import Compute, LocalOperator, Operator, Without
 from .._runtime import Budget
@@ -19,6 +20,22 @@ Monitor = Callable[[Tensor], bool]
 ALPHA_REACH = 3.5
 # Rounding may keep a tight tol out of reach, but not this one.
 LOOSE_TOL = 5e-3
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`method` is the `solver` parameter. `may_widen` allows a move to float64."""
+
+    method: str = "auto"
+    tol: float = 1e-3
+    max_iter: int = 200
+    seed: int = 0
+    loss: Loss = field(default_factory=SquaredLoss)
+    may_widen: bool = True
+
+    @property
+    def usable_tol(self) -> float:
+        return min(max(self.tol, 1e-15), 0.5)
 
 
 class HeldOut(NamedTuple):
@@ -34,7 +51,7 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def of(cls, rows: LocalRows, basis: Basis, compute: Compute, n_folds: int = 1) -> "HeldOut":
-        centers = positions_among(rows.features(slice(None)), basis.centers)
+        centers = positions_among(rows.features(), basis.centers)
         operator = LocalOperator(rows, basis, replace(compute, reuse=False))
         return cls(
             operator, torch.from_numpy(centers).to(compute.device), min(n_folds, rows.n_rows)
@@ -46,6 +63,15 @@ class HeldOut(NamedTuple):
         budget = Budget(whole.compute.budget.sample).shared_by(step)
         compute = replace(whole.compute, budget=budget, reuse=True)
         return [LocalOperator(part, whole.basis, compute) for part in parts]
+
+
+class Attempt(NamedTuple):
+    """What a solver is asked for: one alpha for each target, and coefficients to start from."""
+
+    alpha: Tensor
+    start: Tensor | None = None
+    held_out: HeldOut | None = None
+    monitor: Monitor | None = None
 
 
 @dataclass
@@ -71,14 +97,7 @@ class Solver(ABC):
     leaves_one_out: ClassVar[bool] = False
 
     @abstractmethod
-    def solve(
-        self,
-        alpha: Tensor,
-        start: Tensor | None = None,
-        held_out: HeldOut | None = None,
-        monitor: Monitor | None = None,
-    ) -> Solution:
-        """Solve with one alpha for each target."""
+    def solve(self, attempt: Attempt) -> Solution: ...
 
 
 def noise_shows(noise: Tensor, solution: Solution, total_weight: float) -> bool:

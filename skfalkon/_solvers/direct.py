@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._operators import Curvature, NormalEquations, Operator, Penalty
-from .base import HeldOut, Monitor, Solution, Solver, equal_alphas, product_noise, unit_columns
+from .base import Attempt, HeldOut, Solution, Solver, equal_alphas, product_noise, unit_columns
 from .cholesky import Cholesky
 
 
@@ -106,14 +106,8 @@ class DirectSolver(Solver):
     def __init__(self, system: NormalSystem, tol: float) -> None:
         self._system, self._tol = system, tol
 
-    def solve(
-        self,
-        alpha: Tensor,
-        start: Tensor | None = None,
-        held_out: HeldOut | None = None,
-        monitor: Monitor | None = None,
-    ) -> Solution:
-        groups = equal_alphas(alpha)
+    def solve(self, attempt: Attempt) -> Solution:
+        groups = equal_alphas(attempt.alpha)
         results = self._system.factorise(groups[0][0]).minimise()
         for value, targets in groups[1:]:
             others = self._system.factorise(value).minimise()
@@ -122,8 +116,8 @@ class DirectSolver(Solver):
         coef, objective, jittered = results
         converged = bool((jittered <= self._tol * objective.abs()).all())
         solution = Solution(coef, objective, converged=converged)
-        if held_out is not None:
-            solution.held_out_scores = self._leave_one_out(held_out, coef)
+        if attempt.held_out is not None:
+            solution.held_out_scores = self._leave_one_out(attempt.held_out, coef)
         return solution
 
     def _leave_one_out(self, held_out: HeldOut, coef: Tensor) -> Tensor:
@@ -133,7 +127,7 @@ class DirectSolver(Solver):
         the model does at a new row.
         """
         rows, design = held_out.operator.rows, held_out.operator.design_matrix()
-        targets, weights = (design.new_tensor(f(slice(None))) for f in (rows.targets, rows.weights))
+        targets, weights = (design.new_tensor(f()) for f in (rows.targets, rows.weights))
         halves = self._system.half_solve(design.T)
         spread = halves.square().sum(0)
         inflation = 1 / (1 - weights * spread).clamp(min=1e-12)
@@ -143,11 +137,9 @@ class DirectSolver(Solver):
             # Force that centre's coefficient to zero, in the fit without the row.
             centers = held_out.centers[own]
             units = self._system.half_solve(unit_columns(centers, len(coef)))
-            overlap, weights, inflation = (
-                (units * halves[:, own]).sum(0),
-                weights[own],
-                inflation[own],
-            )
+            overlap = (units * halves[:, own]).sum(0)
+            weights = weights[own]
+            inflation = inflation[own]
             variance = units.square().sum(0) + weights * inflation * overlap.square()
             left = coef[centers] - (weights * overlap)[:, None] * residuals[own]
             scores[own] -= (inflation * overlap / variance)[:, None] * left

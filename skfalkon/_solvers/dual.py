@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._operators import Penalty
-from .base import HeldOut, Monitor, Solution, Solver, equal_alphas, unit_columns
+from .base import Attempt, Solution, Solver, equal_alphas, unit_columns
 from .cholesky import Cholesky
 
 
@@ -24,13 +24,8 @@ class DualSolver(Solver):
         self._targets, self._weights = targets.to(device), weights.to(device)
         self._factor = Cholesky.of_penalty(penalty, torch.float64, self._basis.n_centers)
 
-    def solve(
-        self,
-        alpha: Tensor,
-        start: Tensor | None = None,
-        held_out: HeldOut | None = None,
-        monitor: Monitor | None = None,
-    ) -> Solution:
+    def solve(self, attempt: Attempt) -> Solution:
+        alpha, held_out = attempt.alpha, attempt.held_out
         n_rows, n_targets = self._targets.shape
         coef = self._targets.new_zeros((self._basis.size, n_targets))
         dual, intercept = coef[:n_rows], coef[n_rows:]

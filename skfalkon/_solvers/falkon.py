@@ -10,8 +10,10 @@ from .._operators import Operator, Without
 from .base import (
     ALPHA_REACH,
     LOOSE_TOL,
+    Attempt,
     HeldOut,
     Monitor,
+    Settings,
     Solution,
     Solver,
     alike_alphas,
@@ -40,24 +42,18 @@ class FalkonSolver(Solver):
 
     The centres can stand badly for the rows, and a sketch's Gram matrix can lose the
     directions that a tiny alpha needs. When the iterations still to come would cost more
-    than the next stronger preconditioner, it switches. With `stop_at_rounding` it gives up
-    as soon as rounding shows, because the caller will go on in float64.
+    than the next stronger preconditioner, it switches. With `settings.may_widen` it gives
+    up as soon as rounding shows, because the caller will go on in float64.
     """
 
     name = "cg"
 
     def __init__(
-        self,
-        operator: Operator,
-        costs: Costs,
-        total_weight: float,
-        max_iter: int,
-        seed: int,
-        stop_at_rounding: bool,
-        can_whiten: bool,
+        self, operator: Operator, costs: Costs, settings: Settings, weight: float, can_whiten: bool
     ) -> None:
-        self._operator, self._costs, self._total_weight = operator, costs, total_weight
-        self._max_iter, self._seed, self._stop_at_rounding = max_iter, seed, stop_at_rounding
+        self._operator, self._costs, self._total_weight = operator, costs, weight
+        self._max_iter, self._seed = settings.max_iter, settings.seed
+        self._stop_at_rounding = settings.may_widen
         self._preconditioner: CenterPreconditioner | NormalSystem | None = None
         self._strength = Strength.SKETCH if costs.prefers_sketch else Strength.CENTERS
         self._strongest = Strength.WHITENED_SKETCH if can_whiten else Strength.SKETCH
@@ -83,13 +79,8 @@ class FalkonSolver(Solver):
             self._factorised = alpha
         return self._preconditioner
 
-    def solve(
-        self,
-        alpha: Tensor,
-        start: Tensor | None = None,
-        held_out: HeldOut | None = None,
-        monitor: Monitor | None = None,
-    ) -> Solution:
+    def solve(self, attempt: Attempt) -> Solution:
+        alpha, start, held_out, monitor = attempt
         if start is None:
             start = alpha.new_zeros((self._operator.basis.size, len(alpha)))
         state = Solution(start, torch.zeros_like(alpha), n_iter=0)

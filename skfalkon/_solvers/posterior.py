@@ -135,10 +135,8 @@ class LocalPosterior(Posterior):
 
         def condition(part: slice) -> None:
             around, mine = of_used[places[part]], features[part, :size, None]
-            among, towards = (
-                row_grams(around[..., :size]).neg_(),
-                (around[..., :size] @ mine).neg_(),
-            )
+            among = row_grams(around[..., :size]).neg_()
+            towards = (around[..., :size] @ mine).neg_()
             for i, rows in enumerate(nearest[part]):
                 backend, row = blocks.backend(blocks.centers[rows]), part.start + i
                 among[i] += backend.matrix(backend.centers)

@@ -2,20 +2,20 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from .._data import LocalRows, Rows
-from .._losses import LogLoss, Loss, SquaredLoss
+from .._losses import LogLoss
 from .._model import Basis
 from .._operators import Compute, make_operator
 from .._operators.backends import Work, is_fused
 from .._runtime.memory import is_out_of_memory
 from .._runtime.threads import Result
-from .base import HeldOut, Monitor, Solution, Solver, rounding_shows
+from .base import Attempt, HeldOut, Monitor, Settings, Solution, Solver, rounding_shows
 from .costs import SMALL_PROBLEM, Costs, rates_of
 from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
@@ -24,22 +24,6 @@ from .newton import NewtonSolver, TargetwiseSolver
 from .strategies import Shortfall, Strategy, may_cure, strategy_order
 
 _MOST_HALVINGS = 5
-
-
-@dataclass(frozen=True)
-class Settings:
-    """`method` is the `solver` parameter. `may_widen` allows a move to float64."""
-
-    method: str = "auto"
-    tol: float = 1e-3
-    max_iter: int = 200
-    seed: int = 0
-    loss: Loss = field(default_factory=SquaredLoss)
-    may_widen: bool = True
-
-    @property
-    def usable_tol(self) -> float:
-        return min(max(self.tol, 1e-15), 0.5)
 
 
 class Problem:
@@ -93,6 +77,12 @@ class Problem:
     @property
     def backend_name(self) -> str:
         return self.operator.backend_name
+
+    @property
+    def _solver_settings(self) -> Settings:
+        """A solver may count on float64 only while that is left to fall back on."""
+        widens = any(each.dtype != self._strategy.dtype for each in self._fallbacks)
+        return replace(self._settings, may_widen=widens)
 
     def _get_ready(self, alpha: Tensor) -> None:
         """Skip the strategies that are known to fail at this alpha."""
@@ -162,22 +152,21 @@ class Problem:
         cheapest = settings.method == "auto" and (strategy.dual or crowded or costs.prefers_direct)
         direct = settings.loss.quadratic and (settings.method == "cholesky" or cheapest)
         self.operator = operator = make_operator(rows, basis, replace(compute, reuse=not direct))
-        common = costs, self._total_weight, settings.max_iter, settings.seed
+        common = operator, costs, self._solver_settings, self._total_weight
         # A direct solver must be all but exact, as long as whitening is left to fall back on.
         exact = min(costs.tol, 1e-3) if self._can_whiten and not strategy.whiten else 1e-2
         if not settings.loss.quadratic:
             newton = NewtonSolver if isinstance(settings.loss, LogLoss) else TargetwiseSolver
-            self.solver = newton(operator, settings.loss, *common, strategy.whiten)
+            self.solver = newton(*common, strategy.whiten)
         elif strategy.dual:
             assert isinstance(rows, LocalRows)
-            everything = rows.targets(slice(None)), rows.weights(slice(None))
+            everything = rows.targets(), rows.weights()
             targets, weights = map(torch.from_numpy, everything)
             self.solver = DualSolver(operator.penalty, targets, weights, exact)
         elif direct:
             self.solver = DirectSolver(NormalSystem.of(operator, strategy.whiten), exact)
         else:
-            widens = any(each.dtype != strategy.dtype for each in self._fallbacks)
-            self.solver = FalkonSolver(operator, *common, widens, may_whiten)
+            self.solver = FalkonSolver(*common, may_whiten)
 
     def _shortfall(self, solution: Solution) -> Shortfall | None:
         noisy = rounding_shows(self.operator, solution, self._total_weight)
@@ -215,7 +204,8 @@ class Problem:
 
         def attempt() -> Solution:
             on_start()
-            return self.solver.solve(alpha, start, hold_out() if hold_out else None, monitor)
+            held_out = hold_out() if hold_out else None
+            return self.solver.solve(Attempt(alpha, start, held_out, monitor))
 
         n_earlier = 0
         while True:

@@ -14,9 +14,9 @@ from .._estimators import BaseFalkon, Caller
 from .._validation import Dataset, Fold, Trial, Verdict
 from .candidate import Candidate
 from .clock import Clock
-from .descent.loop import NUMERICAL_ERRORS
 from .fits import Proposal, RealFits, Values, rescaled
 from .neighbours import FAILED, UNCHANGED, Factors
+from .optimizers.base import NUMERICAL_ERRORS
 from .side_by_side import side_by_side
 
 #: Makes a trial of a fitted model for each fold. They come one at a time, to save memory.

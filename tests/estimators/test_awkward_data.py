@@ -39,7 +39,7 @@ def test_balanced_multilabel_weights_equal_repeats():
 
 
 def test_a_plateau_stops_early_and_keeps_the_last_coefficients():
-    progress = Progress(None, lambda coef: 1.0, Caller())
+    progress = Progress(Caller(), lambda coef: 1.0)
     assert [progress(step) for step in range(PATIENCE + 1)] == [False] * PATIENCE + [True]
     assert progress.best == PATIENCE
 

@@ -146,7 +146,7 @@ def test_early_stopping_ends_the_iterations():
     from skfalkon._estimators.fitting.progress import Caller, Progress
 
     scores = iter([0.1, 0.5, 0.4, 0.4, 0.3, 0.45, 0.2])
-    progress = Progress(None, lambda coef: next(scores), Caller())
+    progress = Progress(Caller(), lambda coef: next(scores))
     assert [progress(step) for step in range(7)] == [False] * 6 + [True]
     assert progress.best == 1
 

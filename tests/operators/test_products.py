@@ -62,7 +62,7 @@ class Case:
         assert_close(gram.triu(), np.triu(A.T @ (w * A)), tol)
         assert_close(rhs, A.T @ (w * self.Y), tol)
         assert_close(squares, (w * self.Y**2).sum(axis=0), tol)
-        assert_close(operator.sketched_gram(1.0, 0).triu(), gram.triu(), tol)
+        assert_close(operator.sketched_gram(1.0, 0, None, None).triu(), gram.triu(), tol)
         penalty = absolute(A[:23, :23]) @ self.coef[:23]
         assert_close(operator.penalty.matmul(coef)[:23], penalty, 1e-11)
 
@@ -178,7 +178,7 @@ def test_hessian_of_the_log_loss(multinomial, layout, backend):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_sketch_is_unbiased(layout, backend):
     operator = Case().operator(backend=backend, **LAYOUTS[layout])
-    sketches = [operator.sketched_gram(0.4, 10 * seed).triu() for seed in range(40)]
+    sketches = [operator.sketched_gram(0.4, 10 * seed, None, None).triu() for seed in range(40)]
     exact = operator.normal_equations().gram.triu()
     assert (sketches[0] - exact).abs().max() > 0.01 * exact.max()
     assert_close(sum(sketches) / 40, exact, 0.07)

@@ -245,8 +245,8 @@ def exact_newton(monkeypatch):
     """Differences need the fits solved to the last digits."""
 
     class Polished:
-        def solve(self, alpha):
-            solution = super().solve(alpha)
+        def solve(self, attempt):
+            solution, alpha = super().solve(attempt), attempt.alpha
             for _ in range(2):
                 _, slope, penalised = self._evaluate(solution.coef)
                 rhs = -(slope + alpha * penalised)
@@ -319,7 +319,7 @@ def test_no_tensor_grows_with_rows_times_centres(name):
 @pytest.mark.parametrize("name", PROBED)
 def test_probes_that_span_the_rows_give_the_exact_value_and_gradient(name):
     values, batch, objective = make_values(), make_batch(), probing(name)
-    objective._probes = probes.Probes(batch.fit, math.sqrt(50) * np.eye(50))
+    objective.probes = probes.Probes(batch.fit, math.sqrt(50) * np.eye(50))
     exact = OBJECTIVES[name](COMPUTE, SQUARED)
     assert float(objective(values, batch)) == pytest.approx(float(exact(values, batch)), abs=1e-8)
     assert_close(gradient(objective, values, batch), gradient(exact, values, batch), 1e-5)
@@ -331,7 +331,7 @@ def test_default_estimates_in_float32_are_near_the_exact_ones(name):
     objective = OBJECTIVES[name](replace(COMPUTE, dtype=torch.float32), None)
     estimated, exact = objective.smoother(values, batch), ExactSmoother(values, batch, COMPUTE)
     assert isinstance(estimated, probes.ProbedSmoother)
-    assert not objective._in_float64
+    assert not objective.in_float64
     assert_close(estimated.data_fit(), exact.data_fit(), 1e-4)
     assert_close(estimated.squared_error(), exact.squared_error(), 1e-4)
     # Hutchinson's variance is at most 2·tr H for each probe.
@@ -365,7 +365,7 @@ def test_probes_move_to_float64_when_float32_cannot_solve_them():
     values, batch = make_values("rbf", alpha=1e-6).rescaled(0.03), make_batch(600, 60)
     objective = probing("gcv", replace(COMPUTE, dtype=torch.float32), tol=1e-5)
     error = objective.smoother(values, batch).squared_error()
-    assert objective._in_float64
+    assert objective.in_float64
     assert_close(error, ExactSmoother(values, batch, COMPUTE).squared_error(), 0.02)
 
 

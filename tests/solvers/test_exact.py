@@ -221,9 +221,9 @@ def test_probabilities_are_not_timid_where_a_row_depends_on_many_others():
 def test_float64_goes_on_from_where_float32_stalled(monkeypatch):
     starts, original = [], solver.ExactSolver.solve
 
-    def stalling(self, alpha, start, *others):
-        starts.append(start)
-        solution = original(self, alpha, start, *others)
+    def stalling(self, attempt):
+        starts.append(attempt.start)
+        solution = original(self, attempt)
         solution.converged = len(starts) > 1
         return solution
 

@@ -1,41 +1,44 @@
 """Ways to choose the centres."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 import torch
 from sklearn.metrics import pairwise_distances_argmin
 
-from ..._data import Rows, stack_rows
+from ..._data import stack_rows
 from ..._kernels import InputMap, Kernel, Matrix, to_host
 from ..._operators.backends import choose_backend
 from ..._runtime import CPU, Budget
 from ..._runtime.blas import serial_blas
 from ..._runtime.memory import is_out_of_memory
+from .training_data import Data
 
 CENTER_METHODS = ("uniform", "rpcholesky", "kmeans")
 _LLOYD_STEPS = 8
 
 
+class CenterSpace(NamedTuple):
+    """The kernel that centres are chosen for, and the means that the host has for choosing them."""
+
+    kernel: Kernel
+    input_map: InputMap
+    budget: Budget
+    backend: str
+
+
 def choose_centers(
-    method: str,
-    rows: Rows,
-    n_centers: int,
-    kernel: Kernel,
-    input_map: InputMap,
-    class_weights: np.ndarray | None,
-    seed: int,
-    budget: Budget,
-    backend: str,
+    method: str, data: Data, n_centers: int, space: CenterSpace, seed: int
 ) -> Matrix:
     """Up to `n_centers` distinct centres, among them a row of every class.
 
     The informed methods work on a uniform pool, so their cost does not grow with the rows.
     """
-    size = n_centers
+    rows, class_weights, budget, size = data.rows, data.class_weights, space.budget, n_centers
     if method == "kmeans":
-        size = min(
-            10 * n_centers, int(budget.sample / (8 * rows.width(not input_map.keep_sparse) + 2))
-        )
+        width = rows.width(not space.input_map.keep_sparse)
+        size = min(10 * n_centers, int(budget.sample / (8 * width + 2)))
     elif method == "rpcholesky":
         size = min(4 * n_centers, budget.kept // (8 * n_centers))
     pool = rows.distinct_sample(max(size, n_centers), seed, class_weights)
@@ -44,10 +47,8 @@ def choose_centers(
     while pool.shape[0] > n_centers:
         try:
             if method == "kmeans":
-                return _k_means(pool.astype(np.float64), n_centers, n_fixed, input_map)
-            return pool[
-                _random_pivots(pool, n_centers, n_fixed, kernel, input_map, seed, budget, backend)
-            ]
+                return _k_means(pool.astype(np.float64), n_centers, n_fixed, space.input_map)
+            return pool[_random_pivots(pool, n_centers, n_fixed, space, seed)]
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -85,20 +86,14 @@ def _k_means(pool: Matrix, n_centers: int, n_fixed: int, input_map: InputMap) ->
 
 
 def _random_pivots(
-    pool: Matrix,
-    n_centers: int,
-    n_fixed: int,
-    kernel: Kernel,
-    input_map: InputMap,
-    seed: int,
-    budget: Budget,
-    backend_name: str,
+    pool: Matrix, n_centers: int, n_fixed: int, space: CenterSpace, seed: int
 ) -> np.ndarray:
     """Randomly pivoted Cholesky: draw rows by how badly the centres so far explain them.
 
     Pivots are proposed in blocks and thinned by rejection, which keeps the distribution
     of the one-by-one method at the speed of matrix products (Epperly et al. 2024).
     """
+    kernel, input_map, budget, backend_name = space
     if not kernel.definite:
         raise ValueError(
             "centers='rpcholesky' needs a positive semi-definite kernel, which this is "

@@ -40,7 +40,7 @@ def n_folds_for(n_rare_rows: float) -> int:
 def _recur(sample: ClassSample, data: Data) -> np.ndarray:
     if data.recurring is None:
         return np.zeros(len(sample.weights), dtype=bool)
-    return positions_among(sample.X, data.recurring.features(slice(None))) >= 0
+    return positions_among(sample.X, data.recurring.features()) >= 0
 
 
 class CalibrationRows(NamedTuple):

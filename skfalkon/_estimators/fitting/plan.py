@@ -18,7 +18,7 @@ from ..._operators import Compute
 from ..._runtime import CPU, Budget, resolve_devices
 from ..._solvers import SMALL_PROBLEM, ExactProblem, Problem, Settings
 from ..input import to_matrix
-from .centers import choose_centers
+from .centers import CenterSpace, choose_centers
 from .parameters import Parameters, draw_seed
 from .size import Size, settle_size
 from .training_data import Data
@@ -122,14 +122,9 @@ class Plan:
         return KernelModel(self.kernel, self.basis.input_map.numpy(), self.basis.centers, precision)
 
     def problem(self, data: Data) -> Problem:
-        return (ExactProblem if self.size.matrix_free else Problem)(
-            data.rows,
-            self.basis,
-            self.compute,
-            self.settings,
-            data.features.weight,
-            self.rows_are_centers,
-        )
+        kind, weight = ExactProblem if self.size.matrix_free else Problem, data.features.weight
+        means = self.basis, self.compute, self.settings
+        return kind(data.rows, *means, weight, self.rows_are_centers)
 
 
 def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Plan:
@@ -164,38 +159,19 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     n_centers, everything = size.n_centers, None
     if data.distinct and n_centers == rows.n_rows:
         assert isinstance(rows, LocalRows)
-        everything = rows.features(slice(None))
+        everything = rows.features()
     if centers is None and (centers := everything) is None:
         # Centres are chosen on the host.
         room = Budget.of(budget.total, (CPU,)) if devices[0].type != "cpu" else budget
-        centers = choose_centers(
-            parameters.centers,
-            rows,
-            n_centers,
-            kernel,
-            input_map,
-            data.class_weights,
-            seed,
-            room,
-            parameters.backend,
-        )
-    basis = Basis(
-        kernel,
-        input_map,
-        centers.astype(np.float64, copy=centers is not everything),
-        bool(parameters.fit_intercept),
-    )
+        space = CenterSpace(kernel, input_map, room, parameters.backend)
+        centers = choose_centers(parameters.centers, data, n_centers, space, seed)
+    own = centers.astype(np.float64, copy=centers is not everything)
+    basis = Basis(kernel, input_map, own, bool(parameters.fit_intercept))
 
     n_entries = rows.n_rows * basis.n_centers
     dtype = _choose_dtype(parameters, data, n_entries)
-    settings = Settings(
-        parameters.solver,
-        parameters.tol,
-        parameters.max_iter,
-        seed,
-        data.task.loss,
-        parameters.dtype == "auto",
-    )
+    limits, may_widen = (parameters.tol, parameters.max_iter), parameters.dtype == "auto"
+    settings = Settings(parameters.solver, *limits, seed, data.task.loss, may_widen)
     compute = Compute(devices, parameters.backend, dtype, budget, n_entries)
     rows_are_centers = everything is not None and (
         everything is centers or _same_rows(everything, centers)

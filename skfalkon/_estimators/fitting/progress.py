@@ -11,7 +11,7 @@ PATIENCE = 5
 
 
 class Caller(NamedTuple):
-    """What a search tells one of the fits that it makes."""
+    """What a fit knows of who asked for it, which may be a search that makes many."""
 
     #: It is called at each iteration, to move the search's own progress bar.
     on_iteration: Callable[[], None] = lambda: None
@@ -19,6 +19,8 @@ class Caller(NamedTuple):
     tunes_gamma: bool = False
     #: About how many fits like this one it will make.
     n_fits: int = 1
+    #: The title of the fit's own progress bar, if it is to have one.
+    title: str | None = None
 
 
 class Bar(tqdm):  # type: ignore[misc]
@@ -30,10 +32,8 @@ class Bar(tqdm):  # type: ignore[misc]
 class Progress:
     """A solver's monitor. `score` gives the validation score of some coefficients."""
 
-    def __init__(
-        self, title: str | None, score: Callable[[Tensor], float] | None, caller: Caller
-    ) -> None:
-        self._bar = Bar(desc=title, unit=" iterations") if title else None
+    def __init__(self, caller: Caller, score: Callable[[Tensor], float] | None = None) -> None:
+        self._bar = Bar(desc=caller.title, unit=" iterations") if caller.title else None
         self._score, self._caller = score, caller
         self.restart()
 

@@ -29,14 +29,12 @@ def _count_weighted(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
 def fit_spread(plan: Plan, data: Data, alphas: np.ndarray, objective: np.ndarray) -> Spread:
     """`objective` is each standardised target's minimum, which makes its noise the likeliest."""
     squares = objective.clip(0) * data.standardise.scale**2 + data.merged_away()
-    basis, compute, n_rows = (
-        plan.basis,
-        replace(plan.compute, dtype=torch.float64),
-        data.given.n_rows,
-    )
+    basis = plan.basis
+    compute = replace(plan.compute, dtype=torch.float64)
+    n_rows = data.given.n_rows
     if plan.size.local_spread:
         assert isinstance(data.rows, LocalRows)
-        weights = data.rows.weights(slice(None))
+        weights = data.rows.weights()
         factors = []
         for alpha in np.unique(alphas):
             noise = noise_of(float(alpha), torch.from_numpy(weights).to(compute.device))

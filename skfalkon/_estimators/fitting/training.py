@@ -17,11 +17,7 @@ from ..._runtime import Budget
 from ..._runtime.threads import threads_for
 from ..._solvers import ExactProblem, HeldOut, Solution
 from .calibration import fit_link
-from .held_out import (
-    MOST_CALIBRATION_ROWS,
-    CalibrationRows,
-    most_calibration_rows,
-)
+from .held_out import MOST_CALIBRATION_ROWS, CalibrationRows, most_calibration_rows
 from .parameters import Parameters
 from .plan import make_plan
 from .progress import Caller, Progress
@@ -111,13 +107,12 @@ class Training:
     def fit(
         self,
         alphas: Tensor,
-        earlier: KernelModel | None,
-        validation: LocalRows | None,
-        title: str | None,
         caller: Caller,
+        earlier: KernelModel | None = None,
+        validation: LocalRows | None = None,
         warn: bool = True,
     ) -> Fit:
-        """Solve, perhaps from an earlier model. With a `title` there is a progress bar."""
+        """Solve, perhaps from an earlier model."""
         data = self.data
         score = None if validation is None else partial(self._score, validation)
         drawn: CalibrationRows | None = None
@@ -131,7 +126,7 @@ class Training:
 
         holds_out = data.task.needs_link and validation is None and data.n_copies < MANY_COPIES
         start = None if earlier is None else self._start_from(earlier)
-        with closing(Progress(title, score, caller)) as progress:
+        with closing(Progress(caller, score)) as progress:
             solution = self._problem.solve(
                 alphas, start, hold_out if holds_out else None, progress, warn, progress.restart
             )
@@ -173,8 +168,8 @@ class Training:
         """
         with self.threads():
             if test_rows is None and self.data.task.needs_link:
-                return self.fit(alphas, None, None, None, caller, warn=False)
-            watcher = Progress(None, None, caller)
+                return self.fit(alphas, caller, warn=False)
+            watcher = Progress(caller)
             solution = self._problem.solve(alphas, self._last_trial, monitor=watcher, warn=False)
             self._last_trial = solution.coef
             link = None if test_rows is None else self._link_on(test_rows, solution.coef)

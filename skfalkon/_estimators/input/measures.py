@@ -91,10 +91,8 @@ class Measure:
         y, weights, below = _columns(y), _or_ones(weights, y), self.loss.quantile
         # An extreme quantile's fit lies further out, and so must the fence on its side.
         levels = _TAIL * min(1, 2 * below), 1 - _TAIL * min(1, 2 * (1 - below))
-        outer, median = (
-            np.array([quantiles(y, weights, q) for q in levels]),
-            quantiles(y, weights, 0.5),
-        )
+        outer = np.array([quantiles(y, weights, q) for q in levels])
+        median = quantiles(y, weights, 0.5)
         return np.where(outer != median, outer + _FENCE * (outer - median), [[-np.inf], [np.inf]])
 
     def tamed(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Makes rows of X, y and weights, whether they are in memory, on disk or in Dask."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,14 +35,8 @@ def read(
 
         y, weights = require_y(estimator, y), from_foreign(sample_weight)
         check_header(estimator, X, reset)
-        return read_chunks(
-            X,
-            y,
-            weights,
-            partial(_validated_chunk, kind),
-            lambda tallies: task_for(reduce(Tally.merge, tallies)),
-            WorkerRequest(estimator.device, estimator.memory_limit),
-        )
+        request = WorkerRequest(estimator.device, estimator.memory_limit)
+        return read_chunks(X, y, weights, partial(_validated_chunk, kind), task_for, request)
     y = require_y(estimator, computed(y))
     X = check_features(estimator, X, reset=reset)
     weights = check_weights(computed(sample_weight), X)

@@ -112,11 +112,7 @@ def _load(name: str) -> type[FusedBackend]:
 
 
 def _first_that_works(
-    names: list[str],
-    device: torch.device,
-    n_vectors: int,
-    required: bool,
-    *arguments: object,
+    names: list[str], device: torch.device, n_vectors: int, required: bool, *arguments: object
 ) -> TorchBackend:
     for name in names:
         try:

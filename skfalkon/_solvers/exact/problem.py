@@ -30,15 +30,14 @@ class ExactProblem(Problem):
         ]
 
     def _set_up(self) -> None:
-        rows, basis, settings, dtype = self._rows, self._basis, self._settings, self._strategy.dtype
+        rows, basis, dtype = self._rows, self._basis, self._strategy.dtype
         assert isinstance(rows, LocalRows)
         self._release()
         budget, width = self._compute.budget, rows.width(dense=not basis.input_map.keep_sparse)
         room = Room.of(budget, rows.n_rows, width, dtype.itemsize)
         n_bytes = rows.n_rows * (room.other_bytes + room.ladder[-1].row_bytes(dtype.itemsize))
         compute = replace(self._compute, dtype=dtype, budget=budget.setting_aside(n_bytes))
-        tol, may_widen = settings.usable_tol, bool(self._fallbacks)
-        self.solver = ExactSolver(rows, basis, compute, room, tol, settings.max_iter, may_widen)
+        self.solver = ExactSolver(rows, basis, compute, room, self._solver_settings)
 
     @property
     def compute(self) -> Compute:
@@ -53,7 +52,7 @@ class ExactProblem(Problem):
         """Rounding moves K's eigenvalues, and must not outweigh the least noise."""
         n_rows, kind = self._rows.n_rows, torch.finfo(self._strategy.dtype)
         assert isinstance(self._rows, LocalRows)
-        noise = alpha / self._rows.weights(slice(None)).max()
+        noise = alpha / self._rows.weights().max()
         if noise.min() < kind.eps * n_rows**0.5 / 2 or noise.max() > kind.max**0.5:
             self._fall_back(Shortfall.STALLED)
 

@@ -15,7 +15,16 @@ from ..._data import LocalRows
 from ..._model import Basis
 from ..._operators import Compute, KernelBlocks, SymmetricOperator
 from ..._runtime import row_slices
-from ..base import ALPHA_REACH, LOOSE_TOL, HeldOut, Monitor, Solution, Solver, alike_alphas
+from ..base import (
+    ALPHA_REACH,
+    LOOSE_TOL,
+    Attempt,
+    Monitor,
+    Settings,
+    Solution,
+    Solver,
+    alike_alphas,
+)
 from ..cg import ConjugateGradients
 from ..posterior import noise_of
 from .groups import Groups
@@ -35,32 +44,25 @@ _PROBE_SPACING, _FEWEST_PROBES, _PROBE_TOL = 128, 3, 1e-3
 class ExactSolver(Solver):
     """The rows are the basis's centres. Products are in `compute.dtype`, and checked in float64.
 
-    With `may_widen` the caller goes on in float64, so what float32 cannot reach has not converged.
-    A monitor cannot stop it: unlike Falkon's, its early iterates are no smoother, only worse.
+    With `settings.may_widen` the caller goes on in float64, so what float32 cannot reach has not
+    converged. A monitor cannot stop it: unlike Falkon's, its early iterates are no smoother.
     """
 
     name = "cg"
     leaves_one_out = True
 
     def __init__(
-        self,
-        rows: LocalRows,
-        basis: Basis,
-        compute: Compute,
-        room: Room,
-        tol: float,
-        max_iter: int,
-        may_widen: bool,
+        self, rows: LocalRows, basis: Basis, compute: Compute, room: Room, settings: Settings
     ) -> None:
         self._basis, self._compute, self._room = basis, compute, room
-        self._tol, self._max_iter, self._may_widen = tol, max_iter, may_widen
+        self._tol, self._max_iter = settings.usable_tol, settings.max_iter
+        self._may_widen = settings.may_widen
         self._entry_cost = rows.cost_of_entry(dense=not basis.input_map.keep_sparse)
         self._targets, self._weights = (
-            torch.from_numpy(read(slice(None))).to(compute.device)
-            for read in (rows.targets, rows.weights)
+            torch.from_numpy(read()).to(compute.device) for read in (rows.targets, rows.weights)
         )
         # A noise-free target's objective is zero, which no fraction of it can reach.
-        self._floor = max(1e-24, 1e-9 * tol) * float(self._weights.sum())
+        self._floor = max(1e-24, 1e-9 * self._tol) * float(self._weights.sum())
         self.product = self._product_in(replace(compute, reuse=True))
         self._sizes = min(usual_sizes(rows.n_rows), room.ladder[-1])
         self._groups: Groups | None = None
@@ -195,13 +197,8 @@ class ExactSolver(Solver):
                 loose = max(self._tol, LOOSE_TOL) * bound + self._floor
                 return not self._may_widen and bool((gap <= loose).all())
 
-    def solve(
-        self,
-        alpha: Tensor,
-        start: Tensor | None = None,
-        held_out: HeldOut | None = None,
-        monitor: Monitor | None = None,
-    ) -> Solution:
+    def solve(self, attempt: Attempt) -> Solution:
+        alpha, start, held_out, monitor = attempt
         coef = alpha.new_zeros((self._basis.size, len(alpha))) if start is None else start
         state = Solution(coef, torch.zeros_like(alpha), n_iter=0)
         for targets in alike_alphas(alpha):

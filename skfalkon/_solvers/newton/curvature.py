@@ -217,9 +217,7 @@ class CenteredInverse(HessianInverse):
         """
         pull = self._alpha * self._jitter_times(coef)
         found = float((pull * self.solve(pull)).sum())
-        jitter, shares = (
-            self._kernel.jitter.cpu().numpy(),
-            self._kernel.jitter_shares().cpu().numpy(),
-        )
+        jitter = self._kernel.jitter.cpu().numpy()
+        shares = self._kernel.jitter_shares().cpu().numpy()
         missed = shares * np.minimum(self._masses * jitter / (10 * self._alpha), 1)
         return (found + float(missed.sum())) / 2

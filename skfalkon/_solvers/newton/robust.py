@@ -7,7 +7,7 @@ near the minimum, so a tight tolerance ends with Newton steps.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -60,10 +60,7 @@ class RobustSolver(NewtonSolver):
     """For one target. After each step the width moves towards its best for the new residuals."""
 
     _loss: OneTarget
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._error, self._excess = 1.0, 0.0
+    _error, _excess = 1.0, 0.0
 
     @property
     def _robust(self) -> RobustLoss:

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._losses import Loss
 from ..._operators import Curvature, Operator
 from ..._runtime.linalg import zeros
-from ..base import LOOSE_TOL, HeldOut, Monitor, Solution, Solver
+from ..base import LOOSE_TOL, Attempt, Settings, Solution, Solver
 from ..cg import ConjugateGradients
 from ..costs import Costs
 from .curvature import CenteredInverse, HessianInverse, SketchedInverse
@@ -42,18 +41,11 @@ class NewtonSolver(Solver):
     name = "newton-cg"
 
     def __init__(
-        self,
-        operator: Operator,
-        loss: Loss,
-        costs: Costs,
-        total_weight: float,
-        max_iter: int,
-        seed: int,
-        whiten: bool,
+        self, operator: Operator, costs: Costs, settings: Settings, weight: float, whiten: bool
     ) -> None:
-        self._operator, self._loss, self._costs = operator, loss, costs
-        self._total_weight, self._max_iter, self._seed = total_weight, max_iter, seed
-        self._whiten = whiten
+        self._operator, self._loss, self._costs = operator, settings.loss, costs
+        self._max_iter, self._seed = settings.max_iter, settings.seed
+        self._total_weight, self._whiten = weight, whiten
         self._inverse: HessianInverse | None = None
         self._eps = torch.finfo(operator.compute.dtype).eps
         self._tol = max(costs.tol, 10 * self._eps)
@@ -195,19 +187,14 @@ class NewtonSolver(Solver):
             return False
         return not converged or self._inverse.hidden(point.coef) > self._allowed(point, alpha)
 
-    def solve(
-        self,
-        alpha: Tensor,
-        start: Tensor | None = None,
-        held_out: HeldOut | None = None,
-        monitor: Monitor | None = None,
-    ) -> Solution:
+    def solve(self, attempt: Attempt) -> Solution:
+        alpha, start, _, monitor = attempt
         goal, is_warm = float(alpha[0]), start is not None
         current = goal if is_warm else self._first_alpha(goal)
         point = self._begin(self._origin(len(alpha)) if start is None else start, is_warm)
         # A start that is worse than the origin would only slow the damped steps down.
         if is_warm and not self._size(point, 0.0) <= self._mass * len(alpha):
-            return self.solve(alpha, None, held_out, monitor)
+            return self.solve(attempt._replace(start=None))
         converged, n_iter = False, 0
 
         while n_iter < self._max_iter and not converged:
@@ -225,10 +212,5 @@ class NewtonSolver(Solver):
             current = fallen if fallen > max(1.5 * goal, self._floor) else goal
 
         objective, error = point.objective(goal), alpha.new_tensor(self._typical_error(point, goal))
-        return Solution(
-            point.coef,
-            objective.expand(len(alpha)),
-            n_iter,
-            converged,
-            error=error.expand(len(alpha)),
-        )
+        objective, error = objective.expand(len(alpha)), error.expand(len(alpha))
+        return Solution(point.coef, objective, n_iter, converged, error=error)

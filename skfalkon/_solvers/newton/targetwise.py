@@ -1,26 +1,18 @@
 """Regression under a loss other than the squared one, a target at a time."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._losses import Loss, OneTarget, RobustLoss
+from ..._losses import OneTarget, RobustLoss
 from ..._operators import Operator
-from ..base import HeldOut, Monitor, Solution, Solver
+from ..base import Attempt, Settings, Solution, Solver
 from ..costs import Costs
 from .counts import CountSolver
 from .robust import RobustSolver
 from .solver import NewtonSolver
-
-
-def _solver_of(
-    operator: Operator, loss: Loss, costs: Costs, others: tuple[Any, ...], column: int
-) -> NewtonSolver:
-    kind = RobustSolver if isinstance(loss, RobustLoss) else CountSolver
-    return kind(operator, OneTarget(loss, column), replace(costs, n_targets=1), *others)
 
 
 class _Path(dict[int, Tensor]):
@@ -39,27 +31,24 @@ class TargetwiseSolver(Solver):
 
     name = NewtonSolver.name
 
-    def __init__(self, operator: Operator, loss: Loss, costs: Costs, *others: Any) -> None:
-        self._make = partial(_solver_of, operator, loss, costs, others)
-        self._only = self._make(0) if costs.n_targets == 1 else None
+    def __init__(self, operator: Operator, costs: Costs, settings: Settings, *others: Any) -> None:
+        kind = RobustSolver if isinstance(settings.loss, RobustLoss) else CountSolver
 
-    def solve(
-        self,
-        alpha: Tensor,
-        start: Tensor | None = None,
-        held_out: HeldOut | None = None,
-        monitor: Monitor | None = None,
-    ) -> Solution:
-        """Several targets are solved to their ends, and `monitor` then sees their steps abreast."""
+        def make(column: int) -> NewtonSolver:
+            own = replace(settings, loss=OneTarget(settings.loss, column))
+            return kind(operator, replace(costs, n_targets=1), own, *others)
+
+        self._make, self._only = make, make(0) if costs.n_targets == 1 else None
+
+    def solve(self, attempt: Attempt) -> Solution:
+        """Several targets are solved to their ends. The monitor then sees their steps abreast."""
         if self._only is not None:
-            return self._only.solve(alpha, start, None, monitor)
-        paths = [_Path() for _ in alpha]
-        parts = [
-            self._make(k).solve(
-                alpha[k, None], None if start is None else start[:, k, None].clone(), None, path
-            )
-            for k, path in enumerate(paths)
-        ]
+            return self._only.solve(attempt)
+        alpha, start, _, monitor = attempt
+        paths, parts = [_Path() for _ in alpha], []
+        for k, path in enumerate(paths):
+            column = None if start is None else start[:, k, None].clone()
+            parts.append(self._make(k).solve(Attempt(alpha[k, None], column, monitor=path)))
         solution = Solution(
             torch.cat([part.coef for part in parts], dim=1),
             torch.cat([part.objective for part in parts]),

@@ -24,37 +24,33 @@ class Minibatch:
     seed: int = 0
 
 
+@dataclass(eq=False)
 class Minibatches:
     """Draws minibatches from the rows `pool`, at a cost that does not grow with it.
 
-    With `n_fit` None a batch has every row of the pool, and X is not copied.
+    With `size` None a batch has every row of the pool, and X is not copied.
     """
 
-    def __init__(
-        self,
-        rows: LocalRows,
-        structure: Structure,
-        pool: np.ndarray,
-        n_fit: int | None,
-        n_centers: int,
-        random: np.random.Generator,
-        seed: int = 0,
-    ) -> None:
-        self._rows, self._structure, self._random = rows, structure, random
-        self.n_fit, self.n_centers, self.pool = n_fit or len(pool), n_centers, pool
-        self._whole, self._seed, self._seeds = n_fit is None, seed, itertools.count(seed)
+    rows: LocalRows
+    structure: Structure
+    pool: np.ndarray
+    size: int | None
+    n_centers: int
+    random: np.random.Generator
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self.n_fit, self._seeds = self.size or len(self.pool), itertools.count(self.seed)
         self._everything: Minibatch | None = None
-        self._strata = [pool]
-        if structure.classes is not None:
-            classes = structure.classes[pool]
+        self._strata = [self.pool]
+        if self.structure.classes is not None:
+            classes = self.structure.classes[self.pool]
             order = np.argsort(classes, kind="stable")
-            self._strata = np.split(pool[order], np.flatnonzero(np.diff(classes[order])) + 1)
+            self._strata = np.split(self.pool[order], np.flatnonzero(np.diff(classes[order])) + 1)
 
     def of_all_rows(self) -> "Minibatches":
         """Minibatches like these, but with every row in their pool."""
-        pool, n_fit = np.arange(self._rows.n_rows), None if self._whole else self.n_fit
-        sizes = n_fit, self.n_centers
-        return Minibatches(self._rows, self._structure, pool, *sizes, self._random, self._seed)
+        return replace(self, pool=np.arange(self.rows.n_rows))
 
     def _draw(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Sorted rows, and factors on their weights that make up for over-sampled classes."""
@@ -63,15 +59,15 @@ class Minibatches:
         parts, factors = [], []
         for stratum in self._strata:
             count = min(len(stratum), max(least, round(share * len(stratum))))
-            parts.append(stratum[self._random.choice(len(stratum), count, replace=False)])
+            parts.append(stratum[self.random.choice(len(stratum), count, replace=False)])
             factors.append(np.full(count, share * len(stratum) / count))
         rows = np.concatenate(parts)
         order = np.argsort(rows)
         return rows[order], np.concatenate(factors)[order]
 
     def _gather(self, rows: np.ndarray, factors: np.ndarray | float = 1.0) -> LocalRows:
-        source = self._rows
-        if self._whole:
+        source = self.rows
+        if self.size is None:
             return source.take(rows)
         return LocalRows(
             source.features(rows), source.targets(rows), source.weights(rows) * factors
@@ -81,17 +77,17 @@ class Minibatches:
         self, rows: np.ndarray, factors: np.ndarray, validation: LocalRows | None
     ) -> Minibatch:
         fit = self._gather(rows, factors)
-        keys = self._random.standard_exponential(len(rows)) / fit.weights(slice(None))
+        keys = self.random.standard_exponential(len(rows)) / fit.weights()
         order = np.argsort(keys)
-        if self._structure.classes is not None:  # One row of every class comes first.
-            later = rank_within(self._structure.classes[rows[order]]) > 0
+        if self.structure.classes is not None:  # One row of every class comes first.
+            later = rank_within(self.structure.classes[rows[order]]) > 0
             order = order[np.argsort(later, kind="stable")]
         return Minibatch(fit, validation, fit.features(order[: self.n_centers]), next(self._seeds))
 
     def draw(self) -> Minibatch:
         """Two thirds of a fresh sample to fit, and one third to validate."""
         rows, factors = self._draw(self.n_fit * 3 // 2)
-        fit, held = self._structure.take(rows).hold_out(1 / 3, self._random)
+        fit, held = self.structure.take(rows).hold_out(1 / 3, self.random)
         return self._batch(rows[fit], factors[fit], self._gather(rows[held], factors[held]))
 
     def draw_unsplit(self) -> Minibatch:
@@ -99,7 +95,7 @@ class Minibatches:
 
         A batch of all rows keeps its centres, so that a step can reuse the last one's solutions.
         """
-        if not self._whole:
+        if self.size is not None:
             return self._batch(*self._draw(self.n_fit), None)
         if self._everything is None:
             self._everything = self._batch(*self._draw(self.n_fit), None)
@@ -108,5 +104,5 @@ class Minibatches:
     def against(self, held_out: np.ndarray) -> Minibatch:
         """A batch that is judged on rows outside the pool."""
         size = min(len(held_out), self.n_fit)
-        rows = self._random.choice(held_out, size, replace=False)
+        rows = self.random.choice(held_out, size, replace=False)
         return self._batch(*self._draw(self.n_fit), self._gather(rows))

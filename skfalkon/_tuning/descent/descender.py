@@ -11,9 +11,10 @@ import numpy as np
 from ..._losses import RobustLoss
 from ..clock import Clock
 from ..optimizers import resolve_optimizer
+from ..optimizers.base import NUMERICAL_ERRORS
 from .batches import Minibatch, Minibatches
 from .hyperparameters import Hyperparameters
-from .loop import NUMERICAL_ERRORS, Path, Step, descend
+from .loop import Path, Step, descend
 from .rows import TuningRows
 from .start import Start
 from .steps import Stepper

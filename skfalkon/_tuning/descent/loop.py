@@ -13,11 +13,10 @@ from torch import Tensor
 
 from ..clock import Clock
 from ..optimizers import Optimizer
-from ..optimizers.base import checked
+from ..optimizers.base import NUMERICAL_ERRORS, checked
 from .batches import Minibatch
 from .hyperparameters import Hyperparameters
 
-NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
 # A gain of less than this in the logarithm of the watched loss is within its noise.
 _LEAST_GAIN = 0.004
 # Progress has ended after this many checks without a gain. A descent that has not yet gained on

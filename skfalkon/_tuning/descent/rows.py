@@ -45,7 +45,7 @@ class TuningRows:
         model = clone(estimator).set_params(verbose=0, warm_start=False)
         rows, task = read(model, given.X, given.y, given.weights)
         assert isinstance(rows, LocalRows)
-        positions = np.flatnonzero(rows.weights(slice(None)))
+        positions = np.flatnonzero(rows.weights())
         # A wild row would set the columns' units, and swamp a gradient with its rounding.
         positions = positions[~wild_rows(rows.take(positions))]
         usable = rows.take(positions)

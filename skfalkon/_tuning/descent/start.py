@@ -96,11 +96,9 @@ def _warps(rows: LocalRows, plan: Plan, learned: bool) -> Warps | None:
             "learn='warp' needs dense rows, since a warp may move a column's zeros. Pass "
             "X.toarray(), or leave 'warp' out."
         )
-    sample, everything = _sample(rows), slice(None)
-    X = to_dense(sample.features(everything), CPU).numpy()
-    return Warps.to_learn(
-        X, sample.targets(everything), sample.weights(everything), plan.warp, device
-    )
+    sample = _sample(rows)
+    X = to_dense(sample.features(), CPU).numpy()
+    return Warps.to_learn(X, sample.targets(), sample.weights(), plan.warp, device)
 
 
 def _sample(rows: Rows) -> LocalRows:
@@ -112,7 +110,7 @@ def _units(data: Data, plan: Plan) -> np.ndarray:
 
     Standardising a rare indicator would put its few rows far from all the others.
     """
-    units, sample = plan.features.spread, _sample(data.rows).features(slice(None))
+    units, sample = plan.features.spread, _sample(data.rows).features()
     if warp := Warp.of(plan.warp or []):
         sample = warp(sample)
     if sp.issparse(sample):

@@ -74,10 +74,8 @@ def _has_direct_loss(method: Method, rows: TuningRows) -> bool:
 def wanted_size(method: Method, rows: TuningRows, learns_centers: bool) -> StepSize:
     """The size that the parameters ask for."""
     automatic, direct = method.batch_size == "auto", _has_direct_loss(method, rows)
-    n_rows, n_centers = (
-        rows.n_rows,
-        "auto" if rows.model.n_centers == "all" else rows.model.n_centers,
-    )
+    n_rows = rows.n_rows
+    n_centers = "auto" if rows.model.n_centers == "all" else rows.model.n_centers
     n_fit = _BATCH_ROWS // (1 if direct else 2) if automatic else int(method.batch_size or n_rows)
     if learns_centers:
         wanted = _AFFORDABLE_CENTERS if n_centers == "auto" else int(n_centers)

@@ -32,7 +32,7 @@ from .ridges import OnAllRows, OnCenters, Scratch, reweighted
 
 
 def _targets_and_weights(rows: LocalRows, device: torch.device) -> tuple[Tensor, Tensor]:
-    both = send([np.c_[rows.targets(slice(None)), rows.weights(slice(None))]], device)
+    both = send([np.c_[rows.targets(), rows.weights()]], device)
     return both[:, :-1], both[:, -1:]
 
 
@@ -79,7 +79,7 @@ class DirectHoldout(Holdout):
         compute, device, fit, held = self.compute, self.compute.device, batch.fit, batch.validation
         basis, alpha = values.basis(batch.centers), values.alpha
         on_all_rows = basis.centers is batch.centers and basis.n_centers == fit.n_rows
-        parts = [rows.features(slice(None)) for rows in (held, fit)]
+        parts = [rows.features() for rows in (held, fit)]
         parts += [] if on_all_rows else [basis.centers]
         mapped = basis.input_map(_stacked(parts, device), compute.dtype)
         assert isinstance(mapped, Tensor)

@@ -12,7 +12,7 @@ from ..._data.quantiles import quantiles
 from ..._estimators.input import Measure
 from ..._losses import Loss, PoissonLoss, RobustLoss
 from ..._operators import Operator, make_operator
-from ..._solvers import NormalSystem
+from ..._solvers import Attempt, NormalSystem, Settings
 from ..._solvers.costs import Costs, rates_of
 from ..._solvers.newton import CountSolver, NewtonSolver
 from ..descent.batches import Minibatch
@@ -58,10 +58,8 @@ class Holdout(Objective):
         if not isinstance(loss := self.loss, RobustLoss):
             return float(self(values, batch))
         assert batch.validation is not None
-        targets, weights = (
-            batch.validation.targets(slice(None)),
-            batch.validation.weights(slice(None)),
-        )
+        targets = batch.validation.targets()
+        weights = batch.validation.weights()
         with torch.no_grad():
             scores = self._scores(values, batch).cpu().numpy()
         if not np.isfinite(scores).all():
@@ -105,7 +103,7 @@ class HoldoutFit:
             self.coef, self.solve = _minimise(objective, self.fit, batch, float(self.alpha))
         self.coef.requires_grad_(torch.is_grad_enabled())
         #: What the validation loss is a mean over.
-        self.weight = float(batch.validation.weights(slice(None)).sum()) * self.coef.shape[1]
+        self.weight = float(batch.validation.weights().sum()) * self.coef.shape[1]
 
     def value(self) -> Tensor:
         total = self.loss.quoted_factor * self.validation.row_sum(self.loss, self.coef)
@@ -133,9 +131,9 @@ def _minimise(
     rows, compute, tol = batch.fit, objective.compute, objective.tol
     sizes = rows.n_rows, operator.basis.n_centers, rows.n_targets
     costs = Costs(*sizes, 0, compute.dtype.itemsize, True, tol, rates_of(compute.device))
-    weight = float(rows.weights(slice(None)).sum())
+    weight = float(rows.weights().sum())
     kind = CountSolver if isinstance(objective.loss, PoissonLoss) else NewtonSolver
-    newton = kind(operator, objective.loss, costs, weight, max_iter=30, seed=0, whiten=False)
+    newton = kind(operator, costs, Settings(max_iter=30, loss=objective.loss), weight, whiten=False)
     alphas = torch.full((rows.n_targets,), alpha, dtype=torch.float64, device=compute.device)
-    coef = newton.solve(alphas).coef
+    coef = newton.solve(Attempt(alphas)).coef
     return coef.clone(), lambda rhs: newton.solve_hessian(coef, alpha, rhs, tol).x

@@ -1,6 +1,7 @@
 """The smoother's terms on many rows, from random probes and conjugate gradients."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,8 +10,7 @@ from torch import Tensor
 
 from ..._data import LocalRows, stack_rows
 from ..._kernels import to_dense
-from ..._losses import Loss
-from ..._operators import Compute, Penalty, make_operator
+from ..._operators import Penalty, make_operator
 from ..._solvers import NormalSystem
 from ..._solvers.cg import ConjugateGradients
 from ..._solvers.cholesky import Cholesky
@@ -41,7 +41,7 @@ class Probes:
     mean_weight: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self.mean_weight = float(self.rows.weights(slice(None)).mean())
+        self.mean_weight = float(self.rows.weights().mean())
 
     def _columns(self, positions: np.ndarray) -> np.ndarray:
         scale = np.sqrt(self.mean_weight / self.rows.weights(positions))
@@ -61,26 +61,23 @@ class ProbingObjective(Objective):
     #: The rows that T is a mean over.
     n_sampled = 512
     tol = 1e-4
-
-    def __init__(self, compute: Compute, loss: Loss) -> None:
-        super().__init__(compute, loss)
-        self._probes: Probes | None = None
-        self._in_float64 = False
+    probes: Probes | None = None
+    #: Once float32 has failed, this brings float64 and a preconditioner that suits a tiny alpha.
+    in_float64 = False
 
     def smoother(self, values: Hyperparameters, batch: Minibatch) -> Smoother:
         rows = batch.fit
         if rows.n_rows <= self.exact_up_to:
             return ExactSmoother(values, batch, self.compute)
-        if self._probes is None or self._probes.rows is not rows:
+        if self.probes is None or self.probes.rows is not rows:
             shape = rows.n_rows, self.n_probes
             bits = np.random.default_rng(batch.seed).integers(2, size=shape, dtype=np.int8)
-            self._probes = Probes(rows, 2 * bits - 1)
-        if not self._in_float64:
-            try:
-                return ProbedSmoother(self, values, batch, self._probes, in_float64=False)
-            except np.linalg.LinAlgError:
-                self._in_float64 = True
-        return ProbedSmoother(self, values, batch, self._probes, in_float64=True)
+            self.probes = Probes(rows, 2 * bits - 1)
+        if not self.in_float64:
+            with suppress(np.linalg.LinAlgError):
+                return ProbedSmoother(self, values, batch)
+            self.in_float64 = True
+        return ProbedSmoother(self, values, batch)
 
 
 @dataclass(frozen=True)
@@ -100,23 +97,17 @@ class ProbedSmoother(Smoother):
 
     For each column u, uᵀW(I − H)u is the least value of the ridge loss on u. So its
     gradient is that of the loss at the fixed solution, and an inexact solution spoils
-    its value in the second order only. `in_float64` also brings a
-    preconditioner that survives a tiny alpha.
+    its value in the second order only.
     """
 
     def __init__(
-        self,
-        objective: ProbingObjective,
-        values: Hyperparameters,
-        batch: Minibatch,
-        probes: Probes,
-        in_float64: bool,
+        self, objective: ProbingObjective, values: Hyperparameters, batch: Minibatch
     ) -> None:
         super().__init__(values, batch.fit)
-        self._objective, self._values, self._batch, self._probes = objective, values, batch, probes
-        compute = (
-            replace(objective.compute, dtype=torch.float64) if in_float64 else objective.compute
-        )
+        probes, in_float64, compute = objective.probes, objective.in_float64, objective.compute
+        assert probes is not None
+        self._objective, self._batch, self._probes = objective, batch, probes
+        compute = replace(compute, dtype=torch.float64) if in_float64 else compute
         self._operator = make_operator(probes.as_targets(), values.basis(batch.centers), compute)
         self._penalty = self._operator.penalty  # Built outside `no_grad`, for its graph.
         self._alpha = float(self.alpha.detach())

@@ -56,6 +56,10 @@ class Ridge(ABC):
     scratch: Scratch
     coef: Tensor = field(init=False)
 
+    @abstractmethod
+    def __post_init__(self) -> None:
+        """Solve for `coef`."""
+
     def _factorise(self, matrix: Tensor) -> None:
         factor, failed = torch.linalg.cholesky_ex(matrix)
         self._factor = factor

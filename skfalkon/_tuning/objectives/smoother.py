@@ -18,7 +18,7 @@ class Smoother(ABC):
 
     def __init__(self, values: Hyperparameters, rows: LocalRows) -> None:
         self.alpha, self.n_rows, self.n_targets = values.alpha, rows.n_rows, rows.n_targets
-        self.weight = float(rows.weights(slice(None)).sum())
+        self.weight = float(rows.weights().sum())
 
     @abstractmethod
     def data_fit(self) -> Tensor:

@@ -23,12 +23,8 @@ class Adam(Optimizer):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._units = torch.cat(
-            [
-                leaf.new_full((leaf.numel(),), unit)
-                for leaf, unit in zip(self.leaves, self.units, strict=True)
-            ]
-        )
+        pairs = zip(self.leaves, self.units, strict=True)
+        self._units = flatten([torch.full_like(leaf, unit) for leaf, unit in pairs])
         self._mean, self._square = torch.zeros_like(self._units), torch.zeros_like(self._units)
         self._n_steps = 0
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,8 @@ from ..descent.batches import Minibatch
 from ..descent.hyperparameters import Hyperparameters
 from ..descent.learnables import BASE_RATE
 from ..objectives import Objective
+
+NUMERICAL_ERRORS = (FloatingPointError, np.linalg.LinAlgError)
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:

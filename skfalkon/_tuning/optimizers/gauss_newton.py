@@ -41,11 +41,9 @@ class GaussNewton:
         self._stationarity = self._training_gradient(model.fit, model.alpha)
 
         total = float(self.value.exp()) * model.weight
-        loss, everything = model.loss, slice(None)
-        targets = self._held.targets(everything)
-        weights = torch.from_numpy(self._held.weights(everything))[:, None] * (
-            loss.quoted_factor / total
-        )
+        loss = model.loss
+        targets = self._held.targets()
+        weights = torch.from_numpy(self._held.weights())[:, None] * (loss.quoted_factor / total)
         self._hessian = loss.curvature(self._scores, torch.from_numpy(targets), weights)
 
     def _training_gradient(self, fit: Operator, alpha: Tensor) -> Tensor:
@@ -66,13 +64,10 @@ class GaussNewton:
         for leaf, part in zip(moved.flat_leaves(), vector, strict=True):
             leaf.add_(part, alpha=length)
         basis, compute = moved.basis(self._batch.centers), replace(self._compute, reuse=False)
-        gradient = self._training_gradient(
-            make_operator(self._batch.fit, basis, compute), moved.alpha
-        )
+        fit, held = (make_operator(rows, basis, compute) for rows in (self._batch.fit, self._held))
+        gradient = self._training_gradient(fit, moved.alpha)
         change = self._model.solve((self._stationarity - gradient) / length)
-        direct = (
-            make_operator(self._held, basis, compute).predict(self._coef) - self._scores
-        ) / length
+        direct = (held.predict(self._coef) - self._scores) / length
         return direct + self._model.validation.predict(change)
 
     def pull(self, by_row: Tensor) -> list[Tensor]:

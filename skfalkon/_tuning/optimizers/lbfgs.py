@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..descent.batches import Minibatch
-from .base import flatten
+from .base import NUMERICAL_ERRORS, flatten
 from .torch_class import TorchOptimizer
 
 # Each evaluation is a fit on a large batch, so a line search gets only this many.
@@ -52,7 +51,7 @@ class LBFGS(TorchOptimizer):
             return last[1], last[2]
         try:
             value, gradients = super().evaluate(batch)
-        except (FloatingPointError, np.linalg.LinAlgError):
+        except NUMERICAL_ERRORS:
             if last is None:
                 raise
             # A much higher value makes the line search back away. Infinity would break its

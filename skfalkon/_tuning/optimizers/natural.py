@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from ..descent.batches import Minibatch
 from ..descent.hyperparameters import Hyperparameters
 from ..objectives import Holdout
-from .base import Optimizer, flatten, unflatten
+from .base import NUMERICAL_ERRORS, Optimizer, flatten, unflatten
 from .gauss_newton import GaussNewton
 from .kronecker import DiagonalBlock, KroneckerBlock
 
@@ -79,10 +80,9 @@ class NaturalGradient(Optimizer):
         return self._in_units(parts(solution))
 
     def _total(self, values: Hyperparameters, batch: Minibatch) -> float:
-        try:
+        with suppress(*NUMERICAL_ERRORS):
             return float(self.objective(values, batch) + values.shrinkage())
-        except (FloatingPointError, np.linalg.LinAlgError):
-            return math.inf
+        return math.inf
 
     def step(self, draw: Callable[[], Minibatch], damping: float) -> float:
         batch = draw()

@@ -104,10 +104,8 @@ class Stream:
         """The stream with these rows too, and the name of the backend that summed them."""
         alpha = parameters.alphas(rows.n_targets).numpy().copy()
         self._check_unchanged(parameters, rows)
-        basis, devices = (
-            model.basis(self.sums.intercept),
-            resolve_devices(parameters.device, rows.device),
-        )
+        basis = model.basis(self.sums.intercept)
+        devices = resolve_devices(parameters.device, rows.device)
         if parameters.uncertainty:
             check_gaussian_process(basis.kernel, alpha, task.loss)
             if self.sums.whitener is None:

@@ -8,7 +8,7 @@ import torch
 from ...._data import LocalRows, Rows
 from ...._model import Basis, Spread
 from ...._operators import Compute, LocalOperator, NormalEquations, Operator, Penalty
-from ...._solvers import DirectSolver, HeldOut, NormalSystem, Solution
+from ...._solvers import Attempt, DirectSolver, HeldOut, NormalSystem, Solution
 from ...._solvers.base import rounding_shows
 from ...._solvers.cholesky import Cholesky
 from ...input import Standardise
@@ -87,7 +87,7 @@ class RunningSums:
         compute = replace(compute, devices=(compute.device,))
         operator = LocalOperator(LocalRows(basis.centers), basis, compute)
         solver = DirectSolver(NormalSystem(equations, operator.penalty, whitener), tol=1e-2)
-        solution = solver.solve(compute.tensor(alpha), held_out=held_out)
+        solution = solver.solve(Attempt(compute.tensor(alpha), held_out=held_out))
         solution.converged &= not rounding_shows(operator, solution, self.weight)
         return solution
 

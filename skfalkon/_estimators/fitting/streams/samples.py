@@ -60,11 +60,10 @@ class UniformSample(NamedTuple):
 
     @classmethod
     def of(cls, *pieces: LocalRows) -> "UniformSample":
-        everything = slice(None)
         return cls(
-            stack_rows([piece.features(everything) for piece in pieces]),
-            np.concatenate([piece.targets(everything) for piece in pieces]),
-            np.concatenate([piece.weights(everything) for piece in pieces]),
+            stack_rows([piece.features() for piece in pieces]),
+            np.concatenate([piece.targets() for piece in pieces]),
+            np.concatenate([piece.weights() for piece in pieces]),
         )
 
     def extended(self, rows: Rows, n_before: int, seed: int) -> "UniformSample":

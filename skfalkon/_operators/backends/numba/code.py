@@ -122,11 +122,9 @@ class Code:
         start: Value | int = 0,
     ) -> Iterator[Value]:
         """``for i in range(start, stop, step)``."""
-        carried, builder, start = (
-            [] if carried is None else carried,
-            self.builder,
-            self.index(start),
-        )
+        carried = [] if carried is None else carried
+        builder = self.builder
+        start = self.index(start)
         with self.when(start < stop, carried):
             before, body = builder.block, builder.append_basic_block()
             builder.branch(body)

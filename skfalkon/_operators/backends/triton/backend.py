@@ -205,10 +205,8 @@ class TritonBackend(FusedBackend):
             n_steps = triton.cdiv(n_terms, tile.step)
             span = triton.cdiv(n_steps, self._n_parts(n_blocks, n_terms, tile.step, 2 * n_own))
             grid = n_blocks, triton.cdiv(n_steps, span)
-            of_centers, of_rows = (
-                rows.new_empty((grid[1], n_own)),
-                rows.new_empty((n_blocks, n_terms)),
-            )
+            of_centers = rows.new_empty((grid[1], n_own))
+            of_rows = rows.new_empty((n_blocks, n_terms))
             inputs = self._center_cloud, cloud, self.coef0, factors, layout.factors(left[piece])
             arguments = *inputs, of_centers, of_rows, n_own, n_terms, n_steps, span
             self._launch(programs.both_products, grid, tile, *arguments, TWO_WAYS=self._two_ways)
