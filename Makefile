@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 TORCH ?= torch==2.13.0
 OLDEST_PYTHON ?= python3.10
 OLDEST_VENV ?= .venv-oldest
-PARALLEL ?= -n 2 --dist loadfile
+PARALLEL ?= -n 2 --dist loadgroup
 
 .PHONY: demo test lint gpu doc notebook test-packages test-oldest
 

@@ -25,11 +25,31 @@ KEOPS_FOLDER = Path(__file__).parents[1] / ".pytest_cache" / f"keops_{ENVIRONMEN
 KEOPS_HEADERS = "pybind11/pybind11.h", "cmath", "omp.h"
 
 
-@pytest.fixture
-def brief(monkeypatch):
-    """Few steps and trials for the table estimators, in tests that are not about accuracy."""
-    from skfalkon._auto import recipes, training
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One process runs all the tests that share a compiler, a cluster or a file's fixtures."""
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        group = "cluster" if item.path.parent.name == "large" else item.nodeid.partition("::")[0]
+        compiles = "keops" in item.name or item.path.stem == "test_triton_code"
+        item.add_marker(pytest.mark.xdist_group("compilers" if compiles else group))
 
+
+@pytest.fixture
+def short_walks(monkeypatch):
+    """Few trials at the real size, in tests that are about what a descent learns."""
+    from skfalkon._tuning import neighbours
+
+    monkeypatch.setattr(neighbours, "_MOST_MOVES", 1)
+
+
+@pytest.fixture
+def brief(monkeypatch, short_walks):
+    """Few starts, steps and trials for the tuners, in tests that are not about accuracy."""
+    from skfalkon._auto import recipes, training
+    from skfalkon._tuning.descent import descender
+
+    monkeypatch.setattr(descender, "_SCANNED_WIDTHS", (1,))
+    monkeypatch.setattr(descender, "_SCANNED_ALPHAS", (2,))
     monkeypatch.setattr(recipes, "_METHOD", replace(recipes._METHOD, max_iter=2))
     monkeypatch.setattr(training, "_MOST_TRIALS", 2)
 

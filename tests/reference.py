@@ -63,7 +63,10 @@ def objective(model, X, y, weights=1.0):
 
 def exact_fit(K, y, noise, intercept=True):
     """The coefficients and the intercept with every row a centre. `noise` is alpha over weight."""
-    solved = scipy.linalg.solve(K + np.diag(noise), np.c_[y, np.ones(len(K))], assume_a="pos")
+    matrix = np.array(K, dtype=float)
+    matrix[np.diag_indices(len(K))] += noise
+    factor = scipy.linalg.cho_factor(matrix.T, overwrite_a=True)  # The transpose is not copied.
+    solved = scipy.linalg.cho_solve(factor, np.c_[y, np.ones(len(K))])
     bias = intercept * solved[:, :-1].sum(axis=0) / solved[:, -1].sum()
     return (solved[:, :-1] - solved[:, -1:] * bias).reshape(y.shape), bias.reshape(y.shape[1:])
 

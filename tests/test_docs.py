@@ -33,6 +33,7 @@ NEW, CENTERS = curve(40, seed=1)[0], X[:15]
 LABELS = np.digitize(y, [-0.5, 0.5])
 
 
+@pytest.mark.usefixtures("brief")
 def test_the_readme_runs():
     SNIPPETS["run"](ROOT / "README.md")
 

@@ -4,6 +4,7 @@ import ast
 import graphlib
 import re
 from collections import Counter
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -40,6 +41,7 @@ FILES = {
 TREES = {module: ast.parse(path.read_text("utf-8")) for module, path in FILES.items()}
 
 
+@cache
 def nodes(kind):
     return [(m, node) for m, tree in TREES.items() for node in ast.walk(tree) if type(node) is kind]
 

@@ -70,6 +70,7 @@ def test_a_fitted_model(model, rows, target, reloaded):
     assert_array_equal(outputs(loaded, rows), outputs(model, rows))
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_fitted_search(reloaded):
     model = FalkonClassifier(n_centers=30)
     search = GradientKernelSearchCV(model, {"nu": [1.5]}, max_iter=3, cv=2, random_state=0)

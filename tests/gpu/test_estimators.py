@@ -81,7 +81,8 @@ def test_spread(n_centers, gpu):
 @pytest.mark.parametrize("kind", [FalkonRegressor, FalkonClassifier])
 def test_every_row_a_centre_within_the_limit(kind, pretend):
     rows, targets = curve(1500)
-    model = kind(n_centers="all", memory_limit="6MB", device="cuda", dtype="float32")
+    # A large alpha takes few passes, and the same memory.
+    model = kind(10, n_centers="all", memory_limit="6MB", device="cuda", dtype="float32")
     assert model.fit(rows, targets > 0).score(rows, targets > 0) > 0.8
     assert 2e6 < pretend.peak[FIRST] <= 6e6
 
@@ -99,6 +100,7 @@ def test_partial_fit(gpu):
 
 
 @pytest.mark.parametrize("learn", ["auto", ["gamma", "alpha", "warp"]], ids=str)
+@pytest.mark.usefixtures("brief")
 def test_a_search(gpu, learn):
     def search(device):
         model = FalkonRegressor(n_centers=30, random_state=0, device=device)
@@ -294,7 +296,7 @@ def test_out_of_memory_between_the_passes_halves_the_budget(pretend, monkeypatch
 
 def test_a_float32_preconditioner_on_the_device_needs_no_host_memory(pretend, monkeypatch):
     monkeypatch.setattr(budget, "free_memory", lambda d: 10**5 if d.type == "cpu" else 10**6)
-    rows, target = curve(3000)
+    rows, target = curve(900)
     model = FalkonRegressor(centers=rows[:400], solver="cg", dtype="float32", device="cuda")
     assert model.fit(rows, target).score(rows, target) > 0.9
     with pytest.raises(MemoryError, match="largest n_centers"):

@@ -2,8 +2,6 @@
 
 import os
 import pickle
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -114,12 +112,3 @@ def test_killing_a_worker_changes_only_the_time(client, monkeypatch):
     assert model.n_iter_ == expected.n_iter_
     assert_close(model.predict(X), expected.predict(X), 1e-9)
     assert leftovers(client) == []
-
-
-def test_dask_is_not_imported_without_dask_data():
-    code = (
-        "import sys, skfalkon;"
-        "skfalkon.FalkonRegressor().fit([[0], [1]], [0, 1]).score([[0], [1]], [0, 1]);"
-        "sys.exit('dask' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -48,6 +48,7 @@ def large(tmp_path_factory):
     ],
     ids=["weights", "classifier", "partial_fit", "search"],
 )
+@pytest.mark.usefixtures("short_walks")
 def test_no_copy_of_the_whole_is_allocated(large, use, monkeypatch):
     monkeypatch.setattr("skfalkon._search.sampling.MOST_ROWS", 3000)
     X, y = large

@@ -70,6 +70,7 @@ def test_y_of_another_length_is_refused(large):
         bounded_sample(large(X), np.r_[y, y], {}, seed=0)
 
 
+@pytest.mark.usefixtures("short_walks")
 def test_the_winner_is_refitted_on_all_rows(large):
     search, weights = clone(SEARCH).set_params(cv=GroupKFold(2)), 1 + NUMBERS % 3
     search.fit(large(X), y, sample_weight=weights, groups=NUMBERS // 100)

@@ -36,16 +36,23 @@ def run_python(code, **environment):
     return result.stdout.split()
 
 
-def test_a_small_fit_loads_no_compiler_and_obeys_omp_num_threads():
+def test_small_work_loads_no_compiler_and_no_dask_and_obeys_the_process():
+    """All of this needs a new process, which takes seconds to start."""
     code = """
 import sys, numpy, torch, skfalkon
-loaded = lambda: any(name in sys.modules for name in ("numba", "pykeops", "triton"))
-print(loaded(), torch.cuda.is_initialized())
-X = numpy.random.default_rng(0).random((1000, 5))
-skfalkon.FalkonRegressor(device="cpu").fit(X, X[:, 0]).predict(X)
-print(loaded(), skfalkon._runtime.threads.thread_count())
+heavy = {"numba", "pykeops", "triton", "dask", "torch._dynamo", "sympy"}
+assert not torch.cuda.is_initialized()
+X, state = numpy.random.default_rng(0).random((1000, 5)), torch.get_rng_state()
+skfalkon.FalkonRegressor(device="cpu").fit(X, X[:, 0]).score(X, X[:, 0])
+for optimizer in "adam", "autosgd", "natural":
+    skfalkon.GradientKernelSearchCV(
+        skfalkon.FalkonRegressor(device="cpu"), optimizer=optimizer, gamma_shape="diagonal",
+        max_iter=1, cv=2, error_score="raise",
+    ).fit(X[:40, :2], X[:40, 0])
+print(*heavy & set(sys.modules), state.equal(torch.get_rng_state()))
+print(skfalkon._runtime.threads.thread_count())
 """
-    assert run_python(code, OMP_NUM_THREADS="1") == ["False", "False", "False", "1"]
+    assert run_python(code, OMP_NUM_THREADS="1") == ["True", "1"]
 
 
 def test_thread_limits_are_honoured():

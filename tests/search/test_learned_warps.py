@@ -12,6 +12,8 @@ from skfalkon._search import winner
 from skfalkon._tuning.descent.warps import place_knots
 from tests.reference import assert_close, curve
 
+pytestmark = pytest.mark.usefixtures("short_walks")
+
 EVERYTHING = ["gamma", "alpha", "warp"]
 
 

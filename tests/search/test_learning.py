@@ -38,6 +38,7 @@ def test_irrelevant_columns_are_found():
 
 
 @pytest.mark.parametrize("low_rank", [False, True])
+@pytest.mark.usefixtures("short_walks")
 def test_a_full_metric_finds_a_direction(low_rank, monkeypatch):
     if low_rank:
         monkeypatch.setattr(learnables, "_DENSE_UP_TO", 4)
@@ -95,6 +96,7 @@ def test_every_kernel_improves_on_a_poor_start(kernel):
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss"])
+@pytest.mark.usefixtures("short_walks")
 def test_classifiers(loss):
     labels = np.digitize(np.sin(3 * X[:, 0]), [-0.5, 0.5])
     model = FalkonClassifier(loss=loss, n_centers=50, random_state=0)
@@ -127,6 +129,7 @@ def test_learned_centres_beat_drawn_ones():
 
 
 @pytest.mark.parametrize("shape", ["auto", "diagonal"])
+@pytest.mark.usefixtures("short_walks")
 def test_wide_sparse_rows(shape):
     wide = sp.hstack([sp.csr_array(X[:, [0, 4]]), sp.csr_array((1000, 100_000))], format="csr")
     model = FalkonRegressor(30, n_centers=40, random_state=0)

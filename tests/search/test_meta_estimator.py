@@ -83,6 +83,7 @@ def test_test_rows_reach_neither_the_tuning_nor_the_preprocessing():
     assert first.cv_results_["mean_test_score"][1] == first.cv_estimators_[0].score(X[80:], y[80:])
 
 
+@pytest.mark.usefixtures("brief")
 def test_minibatches_keep_groups_apart(batches):
     groups = np.arange(120) % 20
     for cv in (GroupKFold(2), None):
@@ -91,6 +92,7 @@ def test_minibatches_keep_groups_apart(batches):
     assert not any(np.intersect1d(*halves(batch)).size for batch in batches)
 
 
+@pytest.mark.usefixtures("brief")
 def test_minibatches_validate_on_later_rows(batches):
     quick(cv=TimeSeriesSplit(2)).fit(np.c_[np.arange(120), X], y)
     assert len(batches) > 10
@@ -136,6 +138,7 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("prefix", WRAPPERS)
+@pytest.mark.usefixtures("brief")
 def test_best_params_rebuild_the_best_estimator(prefix):
     estimator = WRAPPERS[prefix](FalkonRegressor(n_centers=40))
     search = quick(estimator, gamma_shape="full").fit(X, y)
@@ -171,6 +174,7 @@ def test_the_last_descent_continues_only_on_the_same_columns(monkeypatch):
         assert len(polished) == expected
 
 
+@pytest.mark.usefixtures("brief")
 def test_results_have_the_form_of_grid_search():
     grid = [{"nu": [0.5, 2.5]}, {"kernel": ["rbf"], "alpha": [0.3]}]
     options = {
@@ -201,6 +205,7 @@ def test_units_do_not_matter(shape):
     assert_allclose(search.feature_importances_, plain.feature_importances_, atol=1e-4)
 
 
+@pytest.mark.usefixtures("brief")
 def test_what_the_grid_fixes_is_not_learned():
     search = quick(param_grid={"alpha": [0.05]}, refit=lambda results: 1).fit(X, y)
     assert search.best_params_["alpha"] == 0.05 and "gamma" in search.best_params_
@@ -249,6 +254,7 @@ def test_weights_reach_the_tuning_the_fit_and_the_scorer():
     assert r2_score(y, routed.predict(X)) > 0.9
 
 
+@pytest.mark.usefixtures("brief")
 def test_out_of_fold_predictions():
     search = quick(cv=KFold(3), keep_cv_estimators=True).fit(X, y)
     assert_array_equal(search.oof_predictions_[40:80], search.cv_estimators_[1].predict(X[40:80]))

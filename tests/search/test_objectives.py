@@ -38,6 +38,8 @@ from skfalkon._tuning.optimizers import check_combination
 from skfalkon._tuning.optimizers.base import flatten
 from tests.reference import KERNELS, absolute, assert_close, curve, kernel_matrix, with_ones
 
+pytestmark = pytest.mark.usefixtures("short_walks")
+
 IN_SAMPLE = ["loo", "gcv", "evidence", "complexity"]
 PROBED = ["gcv", "complexity"]
 COMPUTE = Compute(backend="torch", reuse=True)

@@ -1,8 +1,6 @@
 """Each optimiser against its definition, and the descent's way with failed steps."""
 
 import math
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +31,8 @@ from tests.search.test_objectives import (
     make_values,
     search,
 )
+
+pytestmark = pytest.mark.usefixtures("short_walks")
 
 
 class Bowl(Objective):
@@ -103,20 +103,6 @@ def test_lbfgs_with_other_objectives_on_all_rows(objective):
 def test_what_cannot_work_is_refused(params, message):
     with pytest.raises(ValueError, match=message):
         search(FalkonRegressor(), *curve(40), **params)
-
-
-def test_own_optimizers_leave_the_compiler_and_the_global_generator_alone():
-    script = """
-import sys, numpy as np, torch, skfalkon
-X, state = np.random.default_rng(0).random((40, 2)), torch.get_rng_state()
-for optimizer in "adam", "autosgd", "natural":
-    skfalkon.GradientKernelSearchCV(
-        skfalkon.FalkonRegressor(), optimizer=optimizer, gamma_shape="diagonal", max_iter=1,
-        cv=2, error_score="raise",
-    ).fit(X, X[:, 0])
-assert not {"torch._dynamo", "sympy"} & set(sys.modules) and state.equal(torch.get_rng_state())
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_step_that_goes_non_finite_is_undone_and_retried_smaller():

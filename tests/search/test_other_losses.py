@@ -28,6 +28,7 @@ def gain(found, model, y, truth):
 @pytest.mark.parametrize(
     ("loss", "optimizer"), [("absolute_error", "adam"), ("huber", "adam"), ("huber", "lbfgs")]
 )
+@pytest.mark.usefixtures("short_walks")
 def test_outliers_do_not_hide_the_columns_that_matter(loss, optimizer):
     model = FalkonRegressor(loss=loss, n_centers=60, random_state=0)
     found = search(model, SPOILED, optimizer=optimizer, max_iter=30 if optimizer == "adam" else 8)
@@ -45,6 +46,7 @@ def test_a_quantile_finds_a_column_that_only_moves_the_spread():
 
 
 @pytest.mark.parametrize("n_targets", [1, 2])
+@pytest.mark.usefixtures("short_walks")
 def test_counts(n_targets):
     counts = np.random.default_rng(3).poisson(np.exp(1 + CLEAN), (n_targets, 500)).T
     model = FalkonRegressor(loss="poisson", n_centers=60, random_state=0)

@@ -26,6 +26,7 @@ def search(estimator=SMALL, **params):
 
 
 @pytest.mark.parametrize("scoring", [None, lambda model, X, y: model.score(X, y)])
+@pytest.mark.usefixtures("brief")
 def test_steps_that_work_in_place(scoring):
     params = {"scoring": scoring, "return_train_score": True, "keep_cv_estimators": True}
     copying, in_place = (
@@ -37,6 +38,7 @@ def test_steps_that_work_in_place(scoring):
     assert_close(in_place.oof_predictions_, copying.oof_predictions_, 1e-9)
 
 
+@pytest.mark.usefixtures("brief")
 def test_steps_may_use_autograd():
     def differentiate(rows):
         weight = torch.ones(1, requires_grad=True)
@@ -88,6 +90,7 @@ def test_the_unit_of_a_column_that_never_varied_does_not_matter(shape):
     assert_close(large["mean_test_score"][1], small["mean_test_score"][1], 1e-9)
 
 
+@pytest.mark.usefixtures("brief")
 def test_groups_are_routed_to_the_default_splits():
     groups = np.arange(240) // 10
     expected = search(cv=None).fit(X, y, groups=groups).cv_results_["mean_test_score"]
@@ -130,6 +133,7 @@ def test_a_metric_that_only_reports_changes_nothing():
     np.testing.assert_equal(both, alone)
 
 
+@pytest.mark.usefixtures("brief")
 def test_sparse_multilabel_targets():
     labels, model = (X > 0).astype(int), FalkonClassifier(n_centers=20)
     dense, sparse = (search(model, cv=None).fit(X, Y) for Y in (labels, sp.csr_array(labels)))

@@ -1,3 +1,4 @@
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
@@ -9,5 +10,6 @@ from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
         for model in (FalkonRegressor(), FalkonClassifier())
     ]
 )
+@pytest.mark.usefixtures("brief")
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -99,6 +99,7 @@ def test_the_search_passes_its_structure_on(cv, params, monkeypatch):
 
 
 @pytest.mark.parametrize("wrapped", WRAPPED)
+@pytest.mark.usefixtures("short_walks")
 def test_the_winner_can_be_refitted_on_other_rows(wrapped):
     estimator = WRAPPED[wrapped]()
     fitted = search(estimator, refit=lambda results: 1).fit(TABLE, Y)
