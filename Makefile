@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # Installed first, so that pip does not go for the newest build of torch.
 TORCH ?= torch==2.13.0
+# With UV=1, uv installs the rest. That is three times as fast, but it ignores pip's settings.
+UV ?=
 OLDEST_PYTHON ?= python3.10
 OLDEST_VENV ?= .venv-oldest
 PARALLEL ?= -n 2 --dist loadgroup
@@ -52,6 +54,6 @@ $(VENV)/installed-doc: $(VENV)/installed
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q "$(TORCH)"
-	$(BIN)/python -m pip install -q -e ".[test,lint]"
+	$(BIN)/python -m pip install -q "$(TORCH)" $(if $(UV),uv)
+	$(BIN)/python -m $(if $(UV),uv) pip install -q -e ".[test,lint]"
 	touch $@

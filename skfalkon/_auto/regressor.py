@@ -49,7 +49,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     >>> from skfalkon import AutoFalkonRegressor
     >>> flats = pd.DataFrame({"area": np.arange(30, 90), "town": ["Ayr", "Ely"] * 30})
     >>> rent = 10 * flats["area"] + 200 * (flats["town"] == "Ely")
-    >>> model = AutoFalkonRegressor(random_state=0).fit(flats, rent)
+    >>> model = AutoFalkonRegressor(cv=2, random_state=0).fit(flats, rent)
     >>> model.predict(pd.DataFrame({"area": [60], "town": ["Ely"]})).round(-1)
     array([800.])
     """

@@ -102,6 +102,8 @@ class Clock:
             stretch.bar.set_description_str(f"{stretch.label}: {name}")
         yield
         stretch.move_to(stretch.end)
+        if stretch.bar is not None:  # A short phase may end before the bar has shown its loss.
+            stretch.bar.refresh()
 
     def tick(self, log_loss: float | None = None) -> None:
         """Move a share of the rest of the phase, so that the bar never stops on extra ticks."""

@@ -79,10 +79,11 @@ def test_spread(n_centers, gpu):
 
 
 @pytest.mark.parametrize("kind", [FalkonRegressor, FalkonClassifier])
-def test_every_row_a_centre_within_the_limit(kind, pretend):
+def test_every_row_a_centre_within_the_limit(kind, pretend, monkeypatch):
+    # A classifier's probes are solved in lots, each of which takes the same memory. A few will do.
+    monkeypatch.setattr("skfalkon._solvers.exact.solver._PROBE_SPACING", 16)
     rows, targets = curve(1500)
-    # A large alpha takes few passes, and the same memory.
-    model = kind(10, n_centers="all", memory_limit="6MB", device="cuda", dtype="float32")
+    model = kind(n_centers="all", memory_limit="6MB", device="cuda", dtype="float32")
     assert model.fit(rows, targets > 0).score(rows, targets > 0) > 0.8
     assert 2e6 < pretend.peak[FIRST] <= 6e6
 

@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy.special import xlogy
-from sklearn.metrics import r2_score
 
 from ..._data.quantiles import quantiles
 from ..._losses import Loss, PoissonLoss, QuantileLoss, RobustLoss, SquaredLoss
@@ -74,8 +73,6 @@ class Measure:
         self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None
     ) -> float:
         """D²: the share of the baseline that is explained. For the squared loss that is R²."""
-        if self.loss.quadratic:
-            return float(r2_score(y, predicted, sample_weight=weights))
         errors = np.average(self.errors(y, predicted), 0, weights)
         baseline = self.baseline(y, weights)
         return 1 - float(np.divide(errors, baseline, np.sign(errors), where=baseline > 0).mean())
