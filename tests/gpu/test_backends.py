@@ -40,7 +40,10 @@ import torch
 from skfalkon._operators.backends.keops.build import reduce
 print(float(reduce("a*b", ["a=Vi(1)", "b=Vj(1)"], "CPU", [torch.ones(1, 1), torch.ones(7, 1)])))
 """
-    environment = os.environ | {"KEOPS_CACHE_FOLDER": str(tmp_path)}
+    # The cache must be empty. If that of the other tests still is, they are spared this build.
+    shared = Path(os.environ.get("KEOPS_CACHE_FOLDER", tmp_path))
+    folder = tmp_path if any(path.is_dir() for path in shared.iterdir()) else shared
+    environment = os.environ | {"KEOPS_CACHE_FOLDER": str(folder)}
     workers = [start_python("-c", code, environment=environment) for _ in range(2)]
     assert last_lines(workers) == ["7.0", "7.0"]
 
