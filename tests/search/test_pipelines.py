@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search import winner
+from skfalkon._search import results, winner
 from skfalkon._tuning.descent import batches, descender
 from tests.reference import assert_close, curve
 
@@ -27,7 +27,9 @@ def search(estimator=SMALL, **params):
 
 @pytest.mark.parametrize("scoring", [None, lambda model, X, y: model.score(X, y)])
 @pytest.mark.usefixtures("brief")
-def test_steps_that_work_in_place(scoring):
+def test_steps_that_work_in_place(scoring, monkeypatch):
+    losses, best_of_tied = [], results.best_of_tied
+    monkeypatch.setattr(results, "best_of_tied", lambda *a: losses.append(a[1]) or best_of_tied(*a))
     params = {"scoring": scoring, "return_train_score": True, "keep_cv_estimators": True}
     copying, in_place = (
         search(make_pipeline(StandardScaler(copy=copy), SMALL), **params).fit(10 * X + 50, y)
@@ -36,6 +38,8 @@ def test_steps_that_work_in_place(scoring):
     for name in ("mean_test_score", "mean_train_score"):
         assert_close(in_place.cv_results_[name], copying.cv_results_[name], 1e-9)
     assert_close(in_place.oof_predictions_, copying.oof_predictions_, 1e-9)
+    if scoring is None:  # Then the loss on the test rows breaks ties.
+        assert_close(losses[1], losses[0], 1e-9)
 
 
 @pytest.mark.usefixtures("brief")
