@@ -34,10 +34,8 @@ def _abridged(estimator: Any) -> Any:
     twin = object.__new__(type(estimator))
     vars(twin).update(vars(estimator))
     for name, value in estimator.get_params(deep=False).items():
-        if (
-            isinstance(value, np.ndarray | list | tuple | dict)
-            and len(repr(value)) > _LONGEST_VALUE
-        ):
+        is_container = isinstance(value, np.ndarray | list | tuple | dict)
+        if is_container and len(repr(value)) > _LONGEST_VALUE:
             vars(twin)[name] = _size_of(value)
     return twin
 

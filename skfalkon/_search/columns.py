@@ -10,9 +10,9 @@ import numpy as np
 
 from .._kernels import to_dense
 from .._runtime import CPU
+from .._tables import outputs_of
 from .._tables.outputs import ESTIMATED_KINDS
 from .._validation import Preprocessed
-from .._validation.origins import input_origins, trace_front
 from .tuning import Tuning
 
 # If fewer of the columns than this share are in both fits, the metric is better learned again.
@@ -47,10 +47,15 @@ def fingerprint(tuning: Tuning, rows: np.ndarray) -> Fingerprint:
 
 def estimated_columns(prepared: Preprocessed, columns: Fingerprint) -> list[int]:
     """The places of the columns that a `TableEncoder` estimates from the few rows of a level."""
-    if columns.names is None or not prepared.settled_params:
-        return []
-    origins = trace_front(prepared.chain, input_origins(prepared.chain.wrappers[0])) or []
-    return [place for place, origin in enumerate(origins) if origin.kind in ESTIMATED_KINDS]
+    # Other steps put prefixes on the names, and rename the inputs that the encoder had to number.
+    endings = tuple(
+        output.name.removeprefix(f"x{output.sources[0]}")
+        for encoder in prepared.encoders.values()
+        for output in outputs_of(encoder)
+        if output.kind in ESTIMATED_KINDS
+    )
+    names = () if columns.names is None else columns.names
+    return [place for place, name in enumerate(names) if str(name).endswith(endings)]
 
 
 def match_columns(before: Fingerprint, now: Fingerprint, estimated: list[int]) -> np.ndarray | None:

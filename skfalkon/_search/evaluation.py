@@ -146,9 +146,8 @@ class _Evaluation:
             if point.learn:
                 self._tuning = settings.tuning(point, self._prepared, self._seed)
                 descender = self._tuning.descender
-                space = descender.start.space
-                size = self._rows.n_rows, len(space.unit), space.start.keep_sparse
-                shapes = shapes_to_try(settings.gamma_shape, point.learn, space.kernel, *size)
+                space, n_rows = descender.start.space, self._rows.n_rows
+                shapes = shapes_to_try(settings.gamma_shape, point.learn, space, n_rows)
                 run, seconds = partial(descender.descend, shapes), DESCENT_SHARE * settings.seconds
                 return Job(run, descender.stepper.threadable, clock, seconds)
         return None

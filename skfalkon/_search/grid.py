@@ -12,6 +12,7 @@ from .._kernels import Kernel
 from .._kernels.kernels import OffsetKernel
 from .._model import KernelParameters
 from .._tuning.descent.hyperparameters import SHAPES
+from .._tuning.descent.learnables import SearchSpace
 from .._tuning.descent.start import Impossible
 from .._validation import Chain
 
@@ -82,10 +83,8 @@ def grid_points(
         matrix_allowed |= kernel.power == 2
         if automatic:
             # A grid of modules says which to use, not that their parameters are fixed.
-            fixed = {name.removeprefix(prefix) for name in params if name.startswith(prefix)} - {
-                "kernel"
-            }
-            names -= fixed | {"centers", "warp"}
+            fixed = {name.removeprefix(prefix) for name in params if name.startswith(prefix)}
+            names -= (fixed - {"kernel"}) | {"centers", "warp"}
         else:
             names &= asked
         points.append(GridPoint(params, configured.set_params(**seeded), frozenset(names), seeded))
@@ -104,14 +103,10 @@ def grid_points(
 
 
 def shapes_to_try(
-    gamma_shape: str,
-    learn: Iterable[str],
-    kernel: Kernel,
-    n_rows: int,
-    n_features: int,
-    sparse: bool,
+    gamma_shape: str, learn: Iterable[str], space: SearchSpace, n_rows: int
 ) -> list[str]:
     """The tuned recipes for data of this size."""
+    kernel, n_features = space.kernel, len(space.unit)
     if "gamma" not in learn:
         return ["fixed"] if learn else []
     if gamma_shape == "full" and n_features > 4 * _WIDEST_MATRIX:
@@ -122,12 +117,8 @@ def shapes_to_try(
     if gamma_shape != "auto":
         return ["diagonal" if gamma_shape == "full" and kernel.power != 2 else gamma_shape]
     diagonal = 1 < n_features <= n_rows / 2
-    full = (
-        diagonal
-        and kernel.power == 2
-        and not sparse
-        and n_features <= min(_WIDEST_MATRIX, n_rows / 20)
-    )
+    mixes = kernel.power == 2 and not space.start.keep_sparse
+    full = diagonal and mixes and n_features <= min(_WIDEST_MATRIX, n_rows / 20)
     # With this many rows for each column, a diagonal metric cannot do worse by overfitting.
     isotropic = not diagonal or n_rows < max(2500, 50 * n_features)
     return [

@@ -90,9 +90,8 @@ class ConjugateGradients:
         """
         if len(self._decreases) < 2:
             return (10 * self.energy).masked_fill(self.lost, 0.0)
-        return torch.maximum(rest_of_series(self._decreases), self.energy).masked_fill(
-            self.lost, 0.0
-        )
+        gap = torch.maximum(rest_of_series(self._decreases), self.energy)
+        return gap.masked_fill(self.lost, 0.0)
 
     def steps_until(self, gap: Tensor) -> float:
         """How many more steps the slowest column needs, at its mean rate so far."""

@@ -144,10 +144,8 @@ class FalkonSolver(Solver):
                 return True
             if (reached | stalled).all():
                 # In float32 no preconditioner may go below the operator's own rounding.
-                if (
-                    self._strength == self._strongest
-                    or self._operator.compute.dtype == torch.float32
-                ):
+                rough = self._operator.compute.dtype == torch.float32
+                if rough or self._strength == self._strongest:
                     return False
                 self._strengthen()
 
@@ -252,9 +250,8 @@ class _TargetGroup:
         operator, alpha = self.operator, self._alpha[self._targets]
 
         def product(vectors: Tensor) -> Tensor:
-            return operator.normal_product(vectors) + alpha * preconditioner.penalty_product(
-                vectors
-            )
+            penalised = alpha * preconditioner.penalty_product(vectors)
+            return operator.normal_product(vectors) + penalised
 
         self._at_start = self._objective
         return ConjugateGradients(product, preconditioner.solve, *self.point())

@@ -135,7 +135,10 @@ class Study:
             except NUMERICAL_ERRORS:
                 return FAILED
 
-        record.factors, record.fits = candidate.best_neighbour(verdict_on), []
+        try:
+            record.factors = candidate.best_neighbour(verdict_on)
+        finally:
+            record.fits = []  # This frees their matrices, also when memory has run out.
         return record.factors
 
     def _cost(self, candidate: Candidate) -> float:

@@ -132,7 +132,7 @@ def _through_names(step: Any, origins: list[Origin]) -> list[Origin]:
 def trace(step: Any, origins: list[Origin]) -> list[Origin]:
     """The origins of a fitted transformer's outputs, given those of its inputs.
 
-    A step that cannot name its outputs raises an AttributeError or a ValueError.
+    A step that cannot name its outputs, or that needs its inputs' real names, raises an error.
     """
     if step is None or isinstance(step, str):  # "passthrough"
         return origins
@@ -153,6 +153,6 @@ def trace_front(chain: Chain, origins: list[Origin]) -> list[Origin] | None:
         for _, step in (named for steps in chain.front for named in steps.steps):
             # A pipeline that begins with "passthrough" does not know its input, but a step does.
             origins = trace(step, origins or input_origins(step))
-    except (AttributeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         return None
     return origins

@@ -43,12 +43,31 @@ class _Informer(BaseEstimator):
     def __init__(self, encoder: TableEncoder, known: KnownTargets, path: str) -> None:
         self.encoder, self.known, self.path = encoder, known, path
 
+    def _targets(self, y: Any) -> Any:
+        """A subclass with a fit of its own may read y, so it gets an ordinary call."""
+        kind, structure = type(self.encoder), self.known.structure
+        own = kind.__mro__[: kind.__mro__.index(TableEncoder)]
+        if not any({"fit", "fit_transform"} & vars(each).keys() for each in own):
+            return replace(self.known, y=y)
+        if structure and (structure.ordered or structure.groups is not None):
+            raise TypeError(
+                f"{kind.__name__} has a fit of its own, so the search cannot keep groups or time "
+                "order in its target encodings. Use TableEncoder itself, after a step of your own."
+            )
+        return y
+
     def fit(self, X: Any, y: Any = None) -> "_Informer":
-        self.encoder.fit(X, replace(self.known, y=y))
+        self.encoder.fit(X, self._targets(y))
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        return self.encoder.fit_transform(X, replace(self.known, y=y))
+        return self.encoder.fit_transform(X, self._targets(y))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self.encoder, "schema_")
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.encoder)
 
     def __getattr__(self, name: str) -> Any:
         """All that is public in the encoder, such as `transform`, is offered as it is."""
@@ -88,14 +107,14 @@ def _without_informers(value: Any, found: list[_Informer]) -> Any:
     return value
 
 
-def _settle_encoders(estimator: Any) -> dict[str, Any]:
-    """Make each encoder's fitted schema its parameter, and return those parameters."""
+def _settle_encoders(estimator: Any) -> dict[str, TableEncoder]:
+    """Make each encoder's fitted schema its parameter. Returns the fitted encoders by path."""
     informers: list[_Informer] = []
     _without_informers(estimator, informers)
-    schemas = {each.path: each.schema_ for each in informers if hasattr(each, "schema_")}
+    fitted = {each.path: each.encoder for each in informers if hasattr(each, "schema_")}
     for each in informers:
-        each.encoder.schema = schemas.get(each.path, each.schema)
-    return {f"{path}__schema": schemas[path] for path in sorted(schemas)}
+        each.encoder.schema = fitted[each.path].schema_ if each.path in fitted else each.schema
+    return dict(sorted(fitted.items()))
 
 
 @dataclass(frozen=True)
@@ -106,8 +125,8 @@ class Preprocessed:
     #: The rows before the preprocessing.
     given: Dataset
     rows: Dataset
-    #: The parameters that make the preprocessing give these columns on any rows.
-    settled_params: dict[str, Any]
+    #: The fitted encoders, by their paths among the parameters.
+    encoders: dict[str, TableEncoder]
 
     @classmethod
     def of(cls, estimator: Any, given: Dataset) -> "Preprocessed":
@@ -126,6 +145,11 @@ class Preprocessed:
         weights = params.pop("sample_weight", None)
         rows = Dataset(**known, X=X, y=y, weights=weights, fit_params=params)
         return cls(fitted._replace(model=chain.model), given, rows, _settle_encoders(shell))
+
+    @property
+    def settled_params(self) -> dict[str, Any]:
+        """The parameters that make the preprocessing give these columns on any rows."""
+        return {f"{path}__schema": encoder.schema_ for path, encoder in self.encoders.items()}
 
     @property
     def keeps_rows(self) -> bool:

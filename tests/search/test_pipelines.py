@@ -1,19 +1,22 @@
 """Preprocessing, metadata and scorers as they come in notebooks."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn
 import torch
 from numpy.testing import assert_array_equal
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.metrics import make_scorer, r2_score
 from sklearn.model_selection import LeaveOneGroupOut, ShuffleSplit
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
-from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._search import results, winner
+from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV, TableEncoder
+from skfalkon._search import columns, results, winner
 from skfalkon._tuning.descent import batches, descender
+from skfalkon._validation import Dataset, Preprocessed
 from tests.reference import assert_close, curve
 
 X, y = curve(240)
@@ -142,6 +145,56 @@ def test_sparse_multilabel_targets():
     labels, model = (X > 0).astype(int), FalkonClassifier(n_centers=20)
     dense, sparse = (search(model, cv=None).fit(X, Y) for Y in (labels, sp.csr_array(labels)))
     assert_array_equal(sparse.decision_function(X), dense.decision_function(X))
+
+
+class ReadsY(TableEncoder):
+    def fit_transform(self, X, y=None):
+        return super().fit_transform(X, np.exp(y))
+
+
+class FitsThenTransforms(TransformerMixin, BaseEstimator):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def fit(self, X, y=None):
+        self.inner_ = clone(self.inner).fit(X, y)
+        return self
+
+    def transform(self, X):
+        return self.inner_.transform(X)
+
+
+FRAME = pd.DataFrame(X, columns=list("abc"))
+DROPS_B = FunctionTransformer(
+    lambda frame: frame.drop(columns="b"), feature_names_out=lambda _, n: pd.Index(n).drop("b")
+)
+
+
+@pytest.mark.usefixtures("brief")
+@pytest.mark.parametrize(
+    "steps",
+    [[DROPS_B, TableEncoder()], [ReadsY()], [FitsThenTransforms(make_pipeline(TableEncoder()))]],
+    ids=["real names", "a subclass", "a wrapper"],
+)
+def test_an_encoder_among_a_callers_own_steps(steps):
+    fitted = search(make_pipeline(*steps, SMALL)).fit(FRAME, y)
+    assert fitted.n_iter_ > 1 and fitted.score(FRAME, y) > 0.7
+
+
+def test_a_subclass_that_would_split_groups_is_refused():
+    with pytest.raises(TypeError, match="ReadsY has a fit of its own"):
+        search(make_pipeline(ReadsY(), SMALL), cv=None).fit(FRAME, y, groups=np.arange(240) // 10)
+
+
+@pytest.mark.parametrize("wrap", [lambda encoder: encoder, make_union, make_pipeline])
+def test_estimated_columns_are_found_wherever_the_encoder_is(wrap):
+    table = FRAME.assign(c=[f"level {i % 40}" for i in range(240)])
+    prepared = Preprocessed.of(
+        make_pipeline(wrap(TableEncoder()), SMALL), Dataset(240, X=table, y=y)
+    )
+    names = prepared.chain.input_names()
+    found = columns.estimated_columns(prepared, columns.Fingerprint(None, None, names))
+    assert [name.split("__")[-1] for name in names[found]] == ["c_target", "c_count"]
 
 
 def test_a_matrix_for_too_many_columns_is_refused():

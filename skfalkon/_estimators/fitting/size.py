@@ -46,11 +46,8 @@ def _most_centers(
     if device.type != "cpu":
         # Out of core, the host holds the matrix and the device at least some of its rows.
         most = max(most, min(Budget.of(None, (CPU,)).most_centers(), budget.most_spilled_centers))
-        if (
-            data.task.loss.quadratic
-            and parameters.dtype != "float64"
-            and parameters.solver != "cholesky"
-        ):
+        may_round = parameters.dtype != "float64" and parameters.solver != "cholesky"
+        if data.task.loss.quadratic and may_round:
             most = max(most, budget.most_float32_centers)
     return most
 

@@ -83,13 +83,12 @@ class Training:
         """The estimator's `score`. Accuracy is a mean, so classes are taken a block at a time."""
         data = self.data
         parts = [slice(0, rows.n_rows)] if data.class_weights is None else rows.blocks()
-        scores = [
-            data.task.score(
-                self._scores(rows.take(part), coef).numpy(), data.standardise(rows.targets(part))
-            )
-            for part in parts
-        ]
-        return float(np.dot(scores, [(part.stop - part.start) / rows.n_rows for part in parts]))
+        total = 0.0
+        for part in parts:
+            scores, targets = self._scores(rows.take(part), coef), rows.targets(part)
+            share = len(targets) / rows.n_rows
+            total += share * data.task.score(scores.numpy(), data.standardise(targets))
+        return total
 
     def _start_from(self, earlier: KernelModel) -> Tensor | None:
         """An earlier model's coefficients as a solver would have them, if they suit the rows."""

@@ -48,12 +48,8 @@ class Data:
     ) -> "Data":
         given = rows = rows.weighted() if merge else rows
         distinct, n_given, recurring, copies = False, rows.n_rows, None, np.ones(1)
-        if (
-            merge
-            and isinstance(rows, LocalRows)
-            and task.loss.merges_rows
-            and (n_given <= MERGED_UP_TO or all_rows)
-        ):
+        merge = merge and task.loss.merges_rows and (n_given <= MERGED_UP_TO or all_rows)
+        if merge and isinstance(rows, LocalRows):
             distinct, (rows, copies) = True, merge_equal_rows(rows)
         features, targets = rows.moments()
         standardise = task.standardisation(rows, targets, intercept)

@@ -62,11 +62,10 @@ class Measure:
     ) -> np.ndarray:
         """Each target's mean error under the best constant."""
         y, weights = _columns(y), _or_ones(weights, y)
-        constant = (
-            quantiles(y, weights, self.loss.quantile)
-            if isinstance(self.loss, RobustLoss)
-            else np.average(y, 0, weights)
-        )
+        if isinstance(self.loss, RobustLoss):
+            constant = quantiles(y, weights, self.loss.quantile)
+        else:
+            constant = np.average(y, 0, weights)
         return np.asarray(np.average(self.errors(y, constant[None], fences), 0, weights))
 
     def score(

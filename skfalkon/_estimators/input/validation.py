@@ -85,13 +85,8 @@ def _text_columns(X: Any) -> list[Any]:
 def to_matrix(X: Any, name: str = "X", estimator: Any = None) -> Matrix:
     """A finite 2-D array or canonical CSR array; numeric arrays are not copied."""
     X = from_foreign(X)
-    if not (
-        isinstance(X, np.ndarray)
-        and not isinstance(X, np.matrix)
-        and X.ndim == 2
-        and X.size
-        and X.dtype.kind in "fiub"
-    ):
+    is_plain = isinstance(X, np.ndarray) and not isinstance(X, np.matrix)
+    if not (is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
         try:
             X = check_array(
                 X,

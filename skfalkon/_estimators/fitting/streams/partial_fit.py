@@ -124,9 +124,8 @@ class Stream:
         elif task.needs_link:
             sample = StratifiedSample.first(rows, sums.seed)
         drift = self.drift.after(rows, basis, operator.compute, _USERS_FRAME)
-        return Stream(
-            sums, alpha, self.fixed, sample, drift, parameters.uncertainty
-        ), operator.backend_name
+        stream = Stream(sums, alpha, self.fixed, sample, drift, parameters.uncertainty)
+        return stream, operator.backend_name
 
     def solve(self, predictor: Predictor, task: Task, backend: str) -> Fit:
         """The model of the rows so far, solved for where it is about to predict."""
