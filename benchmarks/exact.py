@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import clone
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._estimators.fitting.progress import ON_ITERATION
+from skfalkon._estimators import Caller, fit_for
 
 from . import peers
 from .common import Dataset, in_new_process, installed, load, measured, row, timed
@@ -60,8 +60,8 @@ def _growing_fit(folder, name, share):
     n_rows = int(share * len(data.y))
     model = FalkonRegressor(0.1, gamma=0.1, **ALL_ROWS)
     clone(model).fit(data.X[:6000], data.y[:6000])  # It compiles.
-    ON_ITERATION.set(lambda: ticks.append(time.perf_counter()))
-    _, seconds, megabytes = measured(model.fit, data.X[:n_rows], data.y[:n_rows])
+    caller = Caller(lambda: ticks.append(time.perf_counter()))
+    _, seconds, megabytes = measured(fit_for, caller, model, data.X[:n_rows], data.y[:n_rows])
     each = float(np.median(np.diff(ticks)))
     return n_rows, data.error(model), model.n_iter_, seconds, each, round(megabytes)
 
