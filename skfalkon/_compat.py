@@ -42,6 +42,19 @@ def validate_params(estimator: Any) -> None:
     estimator._validate_params()
 
 
+def inherits(estimator: Any, kind: type, *methods: str) -> bool:
+    """Whether it is of this class, or of a subclass that overrides none of these methods.
+
+    scikit-learn wraps some methods anew at each look-up, so this compares where they are defined.
+    """
+
+    def definer(of: type, method: str) -> type | None:
+        return next((base for base in of.__mro__ if method in vars(base)), None)
+
+    same = (definer(type(estimator), name) is definer(kind, name) for name in methods)
+    return isinstance(estimator, kind) and all(same)
+
+
 def named_scorers(scorer: Any) -> dict[str, Any]:
     """The scorers that one of several metrics is made of, or none."""
     return scorer._scorers if isinstance(scorer, _MultimetricScorer) else {}

@@ -66,8 +66,8 @@ def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
         _recipe(model, "laplacian", "diagonal", log_steps),
         _recipe(model, "matern", "full" if matrix else "diagonal"),
     ]
-    for place, recipe in enumerate(
-        recipes
-    ):  # With centres of its own, each adds more to the blend.
-        recipe.model.random_state = recipe.model.get_params()["random_state"] + place
+    # With a seed, and so with centres, of its own, each adds more to the blend.
+    seed = model.get_params()["random_state"]
+    for place, recipe in enumerate(recipes):
+        recipe.model.set_params(random_state=seed + place)
     return recipes

@@ -122,7 +122,8 @@ class Trainer:
         self, recipes: list[Candidate], weights: np.ndarray, predictions: np.ndarray
     ) -> dict[str, Any]:
         """A row for each recipe, and the last for their blend."""
-        splits = [np.flatnonzero(self._splits() == k) for k in range(len(self.study.folds))]
+        numbers = self._splits()
+        splits = [np.flatnonzero(numbers == k) for k in range(len(self.study.folds))]
         scores = np.array(
             [[self.scorer.score(each, rows) for each in predictions] for rows in splits]
         )

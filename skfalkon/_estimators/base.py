@@ -17,7 +17,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from .._compat import Interval, Options, StrOptions, cached_property
+from .._compat import Interval, Options, StrOptions, cached_property, inherits
 from .._constructors import with_constructor
 from .._dask import computed, is_dask
 from .._kernels import KERNEL_NAMES, Matrix
@@ -366,7 +366,7 @@ def _on_chunk(function: Callable[[Matrix], Any], X: Any) -> Any:
 
 def fit_for(caller: Caller, estimator: Self, X: Any, y: Any, **params: Any) -> Self:
     """`fit` on behalf of a search. An estimator with a `fit` of its own gets an ordinary call."""
-    if type(estimator).fit is BaseFalkon.fit:
+    if inherits(estimator, BaseFalkon, "fit"):
         return estimator._fit(caller, X, y, **params)
     return estimator.fit(X, y, **params)
 

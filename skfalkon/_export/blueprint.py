@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from .._auto import AutoFalkonClassifier, AutoFalkonRegressor
+from .._compat import inherits
 from .._estimators import BaseFalkon, FalkonClassifier, FalkonRegressor, fitted_parts
 from .._kernels.stages import Mix, Scale, Shift, Stage
 from .._search import GradientKernelSearchCV
@@ -66,15 +67,7 @@ def blueprint_of(model: Any) -> Blueprint:
 
 def _is(model: Any, *kinds: type) -> bool:
     """Whether it is of one of these classes, and not of a subclass that predicts in its own way."""
-    return any(
-        isinstance(model, kind)
-        and all(_definer(type(model), name) is _definer(kind, name) for name in _PREDICTING)
-        for kind in kinds
-    )
-
-
-def _definer(kind: type, method: str) -> type | None:
-    return next((base for base in kind.__mro__ if method in vars(base)), None)
+    return any(inherits(model, kind, *_PREDICTING) for kind in kinds)
 
 
 def _steps_of(model: Any) -> list[Any]:

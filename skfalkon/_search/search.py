@@ -280,8 +280,10 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         rows, splits = self._rows_and_splits(points, *sample, seed)
         settings, clock = self._settings(n_tasks := len(points) * len(splits)), Clock()
         with fitted_afresh(self), clock.showing(n_tasks + 1, self.verbose):
-            self.n_splits_, workers = len(splits), (self.n_jobs, self.pre_dispatch)
-            outcomes = evaluate_grid(settings, points, rows, splits, seed, clock, *workers)
+            self.n_splits_ = len(splits)
+            outcomes = evaluate_grid(
+                settings, points, rows, splits, seed, clock, self.n_jobs, self.pre_dispatch
+            )
             candidates = tabulate(self, settings.scoring, points, outcomes, rows, splits)
             if not hasattr(self, "best_index_"):
                 return self

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils import Tags, get_tags
 
-from .._compat import count_rows
+from .._compat import count_rows, inherits
 from .._estimators import BaseFalkon, Caller, fit_for
 from .._tables import KnownTargets, TableEncoder
 from .dataset import Dataset
@@ -46,8 +46,7 @@ class _Informer(BaseEstimator):
     def _targets(self, y: Any) -> Any:
         """A subclass with a fit of its own may read y, so it gets an ordinary call."""
         kind, structure = type(self.encoder), self.known.structure
-        own = kind.__mro__[: kind.__mro__.index(TableEncoder)]
-        if not any({"fit", "fit_transform"} & vars(each).keys() for each in own):
+        if inherits(self.encoder, TableEncoder, "fit", "fit_transform"):
             return replace(self.known, y=y)
         if structure and (structure.ordered or structure.groups is not None):
             raise TypeError(

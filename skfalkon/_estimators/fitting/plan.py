@@ -123,8 +123,9 @@ class Plan:
 
     def problem(self, data: Data) -> Problem:
         kind, weight = ExactProblem if self.size.matrix_free else Problem, data.features.weight
-        means = self.basis, self.compute, self.settings
-        return kind(data.rows, *means, weight, self.rows_are_centers)
+        return kind(
+            data.rows, self.basis, self.compute, self.settings, weight, self.rows_are_centers
+        )
 
 
 def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Plan:
@@ -170,8 +171,14 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
 
     n_entries = rows.n_rows * basis.n_centers
     dtype = _choose_dtype(parameters, data, n_entries)
-    limits, may_widen = (parameters.tol, parameters.max_iter), parameters.dtype == "auto"
-    settings = Settings(parameters.solver, *limits, seed, data.task.loss, may_widen)
+    settings = Settings(
+        method=parameters.solver,
+        tol=parameters.tol,
+        max_iter=parameters.max_iter,
+        seed=seed,
+        loss=data.task.loss,
+        may_widen=parameters.dtype == "auto",
+    )
     compute = Compute(devices, parameters.backend, dtype, budget, n_entries)
     rows_are_centers = everything is not None and (
         everything is centers or _same_rows(everything, centers)

@@ -12,6 +12,7 @@ from ..._data import LocalRows, stack_rows
 from ..._kernels import to_dense
 from ..._operators import Penalty, make_operator
 from ..._solvers import NormalSystem
+from ..._solvers.base import LOOSE_TOL
 from ..._solvers.cg import ConjugateGradients
 from ..._solvers.cholesky import Cholesky
 from ..descent.batches import Minibatch
@@ -26,8 +27,6 @@ _SKETCH_ROWS_PER_CENTER = 6
 _SAMPLE_COLUMNS = 64
 # A solve that needs more iterations than this is held back by rounding, and will not converge.
 _MOST_ITERATIONS = 50
-# Rounding may keep a solve from its tolerance. It counts as failed only if it also misses this one.
-_LOOSE_TOL = 5e-3
 
 
 @dataclass
@@ -157,7 +156,7 @@ class ProbedSmoother(Smoother):
             self._improve(self._solutions, self._residual, lambda gain: self._sizes(before - gain))
         )
         gap = (self._residual * self._precondition(self._residual)).sum(0)
-        if not (gap <= _LOOSE_TOL * self._sizes(self._minima) + self._floor).all():
+        if not (gap <= LOOSE_TOL * self._sizes(self._minima) + self._floor).all():
             raise np.linalg.LinAlgError(
                 "Conjugate gradients did not converge on the probes. Raise alpha, or use a "
                 f"batch_size of at most {self._objective.exact_up_to}, which needs none."
