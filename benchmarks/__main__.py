@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from . import encoding, estimators, exact, losses, passes, search, shipping, solver, tables
+from . import encoding, estimators, exact, hard, losses, passes, search, shipping, solver, tables
 
 EIGHT = "kin40k protein elevators pol bike california letter adult"
 # Each benchmark, and the data sets of its published figures.
@@ -27,6 +27,8 @@ BENCHMARKS = {
     "small": (search.small, "concrete energy"),
     "units": (search.units, "california"),
     "tables": (tables.suite, tables.SUITE),
+    "hard": (hard.suite, hard.SUITE),
+    "time": (hard.time, hard.FORECASTS),
     "absolute": (losses.absolute, tables.REGRESSIONS),
     "spoiled": (losses.spoiled, "used_cars"),
     "intervals": (losses.intervals, tables.REGRESSIONS),
@@ -50,9 +52,11 @@ def main():
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
     present = sorted(path.stem for path in arguments.folder.glob("*.npz"))
-    raw = [path.stem for path in arguments.folder.glob("tables/*.parquet")]
+    raw = [path.stem for path in arguments.folder.glob("*/*.parquet")]
     if not (present or raw):
-        parser.error(f"{arguments.folder} holds no .npz file, and no tables/*.parquet")
+        parser.error(
+            f"{arguments.folder} holds no .npz file, and no tables/*.parquet or hard/*.parquet"
+        )
     for name in arguments.names or ["fit"]:
         function, usual = BENCHMARKS[name]
         datasets = arguments.data or [each for each in usual.split() if each in present + raw]

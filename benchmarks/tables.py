@@ -110,7 +110,7 @@ def peer(package: str, folder, name: str, validation: int = 0) -> tuple[float, f
     return _peer(package, version(package), thread_count(), folder, name, validation)
 
 
-def _auto(table: Table):
+def auto_for(table: Table):
     kind = "AutoFalkonClassifier" if table.is_classification else "AutoFalkonRegressor"
     return getattr(skfalkon, kind)(random_state=0)
 
@@ -130,7 +130,7 @@ def suite(folder, datasets):
     results = []
     for name in datasets:
         table = load(folder, name)
-        model, seconds = timed(_auto(table).fit, table.X, table.y)
+        model, seconds = timed(auto_for(table).fit, table.X, table.y)
         theirs = [peer(package, folder, name) for package in ("catboost", "scikit-learn")]
         results.append([(table.error(model), seconds), *theirs])
         row(name, *np.ravel(results[-1]).tolist(), results[-1][0][0] / theirs[0][0])

@@ -8,7 +8,7 @@ from ._runtime import own_torch_state
 
 # Raise this when saved state changes its meaning, migrate in `_migrated`, and
 # freeze new models beside the old ones in tests/saved.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _VERSION_KEY = "_skfalkon_format"
 
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABCMeta, abstractmethod
 from dataclasses import KW_ONLY
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
@@ -17,20 +18,25 @@ from .._compat import Interval, StrOptions, cached_property, validate_params
 from .._constructors import with_constructor
 from .._estimators import BaseFalkon
 from .._estimators.fitting import draw_seed
+from .._estimators.input import Measure
 from .._runtime import DeviceSpec
 from .._state import VersionedState, fitted_afresh
 from .._tables import TableEncoder, outputs_of
 from .._tuning import Clock
 from .._validation import Dataset, Scorer, measure_of
-from .._validation.folds import encode_table, table_fold
+from .._validation.folds import encode_as_new, encode_table, table_fold
 from .importances import sensitivities
+from .later import Horizon, LaterBlend, LaterTuner, named_time, time_output
 from .reading import labelled_table, refuse_other_containers, splits_for
+from .recall import Recall
 from .recipes import TableSize, recipes_for
 from .summary import BlendSummary
-from .training import Trainer, study_of
+from .training import Blend, Trainer, study_of
 
 Self = TypeVar("Self", bound="BaseAuto")
 _SHARED = "device", "memory_limit", "random_state", "verbose"
+# Where a table has a time, the first blend leaves this share of `max_time` to the later one.
+_LATER_SHARE = 0.4
 
 
 @with_constructor
@@ -42,6 +48,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **{name: BaseFalkon._parameter_constraints[name] for name in _SHARED},
         "categorical_features": TableEncoder._parameter_constraints["categorical_features"],
+        "time_feature": [str, Integral, None],
         "cv": ["cv_object"],
         "scoring": [StrOptions(set(get_scorer_names())), callable, None],
         "max_time": [Interval(Real, 0, None, closed="right"), None],
@@ -50,6 +57,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
 
     _: KW_ONLY
     categorical_features: Any = "auto"
+    time_feature: str | int | None = "auto"
     cv: Any = None
     scoring: Any = None
     max_time: float | None = None
@@ -58,6 +66,13 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     memory_limit: int | str | None = None
     random_state: int | np.random.RandomState | None = None
     verbose: int = 0
+
+    @classmethod
+    def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        if version < 6 and "estimators_" in state:
+            state = state | {"time_feature_": None, "_horizon": None, "_recall": None}
+            state |= {"later_weights_": state["weights_"], "later_score_": state["best_score_"]}
+        return {"time_feature": "auto"} | state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -77,9 +92,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         """What one of `estimators_` adds to the blend, before its weight."""
 
     def _record_errors(
-        self, rows: Dataset, tested: np.ndarray, unseen: np.ndarray, seed: int, clock: Clock
+        self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
     ) -> None:
-        """Keep what is needed of the blend's `unseen` predictions for the `tested` encoded rows."""
+        """Keep what is needed of the blends' errors on the encoded rows that they held out."""
 
     def fit(
         self: Self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -108,46 +123,108 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         model = self._model().set_params(
             device=self.device, memory_limit=self.memory_limit, random_state=seed
         )
-        # The built-in scores also serve a split that lacks a class, or has one row.
-        built_in = self.scoring in (None, self._default_scoring)
-        scoring = None if built_in else check_scoring(self, self.scoring)
-        measure = measure_of(model)
         with fitted_afresh(self):
             table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), model)
             table, splits = splits_for(table, self.cv, groups, seed)
-            encoder = TableEncoder(
-                categorical_features=self.categorical_features, random_state=seed
-            )
-            rows = encode_table(table, encoder.set_output(transform="default"), measure)
-            classes = self.classes_ if is_classifier(self) else None
-            n_classes = 0 if classes is None else len(classes)
-            size = TableSize(rows.n_rows, encoder.n_features_in_, rows.X.shape[1], n_classes)
-            if not size.n_outputs:
-                raise ValueError(
-                    "Every column of X is constant or empty, so there is nothing to learn from."
-                )
+            rows, size = self._fit_encoder(table, measure := measure_of(model), seed)
+            times = named_time(self.encoder_, rows.X, self.time_feature)
+            times = times if self.cv is None else []
             splits = splits[:1] if size.wide and self.cv is None else splits
-            folds = [table_fold(table, split, encoder, measure) for split in splits]
-            tested = np.concatenate([test for _, test in splits])
-            scorer = Scorer(table.take(tested), classes, scoring, measure)
+            folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
+            scorer = self._scorer(table.take(np.concatenate([t for _, t in splits])), measure)
             scorer.check()
-            recipes, study = recipes_for(size, model), study_of(folds, scorer, self.memory_limit)
-            with clock.showing(2 * len(recipes) + 1, self.verbose):
-                trainer = Trainer(study, scorer, rows, clock.share(1 - self._errors_share), seed)
-                blend = trainer.run(recipes, self.n_jobs)
-                self.estimators_, self.weights_, self.cv_results_, unseen = blend
-                self._record_errors(rows, tested, unseen, seed, clock)
-            self.best_score_ = float(self.cv_results_["mean_test_score"][-1])
-            self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
-            if hasattr(encoder, "feature_names_in_"):
-                self.feature_names_in_ = encoder.feature_names_in_
+            recipes = recipes_for(size, model)
+            n_tasks = 2 * len(recipes) + 1
+            with clock.showing(2 * n_tasks + 1 if times else n_tasks, self.verbose):
+                for_both = clock.share(1 - self._errors_share)
+                for_first = for_both.share(1 - _LATER_SHARE if times else 1)
+                study = study_of(folds, scorer, self.memory_limit)
+                trainer = Trainer(study, scorer, rows, for_first, seed)
+                first, later = trainer.run(recipes, self.n_jobs), None
+                self.estimators_, self.weights_ = list(first.members.values()), first.weights
+                self.cv_results_, self.best_score_ = first.results, first.score
+                if (place := self._time_among(times)) is not None:
+                    tuner = LaterTuner(trainer, table, self.encoder_, place, for_both)
+                    later = tuner.run(first, recipes, self.n_jobs)
+                self._record_later(later)
+                self._record_errors(rows, first, later, seed, clock)
+            self._record_recall(table, scorer)
         return self
 
+    def _fit_encoder(
+        self, table: Dataset, measure: Measure, seed: int
+    ) -> tuple[Dataset, TableSize]:
+        encoder = TableEncoder(categorical_features=self.categorical_features, random_state=seed)
+        rows = encode_table(table, encoder.set_output(transform="default"), measure)
+        if not rows.X.shape[1]:
+            raise ValueError(
+                "Every column of X is constant or empty, so there is nothing to learn from."
+            )
+        self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
+        if hasattr(encoder, "feature_names_in_"):
+            self.feature_names_in_ = encoder.feature_names_in_
+        n_classes = len(self.classes_) if is_classifier(self) else 0
+        return rows, TableSize(rows.n_rows, encoder.n_features_in_, rows.X.shape[1], n_classes)
+
+    def _scorer(self, tested: Dataset, measure: Measure) -> Scorer:
+        # The built-in scores also serve a split that lacks a class, or has one row.
+        built_in = self.scoring in (None, self._default_scoring)
+        scoring = None if built_in else check_scoring(self, self.scoring)
+        return Scorer(tested, self.classes_ if is_classifier(self) else None, scoring, measure)
+
+    def _time_among(self, places: list[int]) -> int | None:
+        """The encoded column that is the time, of those that `time_feature` allows."""
+        if places and self.time_feature == "auto":
+            return time_output(self.encoder_, places, self._blend, self.estimators_[0].centers_)
+        return places[0] if places else None
+
+    def _record_later(self, later: LaterBlend | None) -> None:
+        self.time_feature_, self._horizon = None, None
+        self.later_weights_, self.later_score_ = self.weights_.copy(), self.best_score_
+        if later is not None:
+            (source,) = outputs_of(self.encoder_)[later.horizon.place].sources
+            self.time_feature_ = getattr(self, "feature_names_in_", range(source + 1))[source]
+            self._horizon, self.later_score_ = vars(later.horizon), later.blend.score
+            weights = dict(zip(later.blend.members.values(), later.blend.weights, strict=True))
+            own = [model for model in weights if model not in self.estimators_]
+            self.estimators_ = [*self.estimators_, *own]
+            self.weights_ = np.r_[self.weights_, np.zeros(len(own))]
+            self.later_weights_ = np.array([weights.get(each, 0.0) for each in self.estimators_])
+
+    def _record_recall(self, table: Dataset, scorer: Scorer) -> None:
+        recall = None
+        if table.copies is not None:
+            recall = Recall.of(encode_as_new(table, self.encoder_), scorer.as_outputs(table.y))
+        self._recall = vars(recall) if recall else None
+
     def _blend(self, encoded: np.ndarray) -> np.ndarray:
+        """The blend for rows among the training dates."""
         pairs = zip(self.weights_, self.estimators_, strict=True)
+        return np.asarray(sum(w * self._member_output(each, encoded) for w, each in pairs if w))
+
+    def _later_blend(self, horizon: Horizon, encoded: np.ndarray) -> np.ndarray:
+        """The blend for rows far from them. The models that only it has are detrended."""
+        members = zip(self.later_weights_, self.estimators_, self.weights_ == 0, strict=True)
         return np.asarray(
-            sum(weight * self._member_output(each, encoded) for weight, each in pairs)
+            sum(
+                weight * horizon.far_out(partial(self._member_output, each), encoded, detrended)
+                for weight, each, detrended in members
+                if weight
+            )
         )
+
+    def _predicted(self, encoded: np.ndarray) -> np.ndarray:
+        """The predictions or probabilities for encoded rows, wherever in time they lie."""
+        horizon, recall = additions_of(self)
+        if horizon is None:
+            output = self._blend(encoded)
+        else:
+            output = horizon.between(
+                lambda rows: self._blend(encoded[rows]),
+                lambda rows: self._later_blend(horizon, encoded[rows]),
+                encoded,
+            )
+        return output if recall is None else recall(encoded, output)
 
     def _encoded(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "estimators_")
@@ -155,7 +232,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         return self.encoder_.transform(X)  # type: ignore[no-any-return]
 
     def _output(self, X: Any) -> np.ndarray:
-        return self._blend(self._encoded(X))
+        return self._predicted(self._encoded(X))
 
     @cached_property
     def feature_importances_(self) -> np.ndarray:
@@ -166,3 +243,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         for place, output in enumerate(outputs):
             made_of[list(output.sources), place] = True
         return sensitivities(self._blend, self.estimators_[0].centers_, made_of)
+
+
+def additions_of(model: BaseAuto) -> tuple[Horizon | None, Recall | None]:
+    """What a fitted table estimator predicts with beside its encoder and its weighted models."""
+    horizon, recall = model._horizon, model._recall
+    return Horizon(**horizon) if horizon else None, Recall(**recall) if recall else None

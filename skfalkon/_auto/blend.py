@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._data.structure import Split
 from .._tuning import UNCHANGED, Candidate, Study
 from .._validation import Scorer
 
@@ -54,15 +55,15 @@ def blend_weights(scorer: Scorer, predictions: np.ndarray, part: np.ndarray) -> 
 
 
 def cross_fitted(
-    study: Study, scorer: Scorer, recipes: list[Candidate], parts: np.ndarray
+    study: Study, scorer: Scorer, recipes: list[Candidate], choices: list[Split]
 ) -> np.ndarray:
-    """The predictions of each recipe, and last of their blend. `parts` numbers each row's part.
+    """The predictions of each recipe, and last of their blend.
 
-    A row gets the trials and the weights that the other parts chose, so it is new to those too.
+    Each of the `choices` has some held-out rows that choose the trials and the weights, and others
+    that are predicted with them. So every row is new to those choices too.
     """
     result = np.empty((len(recipes) + 1, *study.predictions(recipes[0]).shape))
-    for number in np.unique(parts):
-        own, others = parts == number, np.flatnonzero(parts != number)
+    for others, own in choices:
         if len(others):
             chosen = np.array([study.predictions(recipe, others) for recipe in recipes])
             weights = blend_weights(scorer, chosen, others)

@@ -104,6 +104,6 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         Returns
         -------
         probabilities : ndarray of shape (n_samples, n_classes)
-            The weighted mean of those of `estimators_`, in the order of `classes_`.
+            The blend's probabilities, in the order of `classes_`.
         """
         return self._output(X)

@@ -7,10 +7,15 @@ from .._estimators.docstrings import with_shared_docs
 _PARAMETERS = """\
 categorical_features : "auto" or array-like of str, int or bool, default="auto"
     Columns that are categories though they look like numbers, as in `TableEncoder`.
+time_feature : str, int or None, default="auto"
+    The name or position of the column that is the time: dates, or a number such as a year.
+    Rows far from its training values get a blend that was tuned for that, and the trend.
+    "auto" takes the date column on which the predictions depend most, if there is one. None
+    turns this off, and so does a `cv`. See :doc:`/time`.
 cv : int, splitter or iterable of splits, default=None
     The splits that the recipes are tuned and scored on. None is as many of 5 shuffled
-    folds as it takes to test on 1000 rows, and one hold-out from 5000 rows on. For rows
-    in time order pass a `TimeSeriesSplit`.
+    folds as it takes to test on 1000 rows, and one hold-out from 5000 rows on. Any other
+    gives one blend for all rows, whatever their time.
 scoring : str or callable, default=None
     What the blend's weights maximise, and `cv_results_` reports. None is the negative log loss
     for the classifier, and R² for the regressor or, under another loss than the squared one, D².
@@ -33,9 +38,16 @@ _ATTRIBUTES = """\
 encoder_ : TableEncoder
     What turns a table into the columns that `estimators_` take.
 estimators_ : list of estimators
-    Ordinary Falkon estimators, fitted on all rows.
+    Ordinary Falkon estimators, fitted on all rows. Those that only `later_weights_` uses
+    leave out a regression's trend.
 weights_ : ndarray of shape (n_estimators,)
-    Their weights in the blend, which are positive and add up to 1.
+    Their weights in the blend for rows among the training dates. They add up to 1.
+time_feature_ : str, int or None
+    The name of the column that is the time, or its position if the columns have no names.
+later_weights_ : ndarray of shape (n_estimators,)
+    The weights for rows far from the training dates. Without a time they are `weights_`.
+later_score_ : float
+    That blend's score on held-out stretches of time. Without a time it is `best_score_`.
 cv_results_ : dict of arrays
     A row for each recipe that was tried, and the last for their blend: "recipe", "weight",
     and the test scores as in `GridSearchCV`.

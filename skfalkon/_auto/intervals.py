@@ -6,7 +6,7 @@ own size (Lei et al. 2018). A poor model of the size costs width, but not covera
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -14,9 +14,11 @@ from sklearn.base import clone
 from .._data.quantiles import quantiles
 from .._estimators import FalkonRegressor
 from .._tuning import Clock
+from .._validation import N_FOLDS, Dataset
+from .training import HeldOutRows
 
 # Fewer rows cannot show how the size varies, and more hardly sharpen the quantiles.
-_FEWEST_ERRORS, MOST_ERRORS = 50, 20_000
+_FEWEST_ERRORS, _MOST_ERRORS = 50, 20_000
 # The size of the errors varies smoothly, so a model with this few centres can follow it.
 _N_CENTERS = 300
 # A column is cut into this many bins to see whether it alone says something of the size.
@@ -46,10 +48,36 @@ class Errors(NamedTuple):
     weights: np.ndarray
     #: Each row's part. No size is learned from the part that it is for.
     parts: np.ndarray
+    #: A factor on each error's size that is known beforehand.
+    widths: np.ndarray | float = 1.0
+    #: The part of each prediction that is a trend. It would tell the size's model the time.
+    trend: np.ndarray | float = 0.0
 
     @property
     def residuals(self) -> np.ndarray:
-        return np.asarray(self.targets - self.predictions)
+        return np.asarray((self.targets - self.predictions) / self.widths)
+
+    def quantile(self, level: float) -> float:
+        return float(quantiles(self.residuals[:, None], self.weights, level)[0])
+
+    def shifted(self, shift: np.ndarray | float) -> "Errors":
+        """The errors of predictions that are higher by so much."""
+        return self._replace(predictions=self.predictions + shift)
+
+
+def errors_of(
+    rows: Dataset, held_out: HeldOutRows, random: np.random.Generator
+) -> tuple[list[Errors], np.ndarray]:
+    """Each target's errors on a sample of the held-out rows, and which of those it has."""
+    some = random.permutation(len(held_out.places))[:_MOST_ERRORS]
+    places = held_out.places[some]
+    # A row that several splits tested on must not teach the size of its own error.
+    distinct, repeats = np.unique(places, return_inverse=True)
+    parts = rows.structure.take(distinct).blind_parts(N_FOLDS, random)[repeats]
+    X, y = rows.X[places], rows.y[places].reshape(len(some), -1)
+    weights = np.ones(len(some)) if rows.weights is None else rows.weights[places]
+    columns = zip(held_out.predictions[some].T, y.T, strict=True)
+    return [Errors(X, predicted, target, weights, parts) for predicted, target in columns], some
 
 
 def _with_ranks(X: np.ndarray, predictions: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -140,12 +168,13 @@ class Band:
     @classmethod
     def of(cls, errors: Errors, start: FalkonRegressor, clock: Clock) -> "Band":
         """The size's model is a clone of `start`. It is given up when the clock runs out."""
-        knots = np.quantile(errors.predictions, np.linspace(0, 1, _N_KNOTS))
+        levels = errors.predictions - errors.trend
+        knots = np.quantile(levels, np.linspace(0, 1, _N_KNOTS))
         seen = abs(errors.residuals)
         seen = seen.clip(max=_LARGEST * quantiles(seen[:, None], errors.weights, 0.9))
         model, sizes = None, np.ones(len(seen))
         if len(seen) >= _FEWEST_ERRORS and seen.any() and np.ptp(errors.parts):
-            features = _with_ranks(errors.X, errors.predictions, knots)
+            features = _with_ranks(errors.X, levels, knots)
             fit = _SizeFits(start, features, seen, errors.weights)
             unseen = np.empty((len(seen), len(_ALPHAS)))
             for own in errors.parts == np.unique(errors.parts)[:, None]:
@@ -169,14 +198,21 @@ class Band:
         """The coverage of the whole range of the ratios."""
         return 1 - 2 * self._new_weight / (1 + self._new_weight)
 
-    def __call__(self, X: np.ndarray, predictions: np.ndarray, coverage: float) -> np.ndarray:
+    def __call__(
+        self,
+        X: np.ndarray,
+        predictions: np.ndarray,
+        coverage: float,
+        widths: Any = 1.0,
+        trend: Any = 0.0,
+    ) -> np.ndarray:
         """The lower and upper bound for each encoded row, each missed equally often."""
         # The new row counts as one more that may lie outside.
         outside = (1 - coverage) / 2 * (1 + self._new_weight) - self._new_weight + 1e-12
         below, above = (self.weights[::way].cumsum().searchsorted(outside) for way in (1, -1))
-        ends = self.ratios[[below, -1 - above]]
+        ends = self.ratios[[below, -1 - above]] * np.reshape(widths, (-1, 1))
         if self.model is not None:
-            ends = ends * _sizes(self.model, _with_ranks(X, predictions, self.knots))
+            ends = ends * _sizes(self.model, _with_ranks(X, predictions - trend, self.knots))
         bounds: np.ndarray = predictions[:, None] + ends
         if self.common is not None:
             # Many targets equal this value, and a bound just short of it would miss them all. So

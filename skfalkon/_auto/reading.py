@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -51,29 +52,32 @@ def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) ->
 def splits_for(table: Dataset, cv: Any, groups: Any, seed: int) -> tuple[Dataset, list[Split]]:
     """The table without its rows of weight zero, and its splits."""
     kept = np.ones(len(table.y), bool) if table.weights is None else table.weights > 0
-    random = np.random.default_rng(seed)
-    folds_of_groups = isinstance(cv, Integral) and groups is not None
-    if cv is not None and not folds_of_groups:
-        table, splits = given_splits(table, cv, table.classes is not None, {"groups": groups})
-        places = kept.cumsum() - 1
-        splits = [(places[a[kept[a]]], places[b[kept[b]]]) for a, b in splits]
-    table = table if kept.all() else table.take(np.flatnonzero(kept))
+    given, random, classifier = table, np.random.default_rng(seed), table.classes is not None
+    table = (table if kept.all() else table.take(np.flatnonzero(kept))).with_copies()
     if cv is None:
         splits = _enough_splits(table, seed)
-    elif folds_of_groups:
-        splits = table.folds(cv, random)
+    elif isinstance(cv, Integral) and table.bundles() is not None:
+        table, splits = given_splits(table, cv, classifier, {}, seed)
+    else:  # These splits are of the rows as they were given.
+        given, splits = given_splits(given, cv, classifier, {"groups": groups}, seed)
+        table, places = replace(table, ordered=given.ordered), kept.cumsum() - 1
+        splits = [(places[a[kept[a]]], places[b[kept[b]]]) for a, b in splits]
     if not all(len(train) > 1 and len(test) for train, test in splits):
         raise ValueError(
             "A split of cv has no test rows, or fewer than 2 training rows, of weight above zero. "
             "Use fewer splits."
         )
-    splits = [(_at_most(train, MOST_ROWS, random), test) for train, test in splits]
+    splits = [(at_most(train, MOST_ROWS, random), test) for train, test in splits]
     return table, splits if table.classes is None else _with_two_classes(table, splits)
+
+
+def can_train_on(table: Dataset, rows: np.ndarray) -> bool:
+    return len(rows if table.classes is None else np.unique(table.classes[rows])) > 1
 
 
 def _with_two_classes(table: Dataset, splits: list[Split]) -> list[Split]:
     """Those splits that a classifier can be trained on."""
-    usable = [split for split in splits if len(np.unique(table.y[split[0]])) > 1]
+    usable = [split for split in splits if can_train_on(table, split[0])]
     if not usable:
         raise ValueError(
             "The training rows of every split have one class only. Add rows of the rare classes, "
@@ -94,5 +98,5 @@ def _enough_splits(rows: Structure, seed: int) -> list[Split]:
     return default_splits(rows, n_folds > 1, seed)[:n_folds]
 
 
-def _at_most(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
+def at_most(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
     return rows if len(rows) <= size else rows[np.sort(random.choice(len(rows), size, False))]

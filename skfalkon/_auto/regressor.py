@@ -10,16 +10,18 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from .._constructors import with_constructor
-from .._data.quantiles import quantiles
 from .._estimators import BaseFalkon, FalkonRegressor
 from .._estimators.input import Measure, Regression, loss_of
 from .._estimators.regressor import idle_quantile
-from .._losses import PoissonLoss, QuantileLoss
+from .._losses import Loss, PoissonLoss, QuantileLoss
 from .._tuning import Clock
-from .._validation import N_FOLDS, Dataset
-from .base import BaseAuto
+from .._validation import Dataset
+from .base import BaseAuto, additions_of
 from .docstrings import with_table_docs
-from .intervals import MOST_ERRORS, Band, Errors
+from .intervals import Band, Errors, errors_of
+from .later import LaterBlend
+from .later.widening import widened, widths
+from .training import Blend
 
 
 @with_table_docs
@@ -67,7 +69,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"quantile": None} | state
+        return {"quantile": None} | super()._migrated(state, version)
 
     @property
     def _default_scoring(self) -> str:
@@ -93,30 +95,30 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
         return np.asarray(estimator.predict(encoded))
 
     def _record_errors(
-        self, rows: Dataset, tested: np.ndarray, unseen: np.ndarray, seed: int, clock: Clock
+        self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
     ) -> None:
-        random = np.random.default_rng(seed)
-        some = random.permutation(len(tested))[:MOST_ERRORS]
-        places = tested[some]
-        # A row that several splits tested on must not teach the size of its own error.
-        distinct, copies = np.unique(places, return_inverse=True)
-        parts = rows.structure.take(distinct).blind_parts(N_FOLDS, random)[copies]
-        X, y = rows.X[places], rows.y[places].reshape(len(some), -1)
-        weights = np.ones(len(some)) if rows.weights is None else rows.weights[places]
-        loss, unseen = loss_of(self.estimators_[0]), unseen[some].reshape(y.shape)
-        if isinstance(loss, QuantileLoss):
-            # A quantile model that nearly interpolates has the wanted share of its training rows
-            # below it, but about half of new rows. So its intercept is shifted by held-out errors.
-            shifts = quantiles(y - unseen, weights, loss.quantile)
-            unseen = unseen + shifts
-            for member in self.estimators_:
-                member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
+        random, loss = np.random.default_rng(seed), loss_of(self.estimators_[0])
         start = FalkonRegressor(device="cpu", random_state=seed)
-        self._bands = [
-            vars(Band.of(Errors(X, predicted, target, weights, parts), start, clock))
-            for predicted, target in zip(unseen.T, y.T, strict=True)
-        ]
+        errors, _ = errors_of(rows, first.held_out, random)
+        errors, shifts = _at_the_quantile(errors, loss)
+        for member in first.members.values() if shifts.any() else ():
+            member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
+        self._bands = [vars(Band.of(each, start, clock)) for each in errors]
         self._least_target = 0.0 if isinstance(loss, PoissonLoss) else -math.inf
+        self._later_bands = []
+        if later is not None:
+            held_out, horizon = later.blend.held_out, later.horizon
+            trends = horizon.trend_in(held_out.predictions, rows.X[held_out.places])
+            rows = replace(rows, X=horizon.timeless(rows.X), groups=later.stretches)
+            far, some = errors_of(rows, held_out, random)
+            far, offset = _at_the_quantile(far, loss)
+            # The first blend's models bring their shift with them.
+            offset -= shifts * self.later_weights_[self.weights_ > 0].sum()
+            self._horizon = vars(replace(horizon, offset=offset))
+            distances, stretches = later.distances[some], later.stretches[held_out.places[some]]
+            for each, trend, usual in zip(far, trends[some].T, errors, strict=True):
+                each, doubling = widened(each._replace(trend=trend), distances, stretches, usual)
+                self._later_bands.append((vars(Band.of(each, start, clock)), doubling))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
@@ -129,7 +131,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
         Returns
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The weighted mean of the predictions of `estimators_`.
+            The blend's predictions, which for later dates include the trend.
         """
         return self._output(X)
 
@@ -137,7 +139,8 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
         """Predict a range for each row's target, which is wider where the model errs more.
 
         It is conformal on the held-out rows of the fit, so it holds on average over new rows that
-        are like those. Read more in the :doc:`user guide </uncertainty>`.
+        are like those. Rows far from the training dates get the errors on held-out stretches of
+        time, widened with the distance. Read more in the :doc:`user guide </uncertainty>`.
 
         Parameters
         ----------
@@ -161,15 +164,48 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
                 "This model was saved by a release that kept none of its held-out errors, which "
                 "intervals are made from. Fit it again."
             )
-        bands, predicted = [Band(**state) for state in self._bands], self._blend(encoded)
-        if coverage > bands[0].most_coverage + 1e-9:
-            warnings.warn(
-                f"{len(bands[0].ratios)} held-out rows can vouch for a coverage of "
-                f"{bands[0].most_coverage:.4g} at most, and not {coverage}, so these intervals "
-                "just span their errors. Fit on more rows, with a cv that tests on more of them, "
-                "or with more even weights if a few outweigh the rest.",
-                stacklevel=2,
-            )
-        columns = zip(bands, predicted.reshape(len(predicted), -1).T, strict=True)
-        bounds = np.stack([band(encoded, column, coverage) for band, column in columns], axis=1)
-        return np.maximum(bounds.reshape(*predicted.shape, 2), self._least_target)
+        output, (horizon, _) = self._predicted(encoded), additions_of(self)
+        predicted = output.reshape(len(output), -1)
+
+        def among(rows: Any) -> np.ndarray:
+            pairs = zip(self._bands, predicted[rows].T, strict=True)
+            bounds = [_band(state, coverage)(encoded[rows], own, coverage) for state, own in pairs]
+            return np.stack(bounds, axis=1)
+
+        def later(rows: np.ndarray) -> np.ndarray:
+            assert horizon is not None
+            X, bounds = encoded[rows], []
+            distances = horizon.distance_over_span(X[:, horizon.place])
+            trends, X = horizon.trend_in(predicted[rows], X), horizon.timeless(X)
+            for k, (state, doubling) in enumerate(self._later_bands):
+                band, factors = _band(state, coverage), widths(distances, doubling)
+                bounds.append(band(X, predicted[rows, k], coverage, factors, trends[:, k]))
+            return np.stack(bounds, axis=1)
+
+        bounds = among(slice(None)) if horizon is None else horizon.between(among, later, encoded)
+        return np.maximum(bounds.reshape(*output.shape, 2), self._least_target)
+
+
+def _at_the_quantile(errors: list[Errors], loss: Loss) -> tuple[list[Errors], np.ndarray]:
+    """Each target's errors after the shift that the quantile loss needs, and those shifts.
+
+    A quantile model that nearly interpolates has the wanted share of its training rows below it,
+    but about half of new rows. So its predictions are shifted by the held-out errors.
+    """
+    if not isinstance(loss, QuantileLoss):
+        return errors, np.zeros(len(errors))
+    shifts = np.array([each.quantile(loss.quantile) for each in errors])
+    return list(map(Errors.shifted, errors, shifts)), shifts
+
+
+def _band(state: dict[str, Any], coverage: float) -> Band:
+    """A saved band, after a warning if it has too few errors for this coverage."""
+    if coverage > (band := Band(**state)).most_coverage + 1e-9:
+        warnings.warn(
+            f"{len(band.ratios)} held-out rows can vouch for a coverage of "
+            f"{band.most_coverage:.4g} at most, and not {coverage}, so these intervals "
+            "just span their errors. Fit on more rows, with a cv that tests on more of them, "
+            "or with more even weights if a few outweigh the rest.",
+            stacklevel=2,
+        )
+    return band

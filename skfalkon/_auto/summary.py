@@ -12,6 +12,8 @@ class BlendSummary(Summarised):
 
     cv_results_: dict[str, Any]
     scoring: Any
+    time_feature_: Any
+    later_score_: float
 
     @property
     @abstractmethod
@@ -33,4 +35,8 @@ class BlendSummary(Summarised):
             (name, f"{weight:.2f}", f"{value:.4g}") for name, weight, value in [*recipes, blend]
         ]
         headline = f"Held-out {score}: {blend[2]:.4g}. Most weight: {recipes[0][0]}."
+        if self.time_feature_ is not None:
+            headline += (
+                f" On held-out stretches of {self.time_feature_!r}: {self.later_score_:.4g}."
+            )
         return Summary(headline, [("recipe", "weight", score), *rows])

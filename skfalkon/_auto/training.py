@@ -1,14 +1,20 @@
 """From the folds of an encoded table to its weighted models, within the time allowed."""
 
+import itertools
+import math
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import clone
 
+from .._compat import cached_property
+from .._data.structure import Split
 from .._estimators import BaseFalkon, Caller, fit_for
 from .._tuning import UNCHANGED, Candidate, Clock, Study
 from .._validation import N_FOLDS, Dataset, Fold, Scorer
@@ -19,7 +25,7 @@ from .growth import Growth
 _DESCENT_SHARE = 0.4
 # A recipe's factors have nearly always settled within this many trials.
 _MOST_TRIALS = 7
-# A recipe without a descent is there to be quick, so it gets only this many.
+# A recipe without a descent is there to be quick, so it gets only this many. So does a later blend.
 _FEW_TRIALS = 4
 # Several folds keep their matrices between trials only if those take no more bytes than this.
 _MOST_KEPT = 2**30
@@ -27,14 +33,25 @@ _MOST_KEPT = 2**30
 _LAST_FIT_MAX_ITER = 1000
 
 
-class Blend(NamedTuple):
-    """The fitted models, their weights, and the table of what was tried."""
+class HeldOutRows(NamedTuple):
+    """The places of the rows that the splits tested on, in turn, and their predictions."""
 
-    estimators: list[BaseFalkon]
+    places: np.ndarray
+    predictions: np.ndarray
+
+
+class Blend(NamedTuple):
+    """The recipes with their fitted models, their weights, and the table of what was tried."""
+
+    members: dict[Candidate, BaseFalkon]
     weights: np.ndarray
     results: dict[str, Any]
-    #: Its predictions of the held-out rows, each from trials and weights that other rows chose.
-    unseen: np.ndarray
+    #: Each of these predictions is from trials and weights that other rows chose.
+    held_out: HeldOutRows
+
+    @property
+    def score(self) -> float:
+        return float(self.results["mean_test_score"][-1])
 
 
 def study_of(folds: list[Fold[Dataset]], scorer: Scorer, memory_limit: int | str | None) -> Study:
@@ -52,20 +69,36 @@ class Trainer:
     rows: Dataset
     clock: Clock
     seed: int
+    #: Whether it makes do with a few trials, and with the usual number of centres.
+    quick: bool = False
 
-    def run(self, recipes: list[Candidate], n_jobs: int | None) -> Blend:
-        self.study.propose(recipes, self.seed, self.clock.share(_DESCENT_SHARE), n_jobs)
-        self._settle(clocks := self._try_once(recipes))
-        recipes, clock = list(clocks), self.clock.task("all rows")
-        grow = Growth(self.study, self.scorer, *self.rows.X.shape)
-        recipes = grow(recipes, self._weights(recipes), clock)
+    def run(
+        self,
+        recipes: list[Candidate],
+        n_jobs: int | None,
+        fitted: Mapping[Candidate, BaseFalkon] = MappingProxyType({}),
+    ) -> Blend:
+        """Tune and blend the recipes. Those that are tried and `fitted` already may join them."""
+        if recipes:
+            self.study.propose(recipes, self.seed, self.clock.share(_DESCENT_SHARE), n_jobs)
+            self._settle(clocks := self._try_once(recipes))
+            recipes = list(clocks)
+        losers = self.study.losers([*fitted, *recipes])
+        recipes = tuned = [*(each for each in fitted if each not in losers), *recipes]
+        clock = self.clock.task("all rows")
+        if not self.quick:
+            grow = Growth(self.study, self.scorer, *self.rows.X.shape)
+            recipes = grow(tuned, self._weights(tuned), clock)
         weights = self._weights(recipes)
-        predictions = cross_fitted(self.study, self.scorer, recipes, self._parts())
-        results, estimators = self._results(recipes, weights, predictions), []
-        for place in np.flatnonzero(weights):
-            with clock.phase(str(recipes[place].model.kernel), 1 / np.count_nonzero(weights)):
-                estimators.append(self._last_fit(recipes[place], Caller(clock.tick)))
-        return Blend(estimators, weights[weights > 0], results, predictions[-1])
+        # All the splits decide on more centres, so in time order the scores do without those.
+        scored = tuned if self.rows.ordered else recipes
+        predictions = cross_fitted(self.study, self.scorer, scored, self._choices)
+        results, members = self._results(recipes, weights, predictions), {}
+        for recipe in itertools.compress(recipes, weights):
+            with clock.phase(str(recipe.model.kernel), 1 / np.count_nonzero(weights)):
+                members[recipe] = fitted.get(recipe) or self._last_fit(recipe, Caller(clock.tick))
+        held_out = HeldOutRows(self._tested, predictions[-1])
+        return Blend(members, weights[weights > 0], results, held_out)
 
     def _last_fits_seconds(self, recipes: list[Candidate]) -> float:
         return sum(self.study.seconds(recipe, self.rows.n_rows) for recipe in recipes)
@@ -85,14 +118,16 @@ class Trainer:
 
     def _settle(self, clocks: dict[Candidate, Clock]) -> None:
         """Settle the factors of the recipes that could matter, in equal shares of the time."""
-        recipes = list(clocks)
-        losers = self.study.losers(recipes)
+        recipes, ordered = list(clocks), self.rows.ordered
+        losers = [] if ordered else self.study.losers(recipes)
+        earlier = [others for others, _ in self._choices if ordered and len(others)]
         for place, recipe in enumerate(recipes):
             spare = clocks[recipe].less(self._last_fits_seconds(recipes))
             clock = spare.share(1 / (len(recipes) - place))
-            most = _FEW_TRIALS if recipe.shape == "untuned" else _MOST_TRIALS
+            few = self.quick or recipe.shape == "untuned"
+            most = 1 if recipe in losers else min(_MOST_TRIALS, _FEW_TRIALS if few else math.inf)
             with clock.phase("real-size fits", 0.8, 100):
-                self.study.settle(recipe, clock, 1 if recipe in losers else most)
+                self.study.settle(recipe, clock, most, earlier)
 
     def _weights(self, recipes: list[Candidate]) -> np.ndarray:
         predictions = np.array([self.study.predictions(recipe) for recipe in recipes])
@@ -112,11 +147,22 @@ class Trainer:
         sizes = [fold.test.n_rows for fold in self.study.folds]
         return np.repeat(np.arange(len(sizes)), sizes)
 
-    def _parts(self) -> np.ndarray:
-        """The splits, or if there is only one, parts of it."""
-        if len(self.study.folds) > 1:
-            return self._splits()
-        return self.scorer.rows.parts(N_FOLDS, np.random.default_rng(self.seed))
+    @property
+    def _tested(self) -> np.ndarray:
+        return np.concatenate([fold.split[1] for fold in self.study.folds])
+
+    @cached_property
+    def _choices(self) -> list[Split]:
+        """For each split, or each part of the only one: the rows that choose for it, and its own.
+
+        In time order, only earlier rows choose.
+        """
+        parts, places = self._splits(), self._tested
+        if len(self.study.folds) == 1:
+            parts = self.scorer.rows.parts(N_FOLDS, np.random.default_rng(self.seed))
+        owns = [parts == number for number in np.unique(parts)]
+        choosers = [places < places[own].min() if self.rows.ordered else ~own for own in owns]
+        return [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in zip(choosers, owns, strict=True)]
 
     def _results(
         self, recipes: list[Candidate], weights: np.ndarray, predictions: np.ndarray

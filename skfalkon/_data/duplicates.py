@@ -59,14 +59,19 @@ def stack_rows(parts: list[Matrix]) -> Matrix:
     return np.concatenate(parts)
 
 
+def first_of_equal_rows(read: Reader, blocks: Sequence[slice]) -> np.ndarray:
+    """For each row, the position of the first that equals it."""
+    order, starts = group_equal_rows(read, blocks)
+    firsts = np.empty(len(order), dtype=np.intp)
+    firsts[order] = np.repeat(order[starts], np.diff(starts, append=len(order)))
+    return firsts
+
+
 def first_equal_row(X: Matrix) -> np.ndarray:
-    """For each row of a small matrix, the position of the first that equals it."""
+    """`first_of_equal_rows` of a small matrix."""
     n_rows = X.shape[0]
     blocks = row_slices(n_rows, n_rows if sp.issparse(X) else 2**20 // X.shape[1])
-    order, starts = group_equal_rows(X.__getitem__, blocks)
-    firsts = np.empty(n_rows, dtype=np.intp)
-    firsts[order] = np.repeat(order[starts], np.diff(starts, append=n_rows))
-    return firsts
+    return first_of_equal_rows(X.__getitem__, blocks)
 
 
 def positions_among(X: Matrix, others: Matrix) -> np.ndarray:

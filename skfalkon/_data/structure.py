@@ -1,14 +1,18 @@
-"""The one splitter of rows: it keeps classes in proportion, groups whole, and time in order."""
+"""The one splitter of rows: classes in proportion, groups and copies whole, and time in order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .copies import linked
 from .reservoir import rank_within
 
 Split = tuple[np.ndarray, np.ndarray]
+# A few copies can chain all the groups together. So they join groups only up to this share of the
+# rows, which one of five folds can still hold.
+_MOST_JOINED = 0.2
 
 
 def group_numbers(groups: Any) -> np.ndarray:
@@ -22,30 +26,62 @@ def group_numbers(groups: Any) -> np.ndarray:
     return np.asarray(pd.factorize(labels.ravel(), sort=True, use_na_sentinel=False)[0])
 
 
+def _firsts(numbers: np.ndarray) -> np.ndarray:
+    """For each row, the first that has its number."""
+    _, firsts, members = np.unique(numbers, return_index=True, return_inverse=True)
+    return np.asarray(firsts[members])
+
+
 @dataclass(frozen=True)
 class Structure:
-    """What a split must respect: each row's class number, its group's, and the order."""
+    """What a split must respect: each row's class, its group, the order, and its copies."""
 
     n_rows: int
     classes: np.ndarray | None = None
     groups: np.ndarray | None = None
     ordered: bool = False
+    #: As `find_copies` numbers them.
+    copies: np.ndarray | None = None
+
+    @property
+    def structure(self) -> "Structure":
+        """These fields alone, without those of a subclass."""
+        return Structure(self.n_rows, self.classes, self.groups, self.ordered, self.copies)
 
     def take(self, rows: np.ndarray) -> "Structure":
-        classes, groups = (None if a is None else a[rows] for a in (self.classes, self.groups))
-        return Structure(len(rows), classes, groups, self.ordered)
+        classes, groups, copies = (
+            None if a is None else a[rows] for a in (self.classes, self.groups, self.copies)
+        )
+        return Structure(len(rows), classes, groups, self.ordered, copies)
+
+    def bundles(self) -> np.ndarray | None:
+        """A number that the rows share which must stay together, or None if none must."""
+        groups, copies = (
+            a if a is not None and np.ptp(a) else None for a in (self.groups, self.copies)
+        )
+        if groups is None or copies is None:
+            return copies if groups is None else groups
+        joined = linked(self.n_rows, _firsts(groups), _firsts(copies))[_firsts(groups)]
+        most = max(np.bincount(groups).max(), _MOST_JOINED * self.n_rows)
+        return joined if np.bincount(joined).max() <= most else groups
+
+    def _ranks(self) -> np.ndarray:
+        """Each row's place in time. A copy has the place of its original."""
+        if self.copies is None:
+            return np.arange(self.n_rows)
+        return np.sort(firsts := _firsts(self.copies)).searchsorted(firsts)
 
     def _class_counts(self, units: np.ndarray) -> np.ndarray:
-        """How many of the groups or rows have each class."""
+        """How many of the bundles or rows have each class."""
         assert self.classes is not None
         n_units = units.max() + 1
         return np.bincount(np.unique(self.classes * n_units + units) // n_units)
 
     def _units(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """The group or row that each row is split with, and the rarest class of each of those."""
-        if self.groups is None or not np.ptp(self.groups):
+        """The bundle or row that each row is split with, and the rarest class of each of those."""
+        if (bundles := self.bundles()) is None:
             return np.arange(self.n_rows), self.classes
-        names, members = np.unique(self.groups, return_inverse=True)
+        names, members = np.unique(bundles, return_inverse=True)
         if self.classes is None:
             return members, None
         by_rarity = np.argsort(self._class_counts(members), kind="stable")
@@ -56,7 +92,7 @@ class Structure:
     def _positions(self, random: np.random.Generator) -> np.ndarray:
         """A place in [0, 1) for each row; any interval of places is a fair part."""
         if self.ordered:
-            return (np.arange(self.n_rows) + 0.5) / self.n_rows
+            return (self._ranks() + 0.5) / self.n_rows
         members, classes = self._units()
         order = random.permutation(members.max() + 1)
         if classes is None:
@@ -84,7 +120,7 @@ class Structure:
         Otherwise they are shuffled, and a rare class may lower their number.
         """
         if self.ordered:
-            return np.arange(self.n_rows) * n_parts // self.n_rows
+            return self._ranks() * n_parts // self.n_rows
         members, classes = self._units()
         order = random.permutation(members.max() + 1)
         if classes is not None:
@@ -100,7 +136,7 @@ class Structure:
         """Like `parts`, but without a look at the classes, so that a part says nothing of them."""
         if self.ordered:
             return self.parts(n_parts, random)
-        members, _ = Structure(self.n_rows, groups=self.groups)._units()
+        members, _ = replace(self.structure, classes=None)._units()
         return np.asarray(random.permutation(np.arange(members.max() + 1) % n_parts)[members])
 
     def folds(self, n_folds: int, random: np.random.Generator) -> list[Split]:

@@ -1,6 +1,7 @@
 """Takes a fitted estimator apart into the steps that an export must compute, or refuses it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,41 +12,26 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from .._auto import AutoFalkonClassifier, AutoFalkonRegressor
+from .._auto.base import additions_of
 from .._compat import inherits
-from .._estimators import BaseFalkon, FalkonClassifier, FalkonRegressor, fitted_parts
+from .._estimators import FalkonClassifier, FalkonRegressor, fitted_parts
 from .._kernels.stages import Mix, Scale, Shift, Stage
 from .._search import GradientKernelSearchCV
 from .._tables import TableEncoder
-from .links import Step, link_steps
-from .terms import Terms, terms_of
+from .additions import between, far_out, with_recall
+from .links import link_steps
+from .routes import Route, added
+from .terms import terms_of
 
 _SEARCHES = GradientKernelSearchCV, GridSearchCV, RandomizedSearchCV
 _PREDICTING = "predict", "predict_proba", "transform"
 
 
 @dataclass(frozen=True)
-class Member:
-    """One kernel model: rows go through `before`, the sum of `terms`, and then `after`."""
-
-    before: tuple[Stage, ...]
-    terms: list[Terms]
-    after: tuple[Step, ...]
-
-    @classmethod
-    def of(cls, estimator: BaseFalkon) -> "Member":
-        model, task, link = fitted_parts(estimator)
-        intercept = Shift(-np.asarray(model.intercept, np.float64))
-        return cls(model.input_map.stages, terms_of(model), (intercept, *link_steps(task, link)))
-
-    def then(self, step: Step) -> "Member":
-        return replace(self, after=(*self.after, step))
-
-
-@dataclass(frozen=True)
 class Blueprint:
-    """The output is the sum over `members`, of rows that went through `encoder` and `scaling`."""
+    """The output is the `route` of rows that went through `encoder` and `scaling`."""
 
-    members: list[Member]
+    route: Route
     #: The columns of numbers that come in, or out of the encoder.
     n_columns: int
     #: The shape of one row's output.
@@ -93,23 +79,36 @@ def _of_predictor(model: Any) -> Blueprint:
             "FalkonClassifier or AutoFalkon estimator, alone or at the end of a search or a "
             "Pipeline, and apply anything else, such as a transform of the targets, yourself."
         )
-    member = Member.of(model)
+    kernel_model, task, link = fitted_parts(model)
+    scores = added([(terms,) for terms in terms_of(kernel_model)])
+    intercept = Shift(-np.asarray(kernel_model.intercept, np.float64))
+    route: Route = (*kernel_model.input_map.stages, scores, intercept, *link_steps(task, link))
     classes = model.classes_ if is_classifier(model) else None
     shape = np.shape(model.dual_coef_)[1:] if classes is None else classes.shape
-    return Blueprint([member], model.n_features_in_, shape, classes)
+    return Blueprint(route, model.n_features_in_, shape, classes)
+
+
+def _weighted(members: list[Route], weights: np.ndarray) -> Route:
+    pairs = zip(members, weights, strict=True)
+    return (added([(*route, Scale(np.asarray(weight))) for route, weight in pairs if weight]),)
 
 
 def _of_blend(model: Any) -> Blueprint:
     parts = [_of_predictor(estimator) for estimator in model.estimators_]
-    classes, members = getattr(model, "classes_", None), []
-    for weight, part in zip(model.weights_, parts, strict=True):
-        share: Stage = Scale(np.asarray(weight))
-        if classes is not None and part.classes is not None:
-            # A member does not know a class whose rows all had the weight zero.
-            share = Mix(weight * (part.classes[:, None] == classes))
-        members += [member.then(share) for member in part.members]
+    classes, n_columns = getattr(model, "classes_", None), parts[0].n_columns
+
+    members = [part.route for part in parts]
+    if classes is not None:  # A member does not know a class whose rows all had the weight zero.
+        known = (1.0 * (each.classes_[:, None] == classes) for each in model.estimators_)
+        members = [(*route, Mix(mix)) for route, mix in zip(members, known, strict=True)]
+    route, (horizon, recall) = _weighted(members, model.weights_), additions_of(model)
+    if horizon is not None:
+        later = list(map(partial(far_out, horizon), members, model.weights_ == 0))
+        route = between(horizon, route, _weighted(later, model.later_weights_))
+    if recall is not None:
+        route = with_recall(recall, route)
     shape = parts[0].output_shape if classes is None else classes.shape
-    return Blueprint(members, parts[0].n_columns, shape, classes)
+    return Blueprint(route, n_columns, shape, classes)
 
 
 def _preceded_by(step: Any, rest: Blueprint) -> Blueprint:

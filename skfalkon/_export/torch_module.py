@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from .._kernels.stages import Stage
 from .._runtime import CPU, row_slices
-from .blueprint import Blueprint, Member
+from .blueprint import Blueprint
 from .links import Step
+from .routes import Branches, Route, total
 from .terms import Terms
 
 # The most numbers in an intermediate result of a tile, and the rows that share its centres.
@@ -113,13 +114,28 @@ class Sum(nn.ModuleList):
         return sum(layer(rows) for layer in self)
 
 
-def _layers(steps: Iterable[Step]) -> list[nn.Module]:
-    return [StageLayer(step) if isinstance(step, Stage) else LinkLayer(step) for step in steps]
+class BranchesLayer(nn.Module):
+    def __init__(self, join: Callable[..., Tensor], routes: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.join, self.routes = join, nn.ModuleList(routes)
+
+    def forward(self, rows: Tensor) -> Any:
+        return self.join(*(route(rows) for route in self.routes))
 
 
-def _member_layer(member: Member) -> nn.Module:
-    terms = Sum(map(TermsLayer, member.terms))
-    return nn.Sequential(*_layers(member.before), terms, *_layers(member.after))
+def _layers(route: Route, made: dict[int, nn.Module]) -> nn.Module:
+    """`made` has the layer of each part so far, so that a part which recurs is stored once."""
+    for part in route:
+        if id(part) in made:
+            continue
+        if isinstance(part, Branches):
+            routes = [_layers(each, made) for each in part.routes]
+            made[id(part)] = Sum(routes) if part.join is total else BranchesLayer(part.join, routes)
+        elif isinstance(part, Terms):
+            made[id(part)] = TermsLayer(part)
+        else:
+            made[id(part)] = StageLayer(part) if isinstance(part, Stage) else LinkLayer(part)
+    return nn.Sequential(*(made[id(part)] for part in route))
 
 
 class FalkonModule(nn.Module):
@@ -129,8 +145,7 @@ class FalkonModule(nn.Module):
         super().__init__()
         self.n_columns, self.output_shape = blueprint.n_columns, blueprint.output_shape
         self.takes_encoded = blueprint.encoder is not None
-        self.scaling = nn.Sequential(*_layers(blueprint.scaling))
-        self.members = Sum(map(_member_layer, blueprint.members))
+        self.scaling, self.members = _layers(blueprint.scaling, {}), _layers(blueprint.route, {})
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Follow `to` and its kin to a device, but not to a type.

@@ -83,7 +83,8 @@ def _of_blend(blend: BaseAuto, origins: list[Origin] | None) -> Learned:
     effects = dict.fromkeys((origin.name for origin in origins), 0.0)
     for origin, importance in zip(origins, blend.feature_importances_, strict=True):
         effects[origin.name] += importance
-    models, weights = blend.estimators_, blend.weights_
+    first = np.flatnonzero(blend.weights_)  # The other models serve only later rows.
+    models, weights = [blend.estimators_[place] for place in first], blend.weights_[first]
     metric = _mean_metric(models, weights)
     return Learned(models, weights, trace(blend.encoder_, origins), metric, effects)
 

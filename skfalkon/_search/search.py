@@ -103,8 +103,8 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
     cv : int, splitter or iterable of splits, default=None
         As in `GridSearchCV`, except that None shuffles: it is 5 folds up to 2500 rows
         and one hold-out above, stratified for classes and by `groups` if those are given.
-        Minibatches respect groups and a splitter's order in time; a bare list of splits
-        cannot tell them either.
+        A number of folds also keeps groups and copies whole. So do the minibatches, which go
+        forward in time if every split does. See :doc:`/validation`.
     scoring : str, callable, list, tuple or dict, default=None
         As in `GridSearchCV`. It chooses among the candidates, and the final alpha and
         width. Of several metrics, the one named by `refit` does, or else the first. A tie
@@ -229,7 +229,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         return tags
 
     def get_metadata_routing(self) -> Any:
-        """Get the routing of metadata, as for `GridSearchCV`; the default splits take `groups`.
+        """Get the routing of metadata, as for `GridSearchCV`; its own splits take `groups`.
 
         Returns
         -------
@@ -237,7 +237,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
             Where each piece of metadata goes.
         """
         router = super().get_metadata_routing().add_self_request(self)
-        if self.cv is None:
+        if self.cv is None or isinstance(self.cv, Integral):
             mapping = MethodMapping().add(caller="fit", callee="split")
             router.add(splitter=GroupKFold(), method_mapping=mapping)
         return router
@@ -381,11 +381,11 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
             weights=routed.scorer.score.get("sample_weight"),
             fit_params=routed.estimator.fit,
             score_params=routed.scorer.score,
-        )
-        if self.cv is not None:
-            return given_splits(rows, self.cv, is_classifier(self.estimator), routed.splitter.split)
-        if is_classifier(self.estimator) and labels.size == len(labels):
+        ).with_copies()
+        if (classifier := is_classifier(self.estimator)) and labels.size == len(labels):
             rows = replace(rows, classes=np.unique(labels.ravel(), return_inverse=True)[1])
+        if self.cv is not None:
+            return given_splits(rows, self.cv, classifier, routed.splitter.split, seed)
         return rows, default_splits(rows, self.keep_cv_estimators, seed)
 
     def _settings(self, n_tasks: int) -> SearchSettings:

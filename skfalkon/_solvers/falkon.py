@@ -101,6 +101,10 @@ class FalkonSolver(Solver):
         """Scores for each fold from a fit without it, and coefficients to continue from."""
         folds, n_folds = held_out.folds(), held_out.n_folds
         alphas, tol = alpha.repeat(n_folds), max(self._costs.tol, 0.01)
+        if 2 * (held_out.centers >= 0).sum() > len(held_out.centers):
+            # The preconditioner has the folds' rows. Where they are centres, CG takes its error for
+            # smaller than it is, by up to alpha's share of a row's weight.
+            tol *= min(1.0, float(alpha.min()) * self._operator.n_rows / self._total_weight)
         rough = Solution(start.repeat(1, n_folds), torch.zeros_like(alphas), n_iter=0)
         rest = Without(self._operator, *folds)
         group = _TargetGroup(rest, alphas, alphas >= 0, rough, tol, self._total_weight)

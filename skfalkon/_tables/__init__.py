@@ -1,6 +1,7 @@
 """Raw tables: what kind each column is, how its cells are read, and `TableEncoder`."""
 
 from .columns import as_frame
+from .copies import copies_in
 from .encoder import TableEncoder, codings_of, outputs_of
 from .outputs import Output
 from .targets import KnownTargets

@@ -174,7 +174,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             self._check_header(table, reset=True)
             check_separator(table.columns)
             columns, entries = self._declared(table), self._entries(table.columns)
-            target = self._target(known, table.n_rows)
+            target = self._target(known, table)
             fitted = [
                 fit_column(c, entry, target) for c, entry in zip(columns, entries, strict=True)
             ]
@@ -236,14 +236,14 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             )
         return list(self.schema["columns"].values())
 
-    def _target(self, known: KnownTargets, n_rows: int) -> LazyTarget:
+    def _target(self, known: KnownTargets, table: Table) -> LazyTarget:
         entries = self.schema["targets"] if self.schema else None
         if known.y is None:
             if entries:
                 raise ValueError("The schema has target encodings. Pass y, or use schema=None.")
             return None
         random = check_random_state(0 if self.random_state is None else self.random_state)
-        return cache(partial(Target, known, n_rows, entries, random.randint(2**31 - 1)))
+        return cache(partial(Target, known, table, entries, random.randint(2**31 - 1)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

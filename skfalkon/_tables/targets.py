@@ -1,7 +1,7 @@
 """Target encodings: how far the target's mean in each level lies from its overall mean."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from .._data.structure import Structure
-from .columns import Column, read_table
+from .columns import Column, Table, read_table
+from .copies import copies_in_table
 from .reading.levels import LevelIndex, level_of
 
 # With ten folds, a training row is encoded from nearly as many rows as a new row is.
@@ -43,7 +44,7 @@ class KnownTargets:
     """Given to the encoder as its y, by a caller that knows more of the rows. None is unknown."""
 
     y: Any
-    #: The groups or the time order that the folds must respect.
+    #: The groups, copies and time order that the folds must respect.
     structure: Structure | None = None
     #: The rows' weights in the means of the target.
     weights: np.ndarray | None = None
@@ -138,8 +139,9 @@ class Target:
     """The y of one fit, with its folds. Given a schema's `entries`, it encodes just those."""
 
     def __init__(
-        self, known: KnownTargets, n_rows: int, entries: TargetEntries | None, seed: int
+        self, known: KnownTargets, table: Table, entries: TargetEntries | None, seed: int
     ) -> None:
+        n_rows = table.n_rows
         columns = _columns_of(known.y, n_rows)[:_MOST_OUTPUTS]
         self.entries = entries or [_choose_entry(c, known.classification) for c in columns]
         structure, weights = known.structure or Structure(n_rows), known.weights
@@ -150,6 +152,8 @@ class Target:
                     "weights no longer match them. Put that step after the encoder."
                 )
             structure = Structure(n_rows, ordered=structure.ordered)
+        if structure is not known.structure:
+            structure = replace(structure, copies=copies_in_table(table, known.y))
         self._ordered = structure.ordered
         self._folds = structure.blind_parts(_FOLDS, np.random.default_rng(seed))
         self._weights = None

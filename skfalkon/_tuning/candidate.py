@@ -28,6 +28,12 @@ _ALPHA_FOR_LOG_LOSS = 0.4
 _MOST_MATCHED = 50_000
 
 
+def _encodings(fold: Fold[Dataset], rows: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Some of a fold's training rows, as its own encoder gives them and as they are in `rows`."""
+    some = slice(None, None, -(-fold.train.n_rows // _MOST_MATCHED))
+    return fold.train.X[some], rows.X[fold.split[0][some]]
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """An unfitted `model`, and how to learn its values. The `shape` "untuned" has no descent."""
@@ -93,11 +99,13 @@ class Candidate:
         """Values for all the `rows`, from those that it proposed on their folds."""
         if self.shape == "untuned":
             return self._untuned_values(rows)
-        encodings = []
-        for fold in folds:
-            some = slice(None, None, -(-fold.train.n_rows // _MOST_MATCHED))
-            encodings.append((fold.train.X[some], rows.X[fold.split[0][some]]))
-        return consensus(proposals, encodings, self.kernel.power)
+        return consensus(proposals, [_encodings(fold, rows) for fold in folds], self.kernel.power)
+
+    def carried_to(self, fold: Fold[Dataset], values: Values, rows: Dataset) -> Values:
+        """The reverse of `merge`: values for a fold, from those for all the `rows`."""
+        if self.shape == "untuned":
+            return values
+        return consensus([values], [_encodings(fold, rows)[::-1]], self.kernel.power)
 
     def cost(self, n_rows: int) -> float:
         """The time of a fit, counted in the kernel entries of a fit with the usual centres."""

@@ -38,10 +38,13 @@ class Record:
     #: Whether a trial was left out for lack of time.
     cut_short: bool = False
     fits: list[RealFits] = field(default_factory=list)
+    #: The trials that a walk came to if only some of the rows steered it, by their number.
+    walks: dict[int, list[Factors]] = field(default_factory=dict)
 
     def best(self, part: Any = slice(None)) -> Factors:
         """The factors of the trial with the least loss on some of the held-out rows."""
-        return min(self.trials, key=lambda factors: self.trials[factors].losses[part].sum())
+        walk = None if isinstance(part, slice) else self.walks.get(len(part))
+        return min(walk or self.trials, key=lambda factors: self.trials[factors].losses[part].sum())
 
 
 def _propose(
@@ -58,7 +61,7 @@ class Study:
     """With `keeps_matrices`, a candidate's trials share their set-up until it is settled."""
 
     def __init__(self, folds: list[Fold[Any]], judge: Judge, keeps_matrices: bool = True) -> None:
-        self.folds, self._judge, self._keeps_matrices = folds, judge, keeps_matrices
+        self.folds, self._judge, self.keeps_matrices = folds, judge, keeps_matrices
         self._records: dict[Candidate, Record] = {}
 
     def __getitem__(self, candidate: Candidate) -> Record:
@@ -67,6 +70,11 @@ class Study:
     def enter(self, candidate: Candidate, proposals: list[Proposal]) -> None:
         """Start a record for a candidate whose values on each fold are known already."""
         self._records[candidate] = Record(proposals)
+
+    def enter_with(self, candidate: Candidate, values: Values, rows: Dataset) -> None:
+        """Start a record from values for all the `rows` that the folds were split from."""
+        own = (candidate.carried_to(fold, values, rows) for fold in self.folds)
+        self.enter(candidate, [partial(rescaled, each) for each in own])
 
     def propose(
         self, candidates: list[Candidate], seed: int, clock: Clock, n_jobs: int | None
@@ -91,6 +99,10 @@ class Study:
             own = found[place * n_folds : (place + 1) * n_folds]
             self.enter(candidate, [partial(rescaled, values) for values in own])
 
+    def adopt(self, candidate: Candidate, other: "Study") -> None:
+        """Take over a candidate's trials from a study that tests on the same rows."""
+        self._records[candidate] = other[candidate]
+
     def vary(self, candidate: Candidate, variant: Candidate) -> Candidate:
         """Let a variant of a candidate count that one's trials as its own. Returns the variant."""
         self._records[variant] = self[candidate]
@@ -110,7 +122,7 @@ class Study:
         record.fits = record.fits or list(map(candidate.fits_on, self.folds))
         for fold, fits, proposal in zip(self.folds, record.fits, record.proposals, strict=True):
             yield fold, fits.fit(proposal, factors, Caller(clock.tick))
-            if not self._keeps_matrices:
+            if not self.keeps_matrices:
                 fits.release()
 
     def run(self, candidate: Candidate, factors: Factors, clock: Clock) -> Verdict:
@@ -121,24 +133,52 @@ class Study:
             record.pace = max(record.pace, stopwatch.elapsed / self._cost(candidate))
         return record.trials[factors].verdict
 
-    def settle(self, candidate: Candidate, clock: Clock, most_trials: float = math.inf) -> Factors:
-        """Find the candidate's best factors. A trial is begun only if it should end in time."""
+    def release(self, candidate: Candidate) -> None:
+        """Free the matrices that its trials share."""
+        self[candidate].fits = []
+
+    def _walk(
+        self, candidate: Candidate, clock: Clock, most_trials: float, part: np.ndarray | None
+    ) -> Factors:
+        """The best factors for all held-out rows, or for a `part`. Walks share their trials."""
         record = self[candidate]
+        visited: list[Factors] = []
 
         def verdict_on(factors: Factors) -> Verdict:
-            if factors not in record.trials:
-                record.cut_short |= (late := not clock.allows(self.seconds(candidate)))
-                if late or len(record.trials) >= most_trials:
-                    return FAILED
+            late = factors not in record.trials and not clock.allows(self.seconds(candidate))
+            record.cut_short |= late
+            if late or (factors not in visited and len(visited) >= most_trials):
+                return FAILED
             try:
-                return self.run(candidate, factors, clock)
+                verdict = self.run(candidate, factors, clock)
             except NUMERICAL_ERRORS:
                 return FAILED
+            visited.extend({factors} - set(visited))
+            return verdict if part is None else Verdict(-record.trials[factors].losses[part].sum())
 
+        if part is not None:
+            record.walks[len(part)] = visited
+        return candidate.best_neighbour(verdict_on)
+
+    def settle(
+        self,
+        candidate: Candidate,
+        clock: Clock,
+        most_trials: float = math.inf,
+        earlier: Iterable[np.ndarray] = (),
+    ) -> Factors:
+        """Find the candidate's best factors. A trial is begun only if it should end in time.
+
+        Each of the `earlier` parts of the held-out rows gets a walk of its own, so that the rows
+        after it have no say in which trials it can choose from.
+        """
+        record = self[candidate]
         try:
-            record.factors = candidate.best_neighbour(verdict_on)
+            record.factors = self._walk(candidate, clock, most_trials, None)
+            for part in earlier:
+                self._walk(candidate, clock, most_trials, part)
         finally:
-            record.fits = []  # This frees their matrices, also when memory has run out.
+            self.release(candidate)  # Also when memory has run out.
         return record.factors
 
     def _cost(self, candidate: Candidate) -> float:

@@ -1,17 +1,18 @@
 """The rows that a search or a table estimator tunes on, with all that is known of each."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from .._compat import take_params, take_rows
 from .._data.structure import Structure
+from .._tables import copies_in
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Structure):
-    """X and y in any container. As a `Structure`, it splits itself by its groups and time."""
+    """X and y in any container. As a `Structure`, it splits itself."""
 
     X: Any
     y: Any
@@ -21,10 +22,9 @@ class Dataset(Structure):
     fit_params: dict[str, Any] = field(default_factory=dict)
     score_params: dict[str, Any] = field(default_factory=dict)
 
-    @property
-    def structure(self) -> Structure:
-        """What a split must respect, without the rows themselves."""
-        return Structure(self.n_rows, self.classes, self.groups, self.ordered)
+    def with_copies(self) -> "Dataset":
+        """The same rows, after a search for the copies among them."""
+        return replace(self, copies=copies_in(self.X, self.y))
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """A copy of these rows."""

@@ -1,10 +1,12 @@
 """A split of the rows, after the preprocessing has been fitted on its training rows alone."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from sklearn.base import clone
 
 from .._data.structure import Split
@@ -43,12 +45,31 @@ def encode_table(table: Dataset, encoder: TableEncoder, measure: Measure) -> Dat
     return rows
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The fit on the whole table has given the same warnings already."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        yield
+
+
+def encode_like(table: Dataset, encoder: TableEncoder, measure: Measure) -> Dataset:
+    """The whole table in the fitted `encoder`'s columns, cross-fitted by the groups it has now."""
+    with _quietly():
+        return encode_table(table, clone(encoder), measure)
+
+
+def encode_as_new(table: Dataset, encoder: TableEncoder) -> np.ndarray:
+    """The table that the `encoder` was fitted on, as it encodes new rows."""
+    with _quietly():
+        return encoder.transform(table.X)
+
+
 def table_fold(
     table: Dataset, split: Split, encoder: TableEncoder, measure: Measure
 ) -> Fold[Dataset]:
     """Both sides are encoded once, into the columns of the `encoder` of the whole table."""
     own, (train, test) = clone(encoder), map(table.take, split)
-    with warnings.catch_warnings():  # The fit on the whole table has given the same warnings.
-        warnings.simplefilter("ignore", UserWarning)
+    with _quietly():
         train = encode_table(train, own, measure)
         return Fold(split, train, replace(test, X=own.transform(test.X)))

@@ -37,7 +37,7 @@ class _Recorder(BaseEstimator):
 class _Informer(BaseEstimator):
     """Stands in for the encoder at a `path` of a pipeline, and tells it what is `known` of y.
 
-    A pipeline would not pass the groups, the time order or the weights on by itself.
+    A pipeline would not pass the groups, the copies, the time order or the weights on by itself.
     """
 
     def __init__(self, encoder: TableEncoder, known: KnownTargets, path: str) -> None:
@@ -143,6 +143,7 @@ class Preprocessed:
         )
         weights = params.pop("sample_weight", None)
         rows = Dataset(**known, X=X, y=y, weights=weights, fit_params=params)
+        rows = rows if rows.n_rows == given.n_rows else rows.with_copies()
         return cls(fitted._replace(model=chain.model), given, rows, _settle_encoders(shell))
 
     @property

@@ -152,11 +152,19 @@ class Scorer:
         return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
     def judge(self, fitted: Iterable[tuple[Fold[Any], BaseFalkon]]) -> Trial:
-        """The trial of a model for each fold, which is the better the lower its loss."""
-        predictions = np.concatenate([self.predict(model, fold.test.X) for fold, model in fitted])
+        """The trial of a model for each fold."""
+        return self.trial(self.predict(model, fold.test.X) for fold, model in fitted)
+
+    def trial(self, by_fold: Iterable[np.ndarray]) -> Trial:
+        """The trial of the predictions for each fold, which is the better the lower its loss."""
+        predictions = np.concatenate(list(by_fold))
         losses, weights = self._losses(predictions), self.rows.weights
         verdict = Verdict(-float(np.average(losses, weights=weights)))
         return Trial(verdict, predictions, losses if weights is None else losses * weights)
+
+    def as_outputs(self, y: np.ndarray) -> np.ndarray:
+        """Targets as perfect predictions of them would be."""
+        return y.reshape(len(y), -1) if self.classes is None else 1.0 * (y[:, None] == self.classes)
 
     @cached_property
     def _fences(self) -> Fences:
@@ -214,7 +222,7 @@ class Scorer:
                 "alike. The fits are weighted all the same.",
                 stacklevel=3,
             )
-        targets = self.rows.y if self.classes is None else self.rows.y[:, None] == self.classes
+        targets = self.as_outputs(self.rows.y)
         constant = np.tile(targets.mean(axis=0), (len(targets), 1))
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):

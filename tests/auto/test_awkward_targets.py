@@ -79,6 +79,7 @@ def test_a_number_of_folds_keeps_groups_whole_and_a_gap_is_a_group():
     members = np.arange(60) % 15
     names = pd.Series([f"g{member}" if member else None for member in members])
     model, y = AutoFalkonRegressor(**TWO), np.sin(7.0 * members**2)
+    y += np.random.default_rng(0).normal(0, 0.05, 60)  # With equal targets they would be copies.
     assert model.fit(X[members], y).best_score_ > 0.5
     assert model.fit(X[members], y, groups=names).best_score_ < 0.1
 

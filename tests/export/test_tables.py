@@ -1,5 +1,6 @@
 """The ONNX graph reads a raw table as the encoder does, or says that it cannot."""
 
+import pickle
 import unicodedata
 
 import numpy as np
@@ -184,3 +185,22 @@ def test_usual_spellings_and_new_levels_are_read(server, levels, texts):
     table = pd.DataFrame({"code": pd.Categorical(levels * 5)})
     model = encoded_model(table, np.resize(np.arange(len(levels)), len(table)))
     assert_exports_predict(server, model, pd.DataFrame({"code": texts}), model[0])
+
+
+@pytest.mark.usefixtures("brief")
+@pytest.mark.parametrize("task", ["squared_error", "poisson", "classes"])
+def test_later_rows_and_recalled_ones(server, task):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"size": random.standard_normal(240), "day": np.arange(240) / 2})
+    y = np.exp(table["day"] / 40) + np.sin(table["day"] / 2) + 1 + 0.1 * random.random(240)
+    y = np.digitize(y + 3 * random.standard_normal(240), [4, 8]) if task == "classes" else y
+    model = AutoFalkonClassifier() if task == "classes" else AutoFalkonRegressor(task)
+    rows = np.r_[20:90, 110:200, 20:40]
+    model.set_params(time_feature="day", device="cpu", random_state=0)
+    model.fit(table.iloc[rows], y[rows])
+    assert model._recall and model._horizon["slope"].any()
+    for member in model.estimators_:
+        member.dtype_ = "float64"
+    assert_exports_predict(server, model, table, model.encoder_, 1e-9)
+    again = pickle.loads(pickle.dumps(to_torch(model)))
+    assert again(torch.from_numpy(model.encoder_.transform(table))).isfinite().all()

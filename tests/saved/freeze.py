@@ -85,6 +85,13 @@ def pipelines():
     rows, level = curve(60)
     counts = AutoFalkonRegressor("poisson", cv=2, random_state=0, device="cpu")
     yield "auto with intervals", counts.fit(rows, np.exp(level)), rows, np.exp(level)
+    days = {"day": [f"2024-{1 + i // 10:02}-{1 + 2 * (i % 10):02}" for i in range(60)]}
+    rising = np.arange(60) + 9 * np.sin(np.arange(60) / 2)
+    dated = AutoFalkonRegressor(random_state=0, device="cpu").fit(as_rows(days)[:45], rising[:45])
+    yield "auto with a time", dated, days, rising
+    twice = np.r_[0:60, 0:20]
+    recalling = AutoFalkonClassifier(cv=2, random_state=0, device="cpu")
+    yield "auto with copies", recalling.fit(rows[twice], level[twice] > 0), rows, level > 0
     codes = np.random.default_rng(0).integers(26, size=(2, 300))
     paired = {
         name: [f"{name}{code}" for code in row] for name, row in zip("ab", codes, strict=True)

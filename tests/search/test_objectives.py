@@ -394,7 +394,8 @@ def test_batches_of_all_rows_do_not_copy_them():
 
 
 def search(estimator, X, y, weights=None, **params):
-    split = [(np.arange(len(X) * 3 // 4), np.arange(len(X) * 3 // 4, len(X)))]
+    # It also tests on the first row, since a split that runs forward would mean time order.
+    split = [(np.arange(1, len(X) * 3 // 4), np.r_[0, len(X) * 3 // 4 : len(X)])]
     params = {"gamma_shape": "diagonal", "error_score": "raise"} | params
     params = {"max_iter": 12, "learning_rate": 0.4} | params
     model = GradientKernelSearchCV(estimator, cv=split, random_state=0, **params)

@@ -1,13 +1,14 @@
 """Chooses the training rows that a classifier's probabilities are calibrated on."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from ..._data import ClassSample, LocalRows, class_shares, positions_among
+from ..._data.structure import Structure
 from ..._model import Basis, Link
 from ..._operators import Compute
 from ..._runtime import Budget
@@ -35,6 +36,24 @@ def most_calibration_rows(budget: Budget, basis_size: int, n_targets: int) -> in
 def n_folds_for(n_rare_rows: float) -> int:
     wanted = math.ceil(_ENOUGH_RARE_ROWS / max(1, _FOLD_SHARE * n_rare_rows))
     return min(wanted, round(1 / _FOLD_SHARE))
+
+
+def folds_without_copies(
+    data: Data, most: int, seed: int
+) -> Iterator[tuple[LocalRows, ClassSample]]:
+    """For each fold, the rows to fit on, and a sample of others that have no copy among those."""
+    rows = data.rows
+    assert isinstance(rows, LocalRows) and data.class_weights is not None
+    assert data.copies is not None
+    classes = rows.classes(data.class_weights)
+    originals = np.bincount(classes[np.unique(data.copies, return_index=True)[1]])
+    n_folds = n_folds_for(originals.sum() - originals.max())
+    structure = Structure(rows.n_rows, classes, copies=data.copies)
+    size = max(1, min(MOST_CALIBRATION_ROWS, most) // n_folds)
+    for rest, held in structure.folds(round(1 / _FOLD_SHARE), np.random.default_rng(seed))[
+        :n_folds
+    ]:
+        yield rows.take(rest), rows.take(held).class_sample(size, seed)
 
 
 def _recur(sample: ClassSample, data: Data) -> np.ndarray:

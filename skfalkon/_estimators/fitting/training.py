@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._data import LocalRows, Rows, positions_among
+from ..._data import ClassSample, LocalRows, Rows, positions_among, stack_rows
 from ..._kernels import Matrix, ProfileKernel
 from ..._model import KernelModel, Link, Spread
 from ..._operators import make_operator
@@ -17,12 +17,17 @@ from ..._runtime import Budget
 from ..._runtime.threads import threads_for
 from ..._solvers import ExactProblem, HeldOut, Solution
 from .calibration import fit_link
-from .held_out import MOST_CALIBRATION_ROWS, CalibrationRows, most_calibration_rows
+from .held_out import (
+    MOST_CALIBRATION_ROWS,
+    CalibrationRows,
+    folds_without_copies,
+    most_calibration_rows,
+)
 from .parameters import Parameters
 from .plan import make_plan
 from .progress import Caller, Progress
 from .spread import fit_spread
-from .training_data import MANY_COPIES, Data
+from .training_data import Data
 
 # With fewer rows, timing a part of a pass would be a noticeable part of the fit.
 _FEWEST_TIMED = 20_000
@@ -47,6 +52,7 @@ class Training:
 
     def __init__(self, parameters: Parameters, data: Data, centers: Matrix = None) -> None:
         self.data, self.plan = data, make_plan(parameters, data, centers)
+        self._parameters = parameters
         self._problem = self.plan.problem(data)
         self._last_trial: Tensor | None = None
 
@@ -63,6 +69,24 @@ class Training:
         model = self.plan.model(problem.precision(solution))
         model = model.with_coef(coef, standardise.mean, self.data.task.flat)
         return Fit(model, solution.n_iter, problem.solver.name, problem.backend_name, link)
+
+    def _link_without_copies(self, alphas: Tensor) -> Link:
+        """The link for scores from other fits, which lack a row and all of its copies.
+
+        A solver leaves out single rows much sooner, but their copies would give their labels away.
+        """
+        data, plan, samples, scores = self.data, self.plan, [], []
+        parameters = replace(self._parameters, gamma=plan.gamma)
+        most = most_calibration_rows(plan.compute.budget, plan.basis.size, data.rows.n_targets)
+        for rest, sample in folds_without_copies(data, most, plan.settings.seed):
+            own = Training(parameters, Data.of(rest, data.task, plan.basis.intercept, merge=False))
+            coef = own._problem.solve(alphas, warn=False).coef
+            samples.append(sample)
+            scores.append(own._scores(LocalRows(sample.X), coef).numpy())
+            del own  # This frees its matrices before the next ones are made.
+        X, *arrays = zip(*samples, strict=True)
+        whole = ClassSample(stack_rows(list(X)), *map(np.concatenate, arrays))
+        return fit_link(np.concatenate(scores), whole, data.task.multinomial)
 
     def _link_on(self, rows: Rows, coef: Tensor, n_copies: float = 1.0) -> Link | None:
         """The link for rows whose scores under `coef` are as good as held out."""
@@ -123,7 +147,10 @@ class Training:
             drawn = CalibrationRows.draw(data, basis, compute.budget, singly, seed)
             return drawn.for_solver(basis, compute)
 
-        holds_out = data.task.needs_link and validation is None and data.n_copies < MANY_COPIES
+        holds_out = data.task.needs_link and validation is None and not data.recurs_by_nature
+        link = None
+        if holds_out and data.copies is not None:
+            link, holds_out = self._link_without_copies(alphas), False
         start = None if earlier is None else self._start_from(earlier)
         with closing(Progress(caller, score)) as progress:
             solution = self._problem.solve(
@@ -138,11 +165,13 @@ class Training:
                 solution.coef = progress.best
             fit = self._fit_of(solution, self._link_on(validation, solution.coef))
             return replace(fit, validation_scores=np.array(progress.scores))
-        if drawn is None or solution.held_out_scores is None:
-            return self._fit_of(solution, self._link_on(data.rows, solution.coef, data.n_copies))
-        fitted = partial(self._scores, coef=solution.coef)
-        link = drawn.link(solution.held_out_scores, fitted, data)
-        return self._fit_of(solution, link)
+        if drawn is not None and solution.held_out_scores is not None:
+            link = drawn.link(
+                solution.held_out_scores, partial(self._scores, coef=solution.coef), data
+            )
+        return self._fit_of(
+            solution, link or self._link_on(data.rows, solution.coef, data.n_copies)
+        )
 
     def with_spread(self, fit: Fit, alphas: Tensor) -> Fit:
         """The last `fit` with its spread. That needs the solver's memory, so no fit may follow."""

@@ -4,24 +4,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._compat import cached_property
 from ..._data import LocalRows, Moments, Rows, merge_equal_rows
+from ..._data.copies import MANY_COPIES, find_copies
 from ..input import Standardise, Task
 
 # Up to this many rows, duplicates are merged and the rows put in a canonical order. They always
 # are if every row is to be a centre.
 MERGED_UP_TO = 100_000
-# A row with this many copies will recur among new rows, so its fitted score serves to calibrate.
-# Leaving out all its copies would measure how well the model guesses a row that it never saw.
-MANY_COPIES = 10
 
 
 def _recurring(rows: LocalRows, copies: np.ndarray, class_weights: np.ndarray) -> LocalRows | None:
-    """The rows with many copies. A class with hardly a single row was oversampled, and has none."""
+    """The rows with many equals, which new rows will equal too, so their fitted scores calibrate.
+
+    A class in which most rows have equals was oversampled or joined, and has no such rows.
+    """
     if not (many := copies >= MANY_COPIES).any():
         return None
     classes = rows.classes(class_weights)
-    many &= (10 * np.bincount(classes, copies == 1) >= np.bincount(classes))[classes]
+    many &= (2 * np.bincount(classes, copies == 1) >= np.bincount(classes))[classes]
     return rows.take(np.flatnonzero(many)) if many.any() else None
+
+
+def _copies_among(rows: Rows, class_weights: np.ndarray | None) -> np.ndarray | None:
+    if not isinstance(rows, LocalRows) or class_weights is None:
+        return None
+    return find_copies(rows.features, rows.n_rows, rows.classes(class_weights))
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,19 @@ class Data:
         return cls(
             rows, task, features, standardise, class_weights, distinct, n_copies, recurring, given
         )
+
+    @cached_property
+    def copies(self) -> np.ndarray | None:
+        """`find_copies` for a classifier's `rows`. It finds those that merging has left."""
+        return _copies_among(self.rows, self.class_weights)
+
+    @cached_property
+    def recurs_by_nature(self) -> bool:
+        """Whether new rows of classes will mostly equal training rows, as with few categories."""
+        if self.n_copies < MANY_COPIES:
+            return False
+        copies = _copies_among(self.given, self.class_weights)
+        return copies is None or 2 * copies.max() > len(copies)
 
     def merged_away(self) -> np.ndarray | float:
         """Each target's weighted sum of squares about the means of equal rows, in y's units."""

@@ -1,17 +1,17 @@
 """A blueprint as an ONNX model: its inputs, its steps, and the loops over tiles."""
 
 import json
-import operator
-from collections.abc import Callable, Iterable
-from functools import partial, reduce
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnx
 from onnx import TensorProto
 
 from ..._kernels import Warp
-from ..blueprint import Blueprint, Member
-from ..links import Step
+from ..._kernels.stages import Stage
+from ..blueprint import Blueprint
+from ..routes import Branches, Route
 from ..terms import CustomEntries, Terms
 from .graph import Graph, Symbol
 from .tables import encoded_table
@@ -35,10 +35,9 @@ def write_model(blueprint: Blueprint) -> onnx.ModelProto:
         rows = graph.input("X", TensorProto.DOUBLE, ["rows", blueprint.n_columns])
     else:
         rows = encoded_table(graph, encoder)
-    scaled = _through(blueprint.scaling, rows, blueprint.n_columns)
-    outputs = (_member_output(member, scaled, blueprint.n_columns) for member in blueprint.members)
+    result, _ = _through((*blueprint.scaling, *blueprint.route), rows, blueprint.n_columns)
     # An infinite value is far from every centre, and would give the intercept in silence.
-    result = reduce(operator.add, outputs) + (rows - rows).sum(1, keepdim=True)
+    result = result + (rows - rows).sum(1, keepdim=True)
     result = result if blueprint.output_shape else result.op("Squeeze", [1])
     model = graph.model(result, output, ["rows", *blueprint.output_shape])
     for key, labels in (("classes", classes), ("feature_names", blueprint.names)):
@@ -47,17 +46,18 @@ def write_model(blueprint: Blueprint) -> onnx.ModelProto:
     return model
 
 
-def _member_output(member: Member, rows: Symbol, n_columns: int) -> Symbol:
-    mapped = _through(member.before, rows, n_columns)
-    scores = reduce(operator.add, (_scores(terms, mapped, n_columns) for terms in member.terms))
-    return _through(member.after, scores, len(member.terms[0].coef))
-
-
-def _through(steps: Iterable[Step], rows: Symbol, n_columns: int) -> Symbol:
-    """Apply the steps. No step before a warp changes the number of columns."""
-    for step in steps:
-        rows = _warped(step, rows, n_columns) if isinstance(step, Warp) else step(rows)
-    return rows
+def _through(route: Route, rows: Symbol, n_columns: int) -> tuple[Symbol, int]:
+    """What the route makes of rows with so many columns, and the columns that this has."""
+    for part in route:
+        if isinstance(part, Branches):
+            outputs, widths = zip(*(_through(r, rows, n_columns) for r in part.routes), strict=True)
+            rows, n_columns = part.join(*outputs), max(widths)
+        elif isinstance(part, Terms):
+            rows, n_columns = _scores(part, rows, n_columns), len(part.coef)
+        else:
+            rows = _warped(part, rows, n_columns) if isinstance(part, Warp) else part(rows)
+            n_columns = part.width(n_columns) if isinstance(part, Stage) else n_columns
+    return rows, n_columns
 
 
 def _warped(warp: Warp, rows: Symbol, n_columns: int) -> Symbol:

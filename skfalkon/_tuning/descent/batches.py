@@ -87,7 +87,9 @@ class Minibatches:
     def draw(self) -> Minibatch:
         """Two thirds of a fresh sample to fit, and one third to validate."""
         rows, factors = self._draw(self.n_fit * 3 // 2)
-        fit, held = self.structure.take(rows).hold_out(1 / 3, self.random)
+        # In time order the cut moves, or all steps on a small table would validate on one part.
+        share = self.random.uniform(1 / 6, 2 / 3) if self.structure.ordered else 1 / 3
+        fit, held = self.structure.take(rows).hold_out(share, self.random)
         return self._batch(rows[fit], factors[fit], self._gather(rows[held], factors[held]))
 
     def draw_unsplit(self) -> Minibatch:

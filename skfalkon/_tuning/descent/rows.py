@@ -72,9 +72,9 @@ class TuningRows:
     @property
     def pool(self) -> np.ndarray:
         """The rows that minibatches are drawn from."""
-        pool, groups = self.split[0], self.structure.groups
-        # A minibatch fits on one row or group and validates on another, so it needs two.
-        if len(pool) < 2 or (groups is not None and np.ptp(groups) and not np.ptp(groups[pool])):
+        pool, bundles = self.split[0], self.structure.bundles()
+        # A minibatch fits on one row or bundle and validates on another, so it needs two.
+        if len(pool) < 2 or (bundles is not None and not np.ptp(bundles[pool])):
             return np.arange(self.n_rows)
         return pool
 

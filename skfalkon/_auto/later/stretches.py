@@ -1,0 +1,64 @@
+"""Cuts the rows into stretches of time, and holds whole stretches out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._data.structure import Split
+from ..._tables import Output
+
+# Fewer stretches would leave a descent too few to learn from, and more would be so short that a
+# row's neighbours in time give its target away.
+_MOST_STRETCHES = 25
+#: With fewer stretches, a split would have too few to fit on, to validate on and to test on.
+FEWEST_STRETCHES = 4
+# A split tests on this share of the stretches at its end, and on the second share in its middle.
+_TESTED_LAST, _TESTED_WITHIN = 0.16, 0.08
+
+
+def is_dated(X: np.ndarray, outputs: list[Output], place: int) -> np.ndarray:
+    """Marks the encoded rows that have a time. The others have the median in its place."""
+    sources = outputs[place].sources
+    gaps = [p for p, o in enumerate(outputs) if o.sources == sources and o.kind == "indicator"]
+    return np.asarray(~X[:, gaps].any(axis=1))
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """The number of each row's stretch, counted from the earliest; or −1 if it has no time.
+
+    The stretches have about as many rows each. Rows that share a time share a stretch.
+    """
+
+    numbers: np.ndarray
+
+    @classmethod
+    def of(cls, X: np.ndarray, outputs: list[Output], place: int) -> "Stretches":
+        """For encoded rows, whose time is the output at `place`."""
+        dated, numbers = is_dated(X, outputs, place), np.full(len(X), -1)
+        times = X[dated, place]
+        ranks = np.sort(times).searchsorted(times)
+        numbers[dated] = np.unique(ranks * _MOST_STRETCHES // len(times), return_inverse=True)[1]
+        return cls(numbers)
+
+    @property
+    def count(self) -> int:
+        return int(self.numbers.max()) + 1
+
+    @property
+    def groups(self) -> np.ndarray:
+        """A group for each stretch. The rows without a time are dealt out among them."""
+        return np.where(self.numbers < 0, np.arange(len(self.numbers)) % self.count, self.numbers)
+
+    def splits(self, most: int) -> list[Split]:
+        """Each tests on its last stretches and on a few holes. The next one ends before those."""
+        splits: list[Split] = []
+        n_last, end = max(1, round(_TESTED_LAST * self.count)), self.count
+        n_within = round(_TESTED_WITHIN * self.count)
+        while len(splits) < most and end - n_last - n_within >= FEWEST_STRETCHES - 1:
+            cut = end - n_last
+            within = np.arange(1, n_within + 1) * cut // (n_within + 1)
+            tested = np.isin(self.numbers, np.r_[within, cut:end])
+            splits.append((np.flatnonzero(~tested & (self.numbers < cut)), np.flatnonzero(tested)))
+            end = cut
+        return splits

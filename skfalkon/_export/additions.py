@@ -1,0 +1,70 @@
+"""The routes for what a table estimator adds to its blend: later rows, and recalled ones."""
+
+import operator
+
+import numpy as np
+
+from .._auto.later import Horizon
+from .._auto.recall import TOLERANCE, Recall
+from .._kernels import Warp
+from .._kernels.stages import Array, Mix, Scale, Shift
+from .._model import Curve
+from .routes import Branches, Route, added
+
+
+def _curves(*curves: Curve) -> Warp:
+    """A curve for each column."""
+    warp = Warp.of(list(curves))
+    assert warp is not None
+    return warp
+
+
+def _mixed(first: Array, second: Array, share: Array) -> Array:
+    return first + share * (second - first)
+
+
+def _times_exp(values: Array, exponents: Array) -> Array:
+    return values * exponents.exp()
+
+
+def _tilted(probabilities: Array, logits: Array) -> Array:
+    tilted = _times_exp(probabilities, logits)
+    return tilted / tilted.sum(1, keepdim=True)
+
+
+def _recalled(output: Array, targets: Array, share: Array) -> Array:
+    """A recalled row keeps the gradient that the rows around it have."""
+    return output + (share * (targets - output)).detach()
+
+
+def _time(horizon: Horizon) -> Mix:
+    return Mix(np.eye(len(horizon.drift), 1, -horizon.place))
+
+
+def far_out(horizon: Horizon, member: Route, detrended: bool) -> Route:
+    """`Horizon.far_out`."""
+    time, drift = _time(horizon), Mix(horizon.drift[None])
+    moves = [added([(), (time, _curves(move), drift)]) for move in horizon.moves]
+    held = Scale(1.0 * np.isnan(horizon.held)), Shift(-np.nan_to_num(horizon.held))
+    mean = *held, added([(move, *member) for move in moves]), Scale(np.asarray(1 / len(moves)))
+    carried = _curves(horizon.carried(detrended))
+    trend = time, carried, Mix(horizon.slope[None]), Shift(-horizon.offset)
+    join = {"identity": operator.add, "log": _times_exp, "logit": _tilted}[horizon.link]
+    return (Branches(join, [mean, trend]),)
+
+
+def between(horizon: Horizon, among: Route, later: Route) -> Route:
+    """`Horizon.between`."""
+    return (Branches(_mixed, [among, later, (_time(horizon), *map(_curves, horizon.share))]),)
+
+
+def with_recall(recall: Recall, blend: Route) -> Route:
+    """`Recall` as curves of the key, which are flat around each known one."""
+    flat, sides = TOLERANCE * np.array([-2, 2]), TOLERANCE * np.array([-1.5, -1, 1, 1.5])
+    knots = (recall.keys[:, None] + flat).ravel()
+    targets = _curves(*(Curve(knots, column.repeat(2)) for column in recall.outputs.T))
+    knots = np.r_[recall.keys[0] - 1, (recall.keys[:, None] + sides).ravel(), recall.keys[-1] + 1]
+    shares = np.r_[0, np.tile([0, recall.trust, recall.trust, 0], len(recall.keys)), 0]
+    key, for_each = Mix(recall.direction[:, None]), Mix(np.ones((1, recall.outputs.shape[1])))
+    share = key, _curves(Curve(knots, shares))
+    return (Branches(_recalled, [blend, (key, for_each, targets), share]),)

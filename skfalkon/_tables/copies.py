@@ -1,0 +1,74 @@
+"""Gives the cells of a raw table as numbers to the search for copies."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from .._data.copies import find_copies
+from .columns import Column, Table, as_frame, read_table
+
+# Longer cells than this are usually free text, which recurs only as a copy.
+_LONGEST_LEVEL = 25
+
+
+def _holds_levels(column: Column) -> bool:
+    """Whether it has text that is as short as a category's levels, and not whole sentences."""
+    lengths = [len(str(cell)) for cell in column.values[:100]]
+    return _holds_text(column) and bool(np.median(lengths) <= _LONGEST_LEVEL)
+
+
+def _holds_text(column: Column) -> bool:
+    numbers = "floating", "mixed-integer-float", "integer"
+    return (
+        column.values.dtype.kind == "O" and pd.api.types.infer_dtype(column.values) not in numbers
+    )
+
+
+def _as_numbers(column: Column, random: np.random.Generator) -> np.ndarray:
+    """A number for each of the column's `values`. Text gets a random one, and a gap NaN."""
+    values = column.values
+    if _holds_text(column):
+        return random.standard_normal(len(values))
+    if values.dtype.kind in "mM":
+        return np.where(np.isnat(values), np.nan, values.view(np.int64))
+    return (
+        np.where(pd.isna(values), np.nan, values).astype(float)
+        if values.dtype == object
+        else values
+    )
+
+
+def _as_targets(y: Any) -> np.ndarray:
+    return np.asarray(y.toarray() if sp.issparse(y) else y)
+
+
+def copies_in_table(table: Table, y: Any) -> np.ndarray | None:
+    """`find_copies` for a table that has been read."""
+    random = np.random.default_rng(0)
+    columns = [(_as_numbers(column, random), column.codes) for column in table.columns]
+
+    def read(rows: slice | np.ndarray) -> np.ndarray:
+        cells = [numbers[rows if codes is None else codes[rows]] for numbers, codes in columns]
+        return np.array(cells, np.float64).T
+
+    are_levels = np.array([_holds_levels(column) for column in table.columns])
+    return find_copies(read, table.n_rows, _as_targets(y), are_levels)
+
+
+def copies_in(X: Any, y: Any) -> np.ndarray | None:
+    """`find_copies` for whatever a pipeline may take: a matrix, a frame, or a list of anything."""
+    if sp.issparse(X):
+        return find_copies(sp.csr_array(X).__getitem__, X.shape[0], _as_targets(y))
+    if not hasattr(as_frame(X), "columns"):
+        X = np.asarray(X if hasattr(X, "dtype") else pd.DataFrame(X))
+        X = X.reshape(len(X), -1)
+        if X.dtype.kind in "biuf" and X.size:
+            return find_copies(X.__getitem__, len(X), _as_targets(y))
+    elif isinstance(X, pd.DataFrame):  # A pipeline may take a frame that repeats a name.
+        X = X.set_axis(range(X.shape[1]), axis=1)
+    with warnings.catch_warnings():  # What the cells mean is for the estimator to say.
+        warnings.simplefilter("ignore", UserWarning)
+        return copies_in_table(read_table(X), y)
