@@ -28,7 +28,7 @@ BENCHMARKS = {
     "units": (search.units, "california"),
     "tables": (tables.suite, tables.SUITE),
     "hard": (hard.suite, hard.SUITE),
-    "time": (hard.time, hard.FORECASTS),
+    "time": (hard.time, hard.DATED),
     "absolute": (losses.absolute, tables.REGRESSIONS),
     "spoiled": (losses.spoiled, "used_cars"),
     "intervals": (losses.intervals, tables.REGRESSIONS),

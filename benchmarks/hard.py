@@ -4,7 +4,6 @@ The folder `hard` has a Parquet file for each table, whose last column is the ta
 `index.json` that gives each one's kind, task and text columns. The first four fifths train.
 """
 
-import itertools
 import json
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +18,8 @@ from .tables import Table, auto_for, cached, catboost_for
 
 FORECASTS = "vic_demand chicago_ridership walmart_sales metro_traffic"
 IN_TIME = f"{FORECASTS} rain_australia"
+# The last two have a date that is an ordinary column.
+DATED = f"{IN_TIME} airbnb_nyc employee_salaries"
 SUITE = (
     f"{IN_TIME} wine_reviews airbnb_nyc employee_salaries grant_applications melting_point "
     "soil_spectra titanic eucalyptus belgian_claim_counts car_claim_amounts mammography"
@@ -121,9 +122,10 @@ def suite(folder, datasets):
 
 
 def time(folder, datasets):
-    """RMSE and seconds with the later blend and without it, on the future and among the dates."""
+    """Error and seconds with the later blend and without it, on the future and among the dates."""
     row("", "with", "seconds", "without", "seconds", "error ratio", "time ratio")
-    for name, split in itertools.product(datasets, ("test", "shuffled")):
+    shuffled = [(name, "shuffled") for name in datasets if name in FORECASTS.split()]
+    for name, split in [*((name, "test") for name in datasets), *shuffled]:
         table, results = load(folder, name, split), []
         for time_feature in ("auto", None):
             model = auto_for(table).set_params(time_feature=time_feature)

@@ -1,6 +1,7 @@
 """What the two table estimators share: their parameters, `fit`, and the blend's outputs."""
 
 import math
+import warnings
 from abc import ABCMeta, abstractmethod
 from dataclasses import KW_ONLY
 from functools import partial
@@ -127,8 +128,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), model)
             table, splits = splits_for(table, self.cv, groups, seed)
             rows, size = self._fit_encoder(table, measure := measure_of(model), seed)
-            times = named_time(self.encoder_, rows.X, self.time_feature)
-            times = times if self.cv is None else []
+            times = self._possible_times(rows)
             splits = splits[:1] if size.wide and self.cv is None else splits
             folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
             scorer = self._scorer(table.take(np.concatenate([t for _, t in splits])), measure)
@@ -171,6 +171,16 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         built_in = self.scoring in (None, self._default_scoring)
         scoring = None if built_in else check_scoring(self, self.scoring)
         return Scorer(tested, self.classes_ if is_classifier(self) else None, scoring, measure)
+
+    def _possible_times(self, rows: Dataset) -> list[int]:
+        places = named_time(self.encoder_, rows.X, self.time_feature)
+        if self.cv is not None and self.time_feature not in ("auto", None):
+            warnings.warn(
+                f"time_feature={self.time_feature!r} is not used, since a cv gives one blend for "
+                "all rows. Leave cv out to get a blend for later rows.",
+                stacklevel=3,
+            )
+        return places if self.cv is None else []
 
     def _time_among(self, places: list[int]) -> int | None:
         """The encoded column that is the time, of those that `time_feature` allows."""

@@ -8,9 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Rows are equal if their keys are this close. Keys have a spread of about 1 and are rounded far
-# more finely, so among a million rows a new one matches by chance once in 10,000 times.
-TOLERANCE = 1e-10
+from .._model import Curve
+
+# Keys have a spread of about 1. Those of equal rows differ only by rounding, and so by far less.
+_ROUNDING = 1e-10
+# A row is recalled if its second key is this near, which allows for its having been in float32.
+_TOLERANCE = 1e-5
+#: From the difference of the second keys to the share of the trust that a row gets.
+NEARNESS = Curve(_TOLERANCE * np.array([-3.0, -2, -1, 1, 2, 3]), np.array([0.0, 0, 1, 1, 0, 0]))
 # A table with few single rows was probably repeated by mistake, so a new row that equals one is no
 # copy. Equal rows that disagree then count for more, by the inverse of the singles' share or this.
 _LEAST_SINGLE = 0.05
@@ -18,10 +23,13 @@ _LEAST_SINGLE = 0.05
 
 @dataclass(frozen=True)
 class Recall:
-    """Its fields are what is saved. A row's key is its encoded values times the `direction`."""
+    """Its fields are what is saved. A row's two keys are its encoded values times `directions`.
 
-    direction: np.ndarray
-    #: The keys of the distinct training rows in rising order, and a row of outputs for each.
+    The first key finds the nearest training row, and the second says whether they are equal.
+    """
+
+    directions: np.ndarray
+    #: The keys of the distinct training rows, in the order of the first, and their outputs.
     keys: np.ndarray
     outputs: np.ndarray
     #: How likely an equal row is to have the same target.
@@ -30,21 +38,28 @@ class Recall:
     @classmethod
     def of(cls, X: np.ndarray, targets: np.ndarray) -> "Recall | None":
         """For rows as `transform` encodes them. Rows whose equals disagree are left out."""
-        direction = np.random.default_rng(0).standard_normal(X.shape[1]) / np.sqrt(X.shape[1])
-        order = np.argsort(keys := X @ direction)
+        directions = np.random.default_rng(0).standard_normal((X.shape[1], 2)) / np.sqrt(X.shape[1])
+        order = np.argsort((keys := X @ directions)[:, 0])
         keys, targets = keys[order], targets[order]
-        starts = np.flatnonzero(np.diff(keys, prepend=-np.inf) > 8 * TOLERANCE)
+        starts = np.flatnonzero(np.diff(keys[:, 0], prepend=-np.inf) > _ROUNDING)
         least, most = (each.reduceat(targets, starts) for each in (np.minimum, np.maximum))
         agree, repeated = (least == most).all(axis=1), np.diff(starts, append=len(keys)) > 1
         n_for, n_against = np.sum(agree & repeated), np.sum(~agree)
         trust = float(n_for / (n_for + n_against / max(_LEAST_SINGLE, 1 - repeated.mean()) + 1))
-        return cls(direction, keys[starts[agree]], least[agree], trust) if trust > 0.5 else None
+        return cls(directions, keys[starts[agree]], least[agree], trust) if trust > 0.5 else None
+
+    @property
+    def steps(self) -> np.ndarray:
+        """Knots for a curve that is flat from halfway before each first key to halfway after it."""
+        first = self.keys[:, 0]
+        bounds = np.r_[first[0] - 1, (first[1:] + first[:-1]) / 2, first[-1] + 1]
+        return np.c_[bounds[:-1] + _ROUNDING / 8, bounds[1:] - _ROUNDING / 8].ravel()
 
     def __call__(self, X: np.ndarray, output: np.ndarray) -> np.ndarray:
         """The blend's `output` for encoded rows, moved towards the targets that are recalled."""
-        keys = X @ self.direction
-        places = self.keys.searchsorted(keys - TOLERANCE).clip(max=len(self.keys) - 1)
-        if (known := abs(self.keys[places] - keys) <= TOLERANCE).any():
-            recalled = self.outputs[places[known]].reshape(output[known].shape)
-            output[known] += self.trust * (recalled - output[known])
-        return output
+        (first, second), known = (X @ self.directions).T, self.keys[:, 0]
+        after = known.searchsorted(first).clip(1, len(known) - 1)
+        places = after - (first - known[after - 1] < known[after] - first)
+        shares = self.trust * NEARNESS(second - self.keys[places, 1])
+        change = self.outputs[places] - output.reshape(len(X), -1)
+        return np.asarray(output + (shares[:, None] * change).reshape(output.shape))

@@ -50,6 +50,11 @@ class Blend(NamedTuple):
     held_out: HeldOutRows
 
     @property
+    def leader(self) -> Candidate:
+        """The recipe with the most weight."""
+        return list(self.members)[self.weights.argmax()]
+
+    @property
     def score(self) -> float:
         return float(self.results["mean_test_score"][-1])
 

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from .._kernels import Matrix
 from .._runtime import row_slices
 from .duplicates import Reader, first_of_equal_rows
+from .near_copies import MOST_CLASSES, near_pairs, seldom_by_chance
 
 #: A row with this many equals is likely to be met again among new rows.
 MANY_COPIES = 10
@@ -31,21 +31,15 @@ _SAMPLED, _SAMPLED_FOR_A_ROOT = 10_000, 20
 _COMMON_SHARE = 0.1
 # Rows are equal by nature if independent columns would give each this many equals.
 _EXPECTED_BY_CHANCE = 0.1
-# Equal rows must share their target with this many times the odds that any two rows do.
-_LEAST_ODDS = 10
-# Distances are measured in this many random directions, in which a tree finds neighbours quickly.
-_N_DIRECTIONS = 8
-# Near copies lie within this share of the usual distance between rows, in the features and in the
-# target. The next row lies at least `_GAP` times as far.
-_NEAR, _GAP = 0.15, 3.0
-# With more values than this, like targets may mark out thin slices, which would pass for gaps.
-_MOST_CLASSES = 10
-# This many rows show whether there are near copies, and each can show up to so many of its own.
-_N_PROBES, _MOST_NEIGHBOURS = 200, 200
-# Real columns are uneven, so up to this share of the rows has a close neighbour for no reason.
-_CLOSE_ANYWAY = 0.03
-# Near copies differ in more than this share of the columns that have many values.
-_JITTERED = 0.75
+# Rows are drawn from a catalogue if they come this many times on average, and under this share of
+# them comes only once. That share is also the chance that a new row is unseen (Good and Turing).
+_CATALOGUE_COUNT, _CATALOGUE_SINGLES = 5, 0.01
+# A table needs this many originals for any to be held out, and a class needs the second number.
+_FEWEST_ORIGINALS, _FEWEST_IN_A_CLASS = 10, 3
+# Fewer large sets of near rows than this are clusters by nature.
+_MOST_CLUSTERS = 100
+# This many equal rows with different targets show that the target has noise.
+_LEAST_NOISY = 3
 # Larger values are clipped, so that their squares do not overflow.
 _LARGEST = 1e100
 _BLOCK_VALUES = 2**18
@@ -68,17 +62,23 @@ def find_copies(
     y, size = y.reshape(n_rows, -1), max(_SAMPLED, int(_SAMPLED_FOR_A_ROOT * math.sqrt(n_rows)))
     if n_rows > 2 * size:
         some = np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
-        if (
-            _Search(lambda part: read(some[part]), y[some], are_levels).copies(size / n_rows)
-            is None
-        ):
+        sample = _Search(lambda part: read(some[part]), y[some], are_levels)
+        if sample.copies(size / n_rows) is None:
             return None
     return _Search(read, y, are_levels).copies(1.0)
 
 
-def _seldom_by_chance(agree: np.ndarray, chance: float) -> bool:
-    """Whether targets `agree` far more often than separate observations would by `chance`."""
-    return bool(agree.sum() * (1 - chance) > _LEAST_ODDS * chance * np.sum(~agree))
+def firsts_of(numbers: np.ndarray) -> np.ndarray:
+    """For each row, the first that has its number."""
+    _, firsts, members = np.unique(numbers, return_index=True, return_inverse=True)
+    return np.asarray(firsts[members])
+
+
+def _are_drawn_from_a_catalogue(counts: np.ndarray) -> bool:
+    """Whether rows with these counts will recur. A table that was repeated has even counts."""
+    few_singles = np.sum(counts == 1) < _CATALOGUE_SINGLES * counts.sum()
+    mean = counts.mean()
+    return bool(few_singles and mean >= _CATALOGUE_COUNT and counts.var() > mean / 2)
 
 
 class _Search:
@@ -93,7 +93,7 @@ class _Search:
         for column in y.T:
             codes, values = pd.factorize(column, use_na_sentinel=False)
             self._labels = pd.factorize(self._labels * len(values) + codes)[0]
-        # Near copies must have targets within `_NEAR` of each other in these units.
+        self._has_classes = y.dtype.kind in "OUS" or self._labels.max() < MOST_CLASSES
         self._amounts = self._labels.astype(np.float64)
         if y.dtype.kind == "f":
             amounts = np.nan_to_num(y[:, 0].astype(np.float64)).clip(-_LARGEST, _LARGEST)
@@ -116,26 +116,47 @@ class _Search:
 
     def copies(self, sampled_share: float) -> np.ndarray | None:
         """The rows are this share of the table, and so lack most of their copies if it is small."""
-        rows = np.arange(self._n_rows)
-        firsts = first_of_equal_rows(self._rows, self._blocks(self._n_rows))
+        rows = np.arange(n_rows := self._n_rows)
+        firsts = first_of_equal_rows(self._rows, self._blocks(n_rows))
         distinct = rows[firsts == rows]
-        pairs = [np.array([rows, firsts])[:, self._are_copied(firsts, distinct)[firsts]]]
+        if _are_drawn_from_a_catalogue(np.bincount(firsts)[distinct]):
+            return None
+        numbers = originals = self._originals(firsts, distinct)
         if not self._sparse:  # Jitter would have made the rows dense.
-            pairs += [distinct[each] for each in self._near_pairs(distinct)]
-        numbers = linked(self._n_rows, *np.hstack(pairs))
-        n_copies = self._n_rows - 1 - numbers.max()
-        return numbers if n_copies > _LEAST_SHARE * sampled_share * self._n_rows else None
+            amounts = self._amounts[distinct]
+            pairs = near_pairs(lambda part: self._rows(distinct[part]), self._spreads, amounts)
+            near = linked(n_rows, *np.c_[[rows, originals], distinct[pairs]])
+            if near.max() >= min(_MOST_CLUSTERS, n_rows / MANY_COPIES):
+                numbers = firsts_of(near)
+        if self._has_classes:
+            n_originals = np.bincount(self._labels, numbers == rows)[self._labels]
+            numbers = np.where(n_originals < _FEWEST_IN_A_CLASS, rows, numbers)
+        n_copies = np.count_nonzero(numbers != rows)
+        matter = n_copies > _LEAST_SHARE * sampled_share * n_rows
+        return (
+            pd.factorize(numbers)[0] if matter and n_rows - n_copies >= _FEWEST_ORIGINALS else None
+        )
 
-    def _are_copied(self, firsts: np.ndarray, distinct: np.ndarray) -> np.ndarray:
-        """Marks the first of each set of equal rows that are copies, and not equal by nature."""
+    def _originals(self, firsts: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+        """For each row, the first that it is an exact copy of, or else itself."""
+        rows, labels = np.arange(self._n_rows), self._labels
         counts = np.bincount(firsts, minlength=self._n_rows)
-        most = max(MANY_COPIES, _COMMON_SHARE * self._n_rows)
+        # Oversampling makes several large sets, so the third largest is never a common case.
+        most = max(MANY_COPIES, _COMMON_SHARE * self._n_rows, 2 * np.sort(counts)[-3:][0])
         repeated = (counts > 1) & (counts <= most)
         if repeated.any() and not self._sparse:
             repeated[distinct] &= ~self._are_expected(distinct, counts[distinct])
-        agree = np.bincount(firsts, self._labels != self._labels[firsts], self._n_rows) == 0
-        chance = np.square(np.bincount(self._labels) / self._n_rows).sum()
-        return np.asarray(repeated & agree & _seldom_by_chance(agree[repeated], chance))
+        agree = np.bincount(firsts, labels != labels[firsts], self._n_rows) == 0
+        chance = np.square(np.bincount(labels) / self._n_rows).sum()
+        copied = repeated & agree & seldom_by_chance(agree[repeated], chance)
+        originals = np.where(copied[firsts], firsts, rows)
+        if np.sum(~agree) >= _LEAST_NOISY and not self._has_classes:
+            # Under noise, even rows that are equal by nature do not share an amount that no other
+            # row has. Such rows are copies all the same.
+            whole = firsts_of(firsts * (labels.max() + 1) + labels)
+            own_amount = np.bincount(labels, whole == rows)[labels] == 1
+            originals = np.where(own_amount & (counts[firsts] <= most), whole, originals)
+        return originals
 
     def _are_expected(self, distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Marks the distinct rows whose values are so common that they would recur by chance."""
@@ -148,79 +169,3 @@ class _Search:
             if expected.max() < _EXPECTED_BY_CHANCE:
                 break
         return expected >= _EXPECTED_BY_CHANCE
-
-    def _differ_by_jitter(self, pairs: np.ndarray, distinct: np.ndarray) -> bool:
-        """Jitter changes nearly all the columns that have values which only one row has.
-
-        Rows that differ in only some of them, or by a step on a grid, are neighbours by nature.
-        """
-        X = self._rows(distinct[:: -(-len(distinct) // _SAMPLED)])
-        n_unique = np.array([np.sum(np.unique(c, return_counts=True)[1] == 1) for c in X.T])
-        fine = n_unique > _CLOSE_ANYWAY * len(X)
-        first, second = (self._rows(rows[:: -(-len(rows) // _N_PROBES)]) for rows in pairs)
-        return bool(np.median((first != second)[:, fine].sum(axis=1)) > _JITTERED * fine.sum())
-
-    def _points(self, rows: np.ndarray) -> np.ndarray:
-        """The standardised rows in a few random directions. Their usual distance is 1."""
-        varies = self._spreads > 0
-        directions = self._random.standard_normal((self._width, min(self._width, _N_DIRECTIONS)))
-        directions = np.linalg.qr(directions * varies[:, None])[0] * varies[:, None]
-        directions /= np.where(varies, self._spreads, 1)[:, None]
-        directions /= math.sqrt(2 * np.clip(varies.sum(), 1, _N_DIRECTIONS))
-        blocks = self._blocks(len(rows))
-        return np.vstack([(self._rows(rows[part]) - self._means) @ directions for part in blocks])
-
-    def _near_pairs(self, distinct: np.ndarray) -> list[np.ndarray]:
-        """Pairs of places among the distinct rows, in blocks that each have two rows."""
-        n_rows = len(distinct)
-        if (most := min(_MOST_NEIGHBOURS, n_rows // 4)) < MANY_COPIES:
-            return []
-        neighbours = _Neighbours(self._points(distinct), self._amounts[distinct])
-        probes = self._random.permutation(n_rows)[:_N_PROBES]
-        pairs, gaps, agree = neighbours.close_sets(probes, most)
-        # By chance, gaps follow a power law: if a share s of the rows has a gap of √g, then s² has
-        # one of g. Copies give many wide gaps without the narrower ones.
-        n_wide, n_narrower = np.sum(gaps >= _GAP), np.sum((gaps >= _GAP**0.5) & (gaps < _GAP))
-        by_chance = 4 * n_narrower**2 / len(probes) + _CLOSE_ANYWAY * len(probes)
-        chance = np.mean(abs(neighbours.amounts[probes, None] - neighbours.amounts[probes]) < _NEAR)
-        if n_wide <= by_chance or not _seldom_by_chance(agree[gaps >= _GAP], chance):
-            return []
-        if not self._differ_by_jitter(distinct[pairs], distinct):
-            return []
-        most = min(most, 2 * int(np.bincount(pairs[0]).max()) + 2)
-        found, waiting = [], np.ones(n_rows, bool)
-        for part in row_slices(n_rows, _BLOCK_VALUES // most):
-            found.append(neighbours.close_sets(np.arange(n_rows)[part][waiting[part]], most)[0])
-            waiting[found[-1][1]] = False
-        return found
-
-
-class _Neighbours:
-    """Finds the rows that lie close to a row, and apart from the rest."""
-
-    def __init__(self, points: np.ndarray, amounts: np.ndarray) -> None:
-        self._points, self.amounts = points, amounts
-        self._has_classes = len(pd.unique(amounts)) <= _MOST_CLASSES
-        self._tree = KDTree(points, balanced_tree=False)
-
-    def close_sets(self, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The pairs that the rows make with their near copies, among so many neighbours at `most`.
-
-        For each row that has a near neighbour at all, it also gives the widest ratio of one
-        neighbour's distance to that of the one before, and whether the nearest has its target.
-        """
-        nearest = self._tree.query(self._points[rows], [2], distance_upper_bound=_NEAR)[0]
-        rows, reach = rows[np.isfinite(nearest[:, 0])], _GAP * _NEAR * 1.01
-        distances, others = self._tree.query(self._points[rows], most, distance_upper_bound=reach)
-        distances, others = distances[:, 1:].clip(1e-12, reach), others[:, 1:]
-        agree = abs(self.amounts.take(others, mode="clip") - self.amounts[rows, None]) < _NEAR
-        alike = distances
-        if (
-            self._has_classes
-        ):  # A rare class may lie amid a dense one, whose rows then do not count.
-            alike = np.sort(np.where(agree, distances, distances[:, -1:]), axis=1)
-        inner = alike[:, :-1]
-        gaps = np.where(inner <= _NEAR, alike[:, 1:] / inner, 1)
-        radii = np.where(gaps >= _GAP, inner, 0).max(axis=1, keepdims=True)
-        places = np.nonzero(agree & (distances <= radii))
-        return np.array([rows[places[0]], others[places]]), gaps.max(axis=1), agree[:, 0]

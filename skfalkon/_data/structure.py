@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .copies import linked
+from .copies import firsts_of, linked
 from .reservoir import rank_within
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -24,12 +24,6 @@ def group_numbers(groups: Any) -> np.ndarray:
             "columns into one, as with frame.groupby(columns).ngroup()."
         )
     return np.asarray(pd.factorize(labels.ravel(), sort=True, use_na_sentinel=False)[0])
-
-
-def _firsts(numbers: np.ndarray) -> np.ndarray:
-    """For each row, the first that has its number."""
-    _, firsts, members = np.unique(numbers, return_index=True, return_inverse=True)
-    return np.asarray(firsts[members])
 
 
 @dataclass(frozen=True)
@@ -61,7 +55,7 @@ class Structure:
         )
         if groups is None or copies is None:
             return copies if groups is None else groups
-        joined = linked(self.n_rows, _firsts(groups), _firsts(copies))[_firsts(groups)]
+        joined = linked(self.n_rows, firsts_of(groups), firsts_of(copies))[firsts_of(groups)]
         most = max(np.bincount(groups).max(), _MOST_JOINED * self.n_rows)
         return joined if np.bincount(joined).max() <= most else groups
 
@@ -69,7 +63,7 @@ class Structure:
         """Each row's place in time. A copy has the place of its original."""
         if self.copies is None:
             return np.arange(self.n_rows)
-        return np.sort(firsts := _firsts(self.copies)).searchsorted(firsts)
+        return np.sort(firsts := firsts_of(self.copies)).searchsorted(firsts)
 
     def _class_counts(self, units: np.ndarray) -> np.ndarray:
         """How many of the bundles or rows have each class."""

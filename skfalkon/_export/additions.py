@@ -5,7 +5,7 @@ import operator
 import numpy as np
 
 from .._auto.later import Horizon
-from .._auto.recall import TOLERANCE, Recall
+from .._auto.recall import NEARNESS, Recall
 from .._kernels import Warp
 from .._kernels.stages import Array, Mix, Scale, Shift
 from .._model import Curve
@@ -59,12 +59,13 @@ def between(horizon: Horizon, among: Route, later: Route) -> Route:
 
 
 def with_recall(recall: Recall, blend: Route) -> Route:
-    """`Recall` as curves of the key, which are flat around each known one."""
-    flat, sides = TOLERANCE * np.array([-2, 2]), TOLERANCE * np.array([-1.5, -1, 1, 1.5])
-    knots = (recall.keys[:, None] + flat).ravel()
-    targets = _curves(*(Curve(knots, column.repeat(2)) for column in recall.outputs.T))
-    knots = np.r_[recall.keys[0] - 1, (recall.keys[:, None] + sides).ravel(), recall.keys[-1] + 1]
-    shares = np.r_[0, np.tile([0, recall.trust, recall.trust, 0], len(recall.keys)), 0]
-    key, for_each = Mix(recall.direction[:, None]), Mix(np.ones((1, recall.outputs.shape[1])))
-    share = key, _curves(Curve(knots, shares))
-    return (Branches(_recalled, [blend, (key, for_each, targets), share]),)
+    """`Recall`, with curves of the first key in place of its search."""
+    first, second = (Mix(direction[:, None]) for direction in recall.directions.T)
+
+    def nearest(table: np.ndarray) -> Route:
+        curves = (Curve(recall.steps, column.repeat(2)) for column in table.T)
+        return first, Mix(np.ones((1, table.shape[1]))), _curves(*curves)
+
+    difference = added([(second,), nearest(-recall.keys[:, 1:])])
+    share = difference, _curves(NEARNESS), Scale(np.asarray(recall.trust))
+    return (Branches(_recalled, [blend, nearest(recall.outputs), share]),)

@@ -34,11 +34,9 @@ def _as_numbers(column: Column, random: np.random.Generator) -> np.ndarray:
         return random.standard_normal(len(values))
     if values.dtype.kind in "mM":
         return np.where(np.isnat(values), np.nan, values.view(np.int64))
-    return (
-        np.where(pd.isna(values), np.nan, values).astype(float)
-        if values.dtype == object
-        else values
-    )
+    if values.dtype.kind == "O":
+        return np.where(pd.isna(values), np.nan, values).astype(np.float64)
+    return values
 
 
 def _as_targets(y: Any) -> np.ndarray:
@@ -62,13 +60,18 @@ def copies_in(X: Any, y: Any) -> np.ndarray | None:
     """`find_copies` for whatever a pipeline may take: a matrix, a frame, or a list of anything."""
     if sp.issparse(X):
         return find_copies(sp.csr_array(X).__getitem__, X.shape[0], _as_targets(y))
-    if not hasattr(as_frame(X), "columns"):
-        X = np.asarray(X if hasattr(X, "dtype") else pd.DataFrame(X))
-        X = X.reshape(len(X), -1)
-        if X.dtype.kind in "biuf" and X.size:
-            return find_copies(X.__getitem__, len(X), _as_targets(y))
-    elif isinstance(X, pd.DataFrame):  # A pipeline may take a frame that repeats a name.
-        X = X.set_axis(range(X.shape[1]), axis=1)
+    if isinstance(X, list | tuple) and isinstance(X[0], str):
+        X = np.array(X, dtype=object)  # NumPy would pad every text to the longest.
     with warnings.catch_warnings():  # What the cells mean is for the estimator to say.
         warnings.simplefilter("ignore", UserWarning)
-        return copies_in_table(read_table(X), y)
+        try:
+            if isinstance(X, pd.DataFrame):  # A pipeline may take a frame that repeats a name.
+                X = X.set_axis(range(X.shape[1]), axis=1)
+            elif not hasattr(as_frame(X), "columns"):
+                X = np.asarray(X).reshape(len(X), -1)
+            if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.size:
+                return find_copies(X.__getitem__, len(X), _as_targets(y))
+            table = read_table(X)
+        except ValueError:  # Rows of several lengths, or complex numbers, make no table.
+            return None
+    return copies_in_table(table, y)

@@ -68,17 +68,30 @@ def distinct_values(values: np.ndarray) -> Distinct:
     return ordered[is_new[:-1]], np.diff(bounds)
 
 
+def _quartiles(distinct: np.ndarray) -> tuple[float, float, float]:
+    """The lower and the upper quartile, and a width that is above zero.
+
+    They are those of the distinct values. Where most rows are zero, the others are then not taken
+    for outliers.
+    """
+    quarter = max(1, (len(distinct) - 1) // 4) if len(distinct) > 2 else 0
+    lower, upper = distinct[quarter], distinct[-1 - quarter]
+    return lower, upper, upper - lower or np.diff(distinct).min(initial=np.inf)
+
+
+def fences_of(distinct: np.ndarray) -> tuple[float, float]:
+    """The bounds beyond which these sorted values are outliers."""
+    lower, upper, width = _quartiles(distinct)
+    return lower - _FENCE * width, upper + _FENCE * width
+
+
 def fit_scaling(distinct: np.ndarray, counts: np.ndarray) -> Scaling:
     """The scaling that gives these values the mean 0 and the variance 1."""
     if len(distinct) < 2:
         return Scaling()
-    # The quartiles are those of the distinct values. Where most rows are zero, the others are
-    # then not taken for outliers.
-    quarter = max(1, (len(distinct) - 1) // 4) if len(distinct) > 2 else 0
-    lower, upper = distinct[quarter], distinct[-1 - quarter]
-    width = upper - lower or np.diff(distinct).min()
+    width = _quartiles(distinct)[2]
     median = distinct[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]
-    pull = Scaling(median, lower - _FENCE * width, upper + _FENCE * width, width, median, width)
+    pull = Scaling(median, *fences_of(distinct), width, median, width)
     sums = np.zeros(2)
     for first in range(0, len(distinct), _BLOCK):
         pulled = pull(distinct[first : first + _BLOCK])

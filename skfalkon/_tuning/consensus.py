@@ -48,7 +48,9 @@ def consensus(
         pairs = values["warp"] or [None] * len(own)
         curves.append(list(map(_carried, pairs, before.T, now.T)))
         spread = now.std(axis=0)
-        plain = np.array([curve is None for curve in curves[-1]]) & (spread > 0)
+        # A column that was constant in the fold keeps the scale that the descent started with.
+        varies = (spread > 0) & (np.ptp(before, axis=0) > 0)
+        plain = np.array([curve is None for curve in curves[-1]]) & varies
         own[plain] *= before.std(axis=0)[plain] / spread[plain]
     shares = (scales + 1e-300) / (scales + 1e-300).sum(axis=0)
     warp = list(map(_mean_warp, zip(*curves, strict=True), shares.T))

@@ -71,10 +71,9 @@ class Study:
         """Start a record for a candidate whose values on each fold are known already."""
         self._records[candidate] = Record(proposals)
 
-    def enter_with(self, candidate: Candidate, values: Values, rows: Dataset) -> None:
-        """Start a record from values for all the `rows` that the folds were split from."""
-        own = (candidate.carried_to(fold, values, rows) for fold in self.folds)
-        self.enter(candidate, [partial(rescaled, each) for each in own])
+    def enter_tried(self, candidate: Candidate, trial: Trial) -> None:
+        """Start a record for a candidate that was tried elsewhere, and is only to be compared."""
+        self._records[candidate] = Record([], {UNCHANGED: trial})
 
     def propose(
         self, candidates: list[Candidate], seed: int, clock: Clock, n_jobs: int | None
@@ -98,10 +97,6 @@ class Study:
         for place, candidate in enumerate(candidates):
             own = found[place * n_folds : (place + 1) * n_folds]
             self.enter(candidate, [partial(rescaled, values) for values in own])
-
-    def adopt(self, candidate: Candidate, other: "Study") -> None:
-        """Take over a candidate's trials from a study that tests on the same rows."""
-        self._records[candidate] = other[candidate]
 
     def vary(self, candidate: Candidate, variant: Candidate) -> Candidate:
         """Let a variant of a candidate count that one's trials as its own. Returns the variant."""
@@ -132,10 +127,6 @@ class Study:
             record.trials[factors] = self._judge(self._fitted(candidate, factors, clock))
             record.pace = max(record.pace, stopwatch.elapsed / self._cost(candidate))
         return record.trials[factors].verdict
-
-    def release(self, candidate: Candidate) -> None:
-        """Free the matrices that its trials share."""
-        self[candidate].fits = []
 
     def _walk(
         self, candidate: Candidate, clock: Clock, most_trials: float, part: np.ndarray | None
@@ -178,7 +169,7 @@ class Study:
             for part in earlier:
                 self._walk(candidate, clock, most_trials, part)
         finally:
-            self.release(candidate)  # Also when memory has run out.
+            record.fits = []  # This frees their matrices, also when memory has run out.
         return record.factors
 
     def _cost(self, candidate: Candidate) -> float:

@@ -103,7 +103,8 @@ def test_a_row_that_comes_again_gets_its_target_if_copies_have_agreed():
     rows = np.r_[0:150, 0:40]
     model = AutoFalkonRegressor(cv=2, random_state=0).fit(X[rows], Y[rows])
     assert_allclose(model.predict(X), Y, atol=0.1)
-    assert np.std(model.predict(X + 1e-6) - Y) > 0.2
+    assert_allclose(model.predict(X.astype(np.float32)), Y, atol=0.1)
+    assert np.std(model.predict(X + 1e-3) - Y) > 0.2
     classifier = AutoFalkonClassifier(cv=2, random_state=0).fit(X[rows], Y[rows] > 0)
     probabilities = classifier.predict_proba(X)
     assert_allclose(probabilities.sum(axis=1), 1)
@@ -115,7 +116,7 @@ def test_but_not_if_equal_rows_have_differed():
     rows = np.r_[0:150, 0:60]
     targets = np.r_[Y, Y[:10], Y[10:60] + 1]
     model = AutoFalkonRegressor(cv=2, random_state=0).fit(X[rows], targets)
-    assert_allclose(model.predict(X), model.predict(X + 1e-6), atol=1e-3)
+    assert_allclose(model.predict(X), model.predict(X + 1e-3), atol=0.05)
 
 
 FORWARD = list(TimeSeriesSplit(3).split(X))

@@ -120,10 +120,41 @@ def test_a_year_can_be_the_time_of_several_targets(loss, quantile, level):
     assert_allclose(errors.mean(axis=0), level, atol=0.7)
 
 
+DAYS = np.arange(250)
+
+
+def forecast_error(table, y):
+    table = table.assign(day=table.get("day", pd.to_datetime(DAYS + 19_000, unit="D")))
+    noisy = y + np.random.default_rng(0).normal(0, 0.3, 250)
+    model = AutoFalkonRegressor(random_state=0).fit(table[:200], noisy[:200])
+    return rmse(model.predict(table[200:]), y[200:])
+
+
+def test_a_level_that_has_shifted_stays():
+    assert forecast_error(pd.DataFrame(index=DAYS), 5.0 * (DAYS > 175)) < 0.7
+
+
+def test_a_column_that_has_just_begun_to_vary_keeps_its_effect():
+    offer = (DAYS > 175) & (np.random.default_rng(1).random(250) < 0.5)
+    assert forecast_error(pd.DataFrame({"offer": offer}), DAYS / 20 + 10 * offer) < 0.7
+
+
+@pytest.mark.parametrize("wild", [0, 47_000])
+def test_a_wild_training_date_does_not_spoil_the_trend(wild):
+    days = pd.to_datetime(np.where(DAYS == 50, wild, DAYS + 19_000), unit="D")
+    assert forecast_error(pd.DataFrame({"day": days}), DAYS / 20) < 0.4
+
+
 @pytest.mark.usefixtures("brief")
-def test_counts_grow_by_a_factor():
+def test_a_named_time_that_a_cv_overrides_gives_a_warning():
+    with pytest.warns(UserWarning, match="time_feature='date' is not used"):
+        AutoFalkonRegressor(time_feature="date", cv=2).fit(TABLE[:40], Y[:40])
+
+
+@pytest.mark.usefixtures("brief")
+@pytest.mark.parametrize("rates", [100 * np.exp(DAYS / 150), 1 + 2 * DAYS], ids=["factor", "line"])
+def test_counts_go_on_growing(rates):
     table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=250)})
-    rates = 100 * np.exp(np.arange(250) / 150)
     counts = np.random.default_rng(0).poisson(rates)
     model = AutoFalkonRegressor("poisson", random_state=0).fit(table[:200], counts[:200])
     assert model.predict(table[240:]).mean() == pytest.approx(rates[240:].mean(), rel=0.08)
@@ -174,7 +205,9 @@ def test_a_slope_is_kept_as_far_as_it_has_held(signal, slope):
     other, noise = np.random.default_rng(0).standard_normal((2, 1000))
     y, stretches = (signal + abs(other) + 0.3 * noise)[:, None], np.arange(1000) // 40
     X = np.c_[TIMES, other, np.floor(10 * TIMES)]  # The last column is a second clock.
-    assert_allclose(trend_of(X, y, np.ones(1000), 0, stretches, "identity"), slope, 0.1, atol=0.3)
+    assert_allclose(
+        trend_of(X, y, np.ones(1000), 0, stretches, "identity").slope, slope, 0.1, atol=0.3
+    )
 
 
 @pytest.mark.parametrize("n_on_a_date", [1, 5])

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
+from sklearn.datasets import make_blobs
 
 from skfalkon._tables import copies_in
 
@@ -58,6 +59,7 @@ def as_frame(rows):
         lambda rows: as_frame(rows).to_numpy(),
         lambda rows: pd.DataFrame(rows, columns=[*"aabbc"]),
         lambda rows: rows[:, :4].reshape(-1, 2, 2),
+        lambda rows: list(rows[:, :4].reshape(-1, 2, 2)),
         lambda rows: list(map(str, rows)),
         lambda rows: pd.Series(map(str, rows)),
         lambda rows: [{"a": row[0], "b": [row[1]]} for row in rows],
@@ -74,6 +76,16 @@ def test_a_large_table_is_searched_whole_once_a_sample_has_copies():
     assert_finds(copies_in(many[rows], many[rows, 0]), rows)
 
 
+def test_equal_amounts_show_copies_among_rows_that_are_equal_by_chance():
+    cells, rows = np.random.default_rng(0).integers(5, size=(400, 4)), SOURCES["appended"]
+    assert_finds(copies_in(cells[rows], Y[rows]), rows)
+
+
+def test_a_class_of_four_rows_that_was_oversampled_to_half_the_table():
+    rows = np.r_[0:400, np.tile(np.arange(4), 100)]
+    assert_finds(copies_in(X[rows], rows < 4), rows)
+
+
 def natural_tables():
     random = np.random.default_rng(2)
     for width in (1, 2, 10):
@@ -88,6 +100,20 @@ def natural_tables():
     yield "nested levels of classes", nested, effects + random.standard_normal(1500) > 0
     yield "a look-up table", (levels % 50)[:, None], levels % 50 / 7
     yield "many rows of zeros", np.r_[X, np.zeros((200, 5))], np.r_[Y, np.zeros(200)]
+    yield "a catalogue", X[drawn := random.integers(60, size=400)], Y[drawn]
+    yield "a sparse catalogue", sp.csr_array(np.eye(60)[drawn]), Y[drawn] > 0
+    yield "clusters", *make_blobs(300, 10, centers=6, cluster_std=0.3, random_state=0)
+    yield "two rows", X[:2].repeat(6, axis=0), np.arange(12) // 6
+    yield (
+        "the levels of one column",
+        pd.DataFrame({"c": [*"abcdefghijklmnop"] * 3}),
+        np.tile(Y[:16], 3),
+    )
+    for seed in range(10):
+        line = np.random.default_rng(seed).standard_normal((100, 1))
+        yield f"a short line {seed}", line, line[:, 0]
+    yield "complex numbers", X[SOURCES["appended"]] * 1j, Y[SOURCES["appended"]]
+    yield "images of several sizes", [np.ones((2, 1 + k % 3)) for k in range(400)], Y
     sweep = np.c_[X[:100].repeat(8, axis=0), np.tile(2.0 ** np.arange(8), 100)]
     yield "a sweep of one setting", sweep, sweep[:, 0] + sweep[:, -1] / 100
 

@@ -3,7 +3,8 @@
 A kernel forgets all that it knows as a row's time moves away from the training rows. So a row
 beyond them is moved back to a few times among them, the model's answers for those are averaged,
 and the trend carries that mean forward again. The further ahead a row is, the further back those
-times reach, since the last days then say ever less of it.
+times reach, since the last days then say ever less of it. How far depends on how long changes of
+level have lasted.
 
 Times are as the encoder gives them. They are linear for half the training span beyond either end,
 and then grow as a logarithm, so a trend levels off and a wild date does no harm.
@@ -21,8 +22,6 @@ from .trend import drift_of, trend_of
 
 # A row is moved back to the last date, and further by these multiples of its distance from that.
 _STEPS_BACK = 0, 1, 2, 3
-# Together those times reach over this share of the training span at most.
-_MOST_REACH = 0.5
 # A row is among the training dates if this share of the training rows are as near to another one.
 _NEAR_SHARE = 0.99
 # It is far from them after this many such distances more, or at the latest this share of the span.
@@ -41,17 +40,14 @@ def _ramp(times: np.ndarray) -> tuple[float, float]:
     return near, near + max((1 - _SAME) * step, min(_FAR * near, _MOST_RAMP * np.ptp(distinct)))
 
 
-def held_columns(X: np.ndarray) -> np.ndarray:
-    """The value of each column that has only one, and NaN for the others."""
-    return np.where(np.ptp(X, axis=0) > 0, np.nan, X[0])
-
-
 @dataclass(frozen=True)
 class Horizon:
     """Its fields are what is saved."""
 
     #: The place of the time among the encoded columns.
     place: int
+    #: The first and the last training time, apart from wild ones.
+    ends: tuple[float, float]
     #: The first and the last time of each run of training dates that has no hole.
     runs: np.ndarray
     ramp: tuple[float, float]
@@ -59,12 +55,14 @@ class Horizon:
     drift: np.ndarray
     #: The trend of each target's or class's score, which goes into the `link`.
     slope: np.ndarray
+    #: The share of the training span that a row is moved back over, at most.
+    memory: float
     #: "identity", "log" or, for classes, "logit".
     link: str
     #: What is added to each target's prediction, to put a quantile right.
     offset: np.ndarray
-    #: The value that each column is held at, or NaN if it is free. A column is held if it has
-    #: varied only in the last stretches, since no split could then show what it does to later rows.
+    #: The value that each column is held at, or NaN if it is free. A column is held if only a
+    #: few of the last rows differ in it, since a kernel would take later rows for strangers.
     held: np.ndarray
 
     @classmethod
@@ -74,17 +72,13 @@ class Horizon:
         """For encoded training rows, with a column of `targets` for each slope."""
         dated = stretches >= 0
         X, weights = rows.X[dated], np.ones(rows.n_rows) if rows.weights is None else rows.weights
-        times, ramp = np.unique(X[:, place]), _ramp(X[:, place])
+        ends, ramp = (X[:, place].min(), X[:, place].max()), _ramp(X[:, place])
+        times = np.unique(rows.X[:, place])  # A placeholder will come again, so it has a run too.
         holes = np.flatnonzero(np.diff(times) > 2 * ramp[0])
         runs = np.c_[times[np.r_[0, holes + 1]], times[np.r_[holes, -1]]]
-        slope = trend_of(X, targets[dated], weights[dated], place, stretches[dated], link)
-        return cls(
-            place, runs, ramp, drift_of(X, place), slope, link, 0 * slope, held_columns(rows.X)
-        )
-
-    @property
-    def _ends(self) -> tuple[float, float]:
-        return self.runs[0, 0], self.runs[-1, 1]
+        slope, memory = trend_of(X, targets[dated], weights[dated], place, stretches[dated], link)
+        drift, free = drift_of(X, place), np.full(X.shape[1], np.nan)
+        return cls(place, ends, runs, ramp, drift, slope, memory, link, 0 * slope, free)
 
     @property
     def _can_detrend(self) -> bool:
@@ -93,17 +87,17 @@ class Horizon:
 
     @property
     def _span(self) -> float:
-        return float(np.ptp(self.runs))
+        return float(np.ptp(self.ends))
+
+    def _outside(self, distance: float) -> np.ndarray:
+        return np.array([self.runs.min() - distance, self.runs.max() + distance])
 
     @property
     def _distance(self) -> Curve:
         """From a time to the nearest run."""
-        middles, halves = (
-            (self.runs[1:, 0] + self.runs[:-1, 1]) / 2,
-            np.diff(self.runs.ravel())[1::2],
-        )
-        knots = np.r_[self.runs.ravel(), middles, np.add(self._ends, [-1, 1])]
-        images = np.r_[np.zeros(self.runs.size), halves / 2, 1, 1]
+        starts, stops = self.runs[1:, 0], self.runs[:-1, 1]
+        knots = np.r_[self.runs.ravel(), (starts + stops) / 2, self._outside(1)]
+        images = np.r_[np.zeros(self.runs.size), (starts - stops) / 2, 1, 1]
         knots, places = np.unique(knots, return_index=True)
         return Curve(knots, images[places])
 
@@ -111,7 +105,7 @@ class Horizon:
         return self._distance(times) / self._span
 
     def is_beyond(self, times: np.ndarray) -> np.ndarray:
-        return (times < self._ends[0]) | (times > self._ends[1])
+        return (times < self.ends[0]) | (times > self.ends[1])
 
     @property
     def share(self) -> tuple[Curve, Curve]:
@@ -120,13 +114,13 @@ class Horizon:
         A row beyond the ends has training rows on one side only, so it is never among them.
         """
         (near, far), (knots, images) = self.ramp, self._distance
-        outside = np.add(self._ends, np.multiply([-1, 1], far - near))
+        outside = self._outside(far - near)
         distance = Curve(np.r_[outside[0], knots[1:-1], outside[1]], np.r_[far, images[1:-1], far])
         return distance, Curve(np.array([near - 1, near, far, far + 1]), np.array([0.0, 0, 1, 1]))
 
     def _time_back(self, n_steps: float) -> Curve:
         """From a row's time to the time that it is moved to."""
-        (first, last), most = self._ends, _MOST_REACH * self._span / max(_STEPS_BACK)
+        (first, last), most = self.ends, self.memory * self._span / max(_STEPS_BACK)
         knots = np.array(
             [first - 2 * most, first - most, first, last, last + most, last + 2 * most]
         )
@@ -145,7 +139,7 @@ class Horizon:
 
     def timeless(self, X: np.ndarray) -> np.ndarray:
         """Encoded rows with zeros for the time, and for all that moves with it."""
-        return np.asarray(X * (self.drift == 0))
+        return np.asarray(X * ((self.drift == 0) & (np.arange(X.shape[1]) != self.place)))
 
     def trend_in(self, predictions: np.ndarray, X: np.ndarray) -> np.ndarray:
         """How much of a regressor's predictions for these encoded rows is due to the trend."""
@@ -156,7 +150,7 @@ class Horizon:
         """The encoded rows as the models that serve only later rows are fitted to them."""
         if not self._can_detrend:
             return rows
-        trend = (rows.X[:, [self.place]] * self.slope).reshape(rows.y.shape)
+        trend = (rows.X[:, [self.place]].clip(*self.ends) * self.slope).reshape(rows.y.shape)
         if self.link == "identity":
             return replace(rows, y=rows.y - trend)
         # A factor on a count's mean is the same as a rate with that factor for its weight.
@@ -176,9 +170,8 @@ class Horizon:
             for move in further:
                 mean[beyond] += predict(X[beyond] + move(times[beyond])[:, None] * self.drift)
             mean[beyond] /= len(_STEPS_BACK)
-        trend = (self.carried(detrended)(times)[:, None] * self.slope + self.offset).reshape(
-            mean.shape
-        )
+        trend = self.carried(detrended)(times)[:, None] * self.slope + self.offset
+        trend = trend.reshape(mean.shape)
         if self.link == "identity":
             return np.asarray(mean + trend)
         if self.link == "log":

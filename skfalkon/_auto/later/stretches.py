@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._data.structure import Split
 from ..._tables import Output
+from ..._tables.scaling import fences_of
 
 # Fewer stretches would leave a descent too few to learn from, and more would be so short that a
 # row's neighbours in time give its target away.
@@ -14,18 +15,26 @@ _MOST_STRETCHES = 25
 FEWEST_STRETCHES = 4
 # A split tests on this share of the stretches at its end, and on the second share in its middle.
 _TESTED_LAST, _TESTED_WITHIN = 0.16, 0.08
+# Dates beyond a fence are wild, as placeholders and typing errors are, unless they are more than
+# this share of the rows.
+_MOST_WILD = 0.02
 
 
-def is_dated(X: np.ndarray, outputs: list[Output], place: int) -> np.ndarray:
-    """Marks the encoded rows that have a time. The others have the median in its place."""
-    sources = outputs[place].sources
+def _is_dated(X: np.ndarray, outputs: list[Output], place: int) -> np.ndarray:
+    """Marks the encoded rows that have a time, and not a wild one."""
+    sources, times = outputs[place].sources, X[:, place]
     gaps = [p for p, o in enumerate(outputs) if o.sources == sources and o.kind == "indicator"]
-    return np.asarray(~X[:, gaps].any(axis=1))
+    dated = ~X[:, gaps].any(axis=1)
+    low, high = fences_of(np.unique(times[dated]))
+    for wild in (times < low, times > high):
+        if wild.mean() <= _MOST_WILD:
+            dated &= ~wild
+    return np.asarray(dated)
 
 
 @dataclass(frozen=True)
 class Stretches:
-    """The number of each row's stretch, counted from the earliest; or −1 if it has no time.
+    """The number of each row's stretch, counted from the earliest; or −1 if it has no usable time.
 
     The stretches have about as many rows each. Rows that share a time share a stretch.
     """
@@ -35,7 +44,7 @@ class Stretches:
     @classmethod
     def of(cls, X: np.ndarray, outputs: list[Output], place: int) -> "Stretches":
         """For encoded rows, whose time is the output at `place`."""
-        dated, numbers = is_dated(X, outputs, place), np.full(len(X), -1)
+        dated, numbers = _is_dated(X, outputs, place), np.full(len(X), -1)
         times = X[dated, place]
         ranks = np.sort(times).searchsorted(times)
         numbers[dated] = np.unique(ranks * _MOST_STRETCHES // len(times), return_inverse=True)[1]
@@ -62,3 +71,10 @@ class Stretches:
             splits.append((np.flatnonzero(~tested & (self.numbers < cut)), np.flatnonzero(tested)))
             end = cut
         return splits
+
+    def holes(self, most: int) -> list[Split]:
+        """Splits that test on as many stretches as those, but always train on the last ones."""
+        early = (self.numbers > 0) & (self.numbers < (1 - _TESTED_LAST) * self.count)
+        step = round(1 / (_TESTED_LAST + _TESTED_WITHIN))
+        tests = (early & (self.numbers % step == k) for k in range(1, most + 1))
+        return [(np.flatnonzero(~tested), np.flatnonzero(tested)) for tested in tests]

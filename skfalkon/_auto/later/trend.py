@@ -1,4 +1,6 @@
-"""The slope of the target in time, as far as it has held up after earlier stretches."""
+"""How the target's level moves in time: its slope, and how long its past tells of its future."""
+
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -15,8 +17,18 @@ _ORIGINS, _AHEAD = (0.5, 0.6, 0.7, 0.8, 0.9), 0.25
 _RECENT = 0.12
 # A slope may be raised by up to this factor, where all the trials agree that growth is speeding up.
 _STEEPEST = 2.0
+# A level is predicted by the mean of one of these shares of the stretches before it, and for this
+# many stretches ahead.
+MEMORIES, _N_PREDICTED = (0.5, 0.25, 0.12, 0.04), 3
 # A column moves with time if they correlate this closely, as a second date or a lagged total does.
 _LEAST_CORRELATION = 0.9
+
+
+class Trend(NamedTuple):
+    #: Each target's slope, in the scores that go into the link.
+    slope: np.ndarray
+    #: The share of the training span whose mean says most of what comes after it.
+    memory: float
 
 
 def drift_of(X: np.ndarray, place: int) -> np.ndarray:
@@ -72,6 +84,21 @@ def _share_that_holds(
     return np.asarray(np.maximum(believed, np.minimum(share - 2 * np.sqrt(variance), _STEEPEST)))
 
 
+def _memory_of(residuals: np.ndarray, weights: np.ndarray, stretches: np.ndarray) -> float:
+    """It is long if the stretches' levels are noise, and short if a change of level lasts."""
+    sums = [np.bincount(stretches, weights * column) for column in residuals.T]
+    levels = np.transpose(sums / np.bincount(stretches, weights))
+
+    def error(memory: float) -> float:
+        n_past = max(1, round(memory * len(levels)))
+        return sum(
+            np.square(levels[k : k + _N_PREDICTED] - levels[max(0, k - n_past) : k].mean(0)).sum()
+            for k in range(1, len(levels))
+        )
+
+    return min(MEMORIES, key=error)
+
+
 def trend_of(
     X: np.ndarray,
     targets: np.ndarray,
@@ -79,28 +106,31 @@ def trend_of(
     place: int,
     stretches: np.ndarray,
     link: str,
-) -> np.ndarray:
-    """Each target's slope on the time at `place`, in the scores that go into the `link`.
+) -> Trend:
+    """The slope on the time at `place` is that in a ridge fit of all the columns.
 
-    It is the slope in a ridge fit of all the columns. Each class is a target of zeros and ones.
+    Each class is a target of zeros and ones.
     """
     some = np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS]
     X, targets, weights = X[some], targets[some], weights[some] / weights.mean()
     stretches = np.unique(stretches[some], return_inverse=True)[1]
     if stretches.max() < 2:
-        return np.zeros(targets.shape[1])
+        return Trend(np.zeros(targets.shape[1]), MEMORIES[-1])
     mean = np.average(targets, 0, weights)
     units = abs(targets - mean).max(axis=0).clip(1e-300)
     targets, times = (targets - mean) / units, X[:, [place]]
     design = np.c_[times, _features(X - times * drift_of(X, place), targets)]
     coef = _ridge(design, targets, weights)
-    share = _share_that_holds(design, targets, weights, stretches)
-    if link == "identity":
-        return np.asarray(units * coef[0] * share)
-    slope = units * coef[0] * share.clip(max=1)  # The other links speed growth up by themselves.
-    # A change of the score moves a count in proportion to its mean, and a probability in
-    # proportion to the variance that is left.
-    if link == "log":
-        return np.asarray(slope / mean.clip(1e-300))
-    variance = units**2 * np.average(np.square(targets - design @ coef), 0, weights)
-    return np.asarray(slope * (1 - mean) / variance.clip(1e-3))
+    share, residuals = (
+        _share_that_holds(design, targets, weights, stretches),
+        targets - design @ coef,
+    )
+    slope = units * coef[0] * share
+    if link == "log":  # A change of the score moves a count in proportion to its level.
+        recent = stretches >= (1 - _RECENT) * stretches.max()
+        level = mean + units * np.average(targets[recent], 0, weights[recent]).clip(0)
+        slope /= level.clip(1e-300)
+    elif link == "logit":  # It moves a probability in proportion to the variance that is left.
+        variance = units**2 * np.average(np.square(residuals), 0, weights)
+        slope *= (1 - mean) / variance.clip(1e-3) / share.clip(min=1)
+    return Trend(slope, _memory_of(residuals + times * coef[0] * (1 - share), weights, stretches))

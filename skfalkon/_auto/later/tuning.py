@@ -1,5 +1,6 @@
 """Tries the first blend on held-out stretches of time, and tunes a second one if that fails."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,16 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._data.structure import Split
-from ..._estimators import BaseFalkon
+from ..._estimators import BaseFalkon, Caller
 from ..._losses import PoissonLoss
 from ..._tables import TableEncoder, outputs_of
 from ..._tuning import UNCHANGED, Candidate, Clock, Study
+from ..._tuning.fits import rescaled
 from ..._validation import MOST_ROWS, MOST_TESTED, Dataset, Fold, Scorer, Trial
 from ..._validation.folds import encode_like, table_fold
 from ..reading import at_most, can_train_on
 from ..training import Blend, HeldOutRows, Trainer
-from .horizon import Horizon, held_columns
+from .horizon import Horizon
 from .stretches import Stretches
+from .trend import MEMORIES
 
 # A second blend is worth its time if the first one's loss rises by this share in the holes. A
 # smaller rise comes from the fewer training rows alone. The rows beyond the end do not count, since
@@ -27,6 +30,14 @@ _LEAST_RISE = 0.1
 _LEAST_CERTAINTY = 2.0
 # A split gives up this share of its training rows at most, to keep groups on one side.
 _MOST_LOST = 1 / 3
+# A horizon is changed if that leaves under this share of the first blend's loss on the stretches.
+# One short future cannot vouch for a smaller gain.
+_CLEARLY_LESS = 0.7
+# This many of each split's test rows decide that.
+_MOST_COMPARED = 1000
+# A column that begins to vary in the last stretches is held if under this share of the rows differ
+# in it, or under this number.
+_FEW_DIFFER = 0.01, 5
 
 
 class LaterBlend(NamedTuple):
@@ -51,6 +62,33 @@ def _apart(table: Dataset, split: Split, random: np.random.Generator) -> Split:
     if np.isin(bundles[train], bundles[test]).mean() > _MOST_LOST:
         test = test[table.structure.take(test).hold_out(_MOST_LOST, random)[1]]
     return train[~np.isin(bundles[train], bundles[test])], test
+
+
+def _late_columns(X: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Of the columns that vary only after these rows: `Horizon.held`, and whether any is free."""
+    differs = X[train[0]] != X
+    late, (share, number) = ~differs[train].any(axis=0), _FEW_DIFFER
+    few = differs.sum(axis=0) < max(share * len(X), number)
+    return np.where(late & few, X[train[0]], np.nan), bool((late & ~few).any())
+
+
+def _learnable(X: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    """The test rows that do not differ in a column which the training rows could not learn."""
+    constant = np.ptp(X[train], axis=0) == 0
+    return test[(X[test][:, constant] == X[train[0], constant]).all(axis=1)]
+
+
+def _trial(
+    scorer: Scorer,
+    horizons: list[Horizon],
+    fitted: Iterable[tuple[Fold[Any], BaseFalkon]],
+    detrended: bool = False,
+) -> Trial:
+    """Judge each fold's model as it will predict for rows far from the training dates."""
+    return scorer.trial(
+        horizon.far_out(partial(scorer.predict, model), fold.test.X, detrended)
+        for (fold, model), horizon in zip(fitted, horizons, strict=True)
+    )
 
 
 def _loses(
@@ -86,82 +124,118 @@ class LaterTuner:
         link = link if scorer.classes is None else "logit"
         return Horizon.of(rows, targets, self.place, stretches, link)
 
-    def _splits(self, stretches: Stretches) -> list[Split]:
-        """Half as many as the first blend had."""
+    def _usable(self, offered: list[Split], stretches: Stretches) -> list[Split]:
         table, random, splits = self.table, np.random.default_rng(self.first.seed), []
-        for split in stretches.splits((len(self.first.study.folds) + 1) // 2):
+        for split in offered:
             train, test = _apart(table, split, random)
-            train, test = at_most(train, MOST_ROWS, random), at_most(test, MOST_TESTED, random)
-            n_stretches = len(np.setdiff1d(stretches.numbers[train], -1))
-            if len(test) and n_stretches > 1 and can_train_on(table, train):
-                splits.append((train, test))
+            if not can_train_on(table, train) or not np.ptp(stretches.numbers[train].clip(0)):
+                continue
+            train = at_most(train, MOST_ROWS, random)
+            test = at_most(_learnable(self.first.rows.X, train, test), MOST_TESTED, random)
+            splits += [(train, test)] if len(test) else []
         return splits
 
     def run(self, blend: Blend, recipes: list[Candidate], n_jobs: int | None) -> LaterBlend | None:
         """The first `blend` started from these `recipes`. It gives None if no split works."""
         first, measure = self.first, self.first.scorer.measure
         stretches = Stretches.of(first.rows.X, outputs_of(self.encoder), self.place)
-        if not (splits := self._splits(stretches)):
+        n_splits = (len(first.study.folds) + 1) // 2
+        offered = stretches.splits(n_splits)
+        held, has_begun = _late_columns(first.rows.X, offered[0][0])
+        # What has only just begun, such as a new price, must be learned from the last stretches.
+        offered = stretches.holes(n_splits) if has_begun else offered
+        if not (splits := self._usable(offered, stretches)):
             return None
-        # Minibatches and target encodings can keep only one kind of group whole.
-        table = (
-            self.table
-            if self.table.groups is not None
-            else replace(self.table, groups=stretches.groups)
-        )
+        table = self.table
+        if table.groups is None:  # Minibatches and encodings can keep only one kind of group whole.
+            table = replace(table, groups=stretches.groups)
         folds = [table_fold(table, split, self.encoder, measure) for split in splits]
+        models = self._fitted(blend, folds)
         horizons = [self._horizon(fold.train, stretches.numbers[fold.split[0]]) for fold in folds]
         horizon = self._horizon(first.rows, stretches.numbers)
-        horizon = replace(horizon, held=held_columns(first.rows.X[splits[0][0]]))
+        horizon = replace(horizon, held=held)
+        changes = self._changes(models[blend.leader], folds, horizons)
+        changes |= {"memory": MEMORIES[-1]} if has_begun else {}
+        horizon, *horizons = (replace(each, **changes) for each in (horizon, *horizons))
+
         tested = np.concatenate([test for _, test in splits])
         scorer = replace(first.scorer, rows=table.take(tested))
+        trials = {
+            r: _trial(scorer, horizons, zip(folds, own, strict=True)) for r, own in models.items()
+        }
+        del models
+        unseen = np.tensordot(blend.weights, [trial.predictions for trial in trials.values()], 1)
         times = [fold.test.X[:, self.place] for fold in folds]
-        distances = np.concatenate(list(map(Horizon.distance_over_span, horizons, times)))
         in_holes = ~np.concatenate(list(map(Horizon.is_beyond, horizons, times)))
+        rows, new = first.rows, []
+        if _loses(blend.held_out, HeldOutRows(tested, unseen), in_holes, scorer) and self._has_time(
+            blend
+        ):
+            pairs = zip(folds, horizons, strict=True)
+            folds = [replace(fold, train=own.without_trend(fold.train)) for fold, own in pairs]
+            rows = horizon.without_trend(encode_like(table, self.encoder, measure))
+            new = [replace(recipe) for recipe in recipes]  # A study knows them by their identity.
 
-        study = self._study(folds, horizons, scorer, detrended=False)
-        unseen = HeldOutRows(tested, self._trial(blend, study))
-        trainer = Trainer(study, scorer, first.rows, self.clock, first.seed, quick=True)
-        if not (_loses(blend.held_out, unseen, in_holes, scorer) and self._has_time(blend)):
-            later = trainer.run([], n_jobs, blend.members)
-            return LaterBlend(horizon, later, stretches.groups, distances)
+        judge = partial(_trial, scorer, horizons, detrended=True)
+        study = Study(folds, judge, first.study.keeps_matrices)
+        for recipe, trial in trials.items():
+            study.enter_tried(recipe, trial)
+        trainer = Trainer(study, scorer, rows, self.clock, first.seed, quick=True)
+        distances = np.concatenate(list(map(Horizon.distance_over_span, horizons, times)))
+        return LaterBlend(
+            horizon, trainer.run(new, n_jobs, blend.members), stretches.groups, distances
+        )
 
-        pairs = zip(folds, horizons, strict=True)
-        folds = [replace(fold, train=own.without_trend(fold.train)) for fold, own in pairs]
-        second = self._study(folds, horizons, scorer, detrended=True)
-        for recipe in blend.members:
-            second.adopt(recipe, study)
-        rows = horizon.without_trend(encode_like(table, self.encoder, measure))
-        recipes = [replace(recipe) for recipe in recipes]  # A study knows them by their identity.
-        later = replace(trainer, study=second, rows=rows).run(recipes, n_jobs, blend.members)
-        return LaterBlend(horizon, later, stretches.groups, distances)
-
-    def _study(
-        self, folds: list[Fold[Dataset]], horizons: list[Horizon], scorer: Scorer, detrended: bool
-    ) -> Study:
-        """Its models are judged as they will predict for rows far from the training dates."""
-
-        def judge(fitted: Iterable[tuple[Fold[Any], BaseFalkon]]) -> Trial:
-            return scorer.trial(
-                horizon.far_out(partial(scorer.predict, model), fold.test.X, detrended)
-                for (fold, model), horizon in zip(fitted, horizons, strict=True)
-            )
-
-        return Study(folds, judge, self.first.study.keeps_matrices)
-
-    def _trial(self, blend: Blend, study: Study) -> np.ndarray:
-        """What the first blend predicts for the stretches, with its values on their folds."""
+    def _fitted(
+        self, blend: Blend, folds: list[Fold[Dataset]]
+    ) -> dict[Candidate, list[BaseFalkon]]:
+        """Each model of the first blend, fitted with its own values on each of these folds."""
         clock, rows = self.clock.task("stretches of time"), self.first.rows
-        for recipe in blend.members:
-            study.enter_with(recipe, self.first.study.final_values(recipe, rows), rows)
-            with clock.phase(str(recipe.model.kernel), 1 / len(blend.members)):
-                study.run(recipe, UNCHANGED, clock)
-            study.release(recipe)
-        return np.tensordot(blend.weights, list(map(study.predictions, blend.members)), 1)
+        models: dict[Candidate, list[BaseFalkon]] = {recipe: [] for recipe in blend.members}
+        for recipe, fold in itertools.product(models, folds):
+            values = recipe.carried_to(fold, self.first.study.final_values(recipe, rows), rows)
+            with clock.phase(str(recipe.model.kernel), 1 / (len(models) * len(folds))):
+                fits = recipe.fits_on(fold)
+                models[recipe].append(
+                    fits.fit(partial(rescaled, values), UNCHANGED, Caller(clock.tick))
+                )
+        return models
+
+    def _changes(
+        self, models: list[BaseFalkon], folds: list[Fold[Dataset]], horizons: list[Horizon]
+    ) -> dict[str, Any]:
+        """The fields of a horizon that these models clearly do better with.
+
+        The trend and the memory come from a linear fit, which misses what differs between shops.
+        Without any drift no row is moved back, and a smooth kernel continues each shop's own trend.
+        """
+        parts = [slice(None, None, -(-fold.test.n_rows // _MOST_COMPARED)) for fold in folds]
+        tests = [
+            fold.test.take(np.arange(fold.test.n_rows)[p])
+            for fold, p in zip(folds, parts, strict=True)
+        ]
+        tested = np.concatenate([fold.split[1][p] for fold, p in zip(folds, parts, strict=True)])
+        scorer = replace(self.first.scorer, rows=self.first.rows.take(tested))
+        fitted = [(replace(f, test=t), m) for f, t, m in zip(folds, tests, models, strict=True)]
+
+        def loss(changes: dict[str, Any]) -> float:
+            changed = [replace(each, **changes) for each in horizons]
+            return float(_trial(scorer, changed, fitted).losses.sum())
+
+        best: dict[str, Any] = {}
+        least = loss(best)
+        no_trend = {"slope": 0 * horizons[0].slope}
+        for change in (
+            {"memory": MEMORIES[-1]},
+            no_trend,
+            no_trend | {"drift": 0 * horizons[0].drift},
+        ):
+            if (found := loss(best | change)) < _CLEARLY_LESS * least:
+                best, least = best | change, found
+        return best
 
     def _has_time(self, blend: Blend) -> bool:
         """Whether there is time for a trial and a last fit at least, and as much for descents."""
-        study, leader = self.first.study, list(blend.members)[blend.weights.argmax()]
-        return self.clock.allows(
-            2 * (study.seconds(leader) + study.seconds(leader, self.table.n_rows))
-        )
+        study = self.first.study
+        seconds = study.seconds(blend.leader) + study.seconds(blend.leader, self.table.n_rows)
+        return self.clock.allows(2 * seconds)

@@ -6,6 +6,7 @@ from ..columns import Column
 from ..reading.cells import Reading
 from ..reading.dates import read_dates
 from ..reading.numbers import read_numbers
+from ..scaling import fences_of
 from .quantity import MANY_VALUES, PERIODS, Quantity, probe
 
 # Times show a cycle only if they meet it about twice in a round, so their smallest step must be
@@ -29,7 +30,8 @@ class Date(Quantity):
     def phases_of(distinct: np.ndarray) -> tuple[str, ...]:
         if len(distinct) < 3:
             return ()
-        span, step = distinct[-1] - distinct[0], np.diff(distinct).min()
+        # One wild date must not make a few weeks look like years.
+        span, step = np.ptp(distinct[[0, -1]].clip(*fences_of(distinct))), np.diff(distinct).min()
         return tuple(
             name
             for name, period in PERIODS.items()
