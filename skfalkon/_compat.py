@@ -14,6 +14,7 @@ from sklearn.model_selection._validation import (
 from sklearn.model_selection._validation import _score as score_fitted
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import Interval, Options, StrOptions
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import _check_method_params as take_params
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import _num_samples as count_rows
@@ -40,6 +41,10 @@ else:
 
 def validate_params(estimator: Any) -> None:
     estimator._validate_params()
+
+
+def gives_pandas(transformer: Any) -> bool:
+    return bool(_get_output_config("transform", transformer)["dense"] == "pandas")
 
 
 def inherits(estimator: Any, kind: type, *methods: str) -> bool:

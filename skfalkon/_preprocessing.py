@@ -97,6 +97,6 @@ class Tame(_Columnwise):
             if kind == "constant":  # The column was empty, so the model knows nothing of it.
                 values = column.by_row(np.full(len(column.values), np.nan))
             else:
-                values = _QUANTITIES[kind].numbers_of(column, style)[0].astype(np.float64)
+                values = _QUANTITIES[kind].numbers_of(column, style).astype(np.float64)
             results.append(np.where(np.isnan(values), np.nan, np.interp(values, knots, images)))
         return np.column_stack(results)

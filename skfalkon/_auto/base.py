@@ -3,6 +3,7 @@
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from functools import partial
 from numbers import Integral, Real
@@ -22,7 +23,7 @@ from .._estimators.fitting import draw_seed
 from .._estimators.input import Measure
 from .._runtime import DeviceSpec
 from .._state import VersionedState, fitted_afresh
-from .._tables import TableEncoder, outputs_of
+from .._tables import TableEncoder, encoded_blocks, outputs_of
 from .._tuning import Clock
 from .._validation import Dataset, Scorer, measure_of
 from .._validation.folds import encode_as_new, encode_table, table_fold
@@ -236,13 +237,14 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             )
         return output if recall is None else recall(encoded, output)
 
-    def _encoded(self, X: Any) -> np.ndarray:
+    def _by_block(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+        """A function of the encoded rows, which are never all held at once."""
         check_is_fitted(self, "estimators_")
         refuse_other_containers(self, X)
-        return self.encoder_.transform(X)  # type: ignore[no-any-return]
+        return np.concatenate([function(block) for block in encoded_blocks(self.encoder_, X)])
 
     def _output(self, X: Any) -> np.ndarray:
-        return self._predicted(self._encoded(X))
+        return self._by_block(self._predicted, X)
 
     @cached_property
     def feature_importances_(self) -> np.ndarray:

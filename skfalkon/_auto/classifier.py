@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from .._constructors import with_constructor
@@ -107,3 +108,23 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
             The blend's probabilities, in the order of `classes_`.
         """
         return self._output(X)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the accuracy of the predictions, with y read as at `fit`.
+
+        Parameters
+        ----------
+        X : {dataframe, array-like} of shape (n_samples, n_features)
+            A table with the columns that `fit` had.
+        y : array-like of shape (n_samples,)
+            Its true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Its rows' weights.
+
+        Returns
+        -------
+        score : float
+            The share of rows whose label is right.
+        """
+        predicted, task = self.predict(X), Classification.among(self.classes_, None, "log_loss")
+        return task.accuracy(y, predicted, sample_weight)

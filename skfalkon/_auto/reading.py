@@ -2,21 +2,24 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_classifier
 from sklearn.utils import indexable
 
-from .._compat import count_rows
+from .._compat import count_rows, take_rows
 from .._dask import is_dask
 from .._data.structure import Split, Structure, group_numbers
 from .._estimators.input import from_foreign, require_y
 from .._estimators.input.tasks import task_type
 from .._estimators.input.validation import check_weights
 from .._tables import as_frame
+from .._tables.totals import total_among_targets, total_row, weights_without
 from .._validation import ENOUGH_TESTED, MOST_ROWS, N_FOLDS, Dataset, default_splits, given_splits
 
 # With fewer rows, a fold would have too few to fit on, to validate on and to test on.
@@ -37,16 +40,23 @@ def refuse_other_containers(estimator: Any, X: Any) -> None:
 def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) -> Dataset:
     """The table as it was given, with validated targets, weights and groups."""
     refuse_other_containers(estimator, X)
-    y = task_type(estimator).check_y(require_y(estimator, y), "y")
-    as_frame(X)  # It refuses a frame whose rows cannot be counted.
-    X, y, groups = indexable(from_foreign(X), y, groups)
+    y, X = require_y(estimator, y), from_foreign(X)
+    frame = as_frame(X)  # It refuses a frame whose rows cannot be counted.
+    X, y, groups = indexable(frame if isinstance(X, Mapping) else X, y, groups)
+    if (total := total_row(X)) is not None:  # Its target may be a gap, or no label at all.
+        places = np.arange(count_rows(X))
+        y = take_rows(y, np.where(places == total, 1, places))
+    y = task_type(estimator).check_y(y, "y")
+    weights = check_weights(weights, y)
+    total = total if total is not None or is_classifier(estimator) else total_among_targets(y)
+    weights = weights if total is None else weights_without(total, weights, len(y))
     if (n_rows := count_rows(X)) < _FEWEST_ROWS:
         raise ValueError(
             f"Cannot tune and validate on n_samples={n_rows}: it takes at least {_FEWEST_ROWS} "
             "rows. Fit a FalkonRegressor or FalkonClassifier itself."
         )
     numbers = None if groups is None else group_numbers(groups)
-    return Dataset(n_rows, groups=numbers, X=X, y=y, weights=check_weights(weights, y))
+    return Dataset(n_rows, groups=numbers, X=X, y=y, weights=weights)
 
 
 def splits_for(table: Dataset, cv: Any, groups: Any, seed: int) -> tuple[Dataset, list[Split]]:
@@ -54,6 +64,8 @@ def splits_for(table: Dataset, cv: Any, groups: Any, seed: int) -> tuple[Dataset
     kept = np.ones(len(table.y), bool) if table.weights is None else table.weights > 0
     given, random, classifier = table, np.random.default_rng(seed), table.classes is not None
     table = (table if kept.all() else table.take(np.flatnonzero(kept))).with_copies()
+    if not kept.all() and (table.weights == 1).all():
+        table = replace(table, weights=None)
     if cv is None:
         splits = _enough_splits(table, seed)
     elif isinstance(cv, Integral) and table.bundles() is not None:

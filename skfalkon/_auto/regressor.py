@@ -3,15 +3,17 @@
 import math
 import warnings
 from dataclasses import KW_ONLY, replace
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from .._constructors import with_constructor
 from .._estimators import BaseFalkon, FalkonRegressor
-from .._estimators.input import Measure, Regression, loss_of
+from .._estimators.input import Measure, Regression, loss_of, r2_of
 from .._estimators.regressor import idle_quantile
 from .._losses import Loss, PoissonLoss, QuantileLoss
 from .._tuning import Clock
@@ -158,7 +160,28 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
             raise ValueError(
                 f"coverage must be a share between 0 and 1, such as 0.9, but it is {coverage!r}."
             )
-        encoded = self._encoded(X)
+        return self._by_block(partial(self._interval, coverage=coverage), X)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Compute R² of the predictions, with y read as at `fit`.
+
+        Parameters
+        ----------
+        X : {dataframe, array-like} of shape (n_samples, n_features)
+            A table with the columns that `fit` had.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Its true targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Its rows' weights.
+
+        Returns
+        -------
+        score : float
+            R², averaged over the targets.
+        """
+        return r2_of(y, self.predict(X), sample_weight)
+
+    def _interval(self, encoded: np.ndarray, coverage: float) -> np.ndarray:
         if not hasattr(self, "_bands"):
             raise ValueError(
                 "This model was saved by a release that kept none of its held-out errors, which "

@@ -1,10 +1,13 @@
 """Finds the few rows that lie so far out that they set the columns' variances."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
 from .._kernels import Matrix
 from .._runtime import row_slices
+from .moments import Moments
 from .rows import LocalRows, Rows
 
 # The bulk of the rows is a sample of them, less this share that lies farthest out.
@@ -16,34 +19,34 @@ _WIDEST_DENSE = 1000
 _WILD = 100
 # Wild rows are signal if they hold this share of the targets' variance beyond their due.
 _TELLING_SHARE = 0.05
+# Typical moments come from about this many values, in no more than so many rows.
+_TYPICAL_VALUES, _TYPICAL_ROWS = 2**16, 5000
+# They leave out rows that lie this many times as far from the median as the usual row does, and
+# give no row more weight than the last of this many heaviest has.
+_FAR, _N_HEAVIEST = 10, 30
+# They replace the true moments only if the total variance is off by this factor.
+_SPOILT = 4
 
 
 def _dense_if_narrow(X: Matrix) -> Matrix:
     return X.toarray() if sp.issparse(X) and X.shape[1] <= _WIDEST_DENSE else X
 
 
-def _deviations(X: Matrix, median: np.ndarray | None, power: int = 2) -> np.ndarray:
+def _deviations(X: Matrix, median: np.ndarray | None) -> np.ndarray:
     """Each value's distance from its column's median. Without medians, each row's length."""
     if median is None:
-        sums = abs(sp.csr_array(X, dtype=float)).power(power).sum(axis=1)
-        return np.asarray(sums)[:, None] ** (1 / power)
+        sums = sp.csr_array(X, dtype=float).power(2).sum(axis=1)
+        return np.sqrt(np.asarray(sums)[:, None])
     return np.asarray(np.abs(_dense_if_narrow(X) - median))
 
 
-def _sample(rows: Rows) -> tuple[Matrix, np.ndarray | None]:
-    X = _dense_if_narrow(rows.sample(_SAMPLE_ROWS, 0).features())
+def _with_median(sample: LocalRows) -> tuple[Matrix, np.ndarray | None]:
+    X = _dense_if_narrow(sample.features())
     return X, None if sp.issparse(X) else np.median(X.astype(float), axis=0)
 
 
 def _edge_of_bulk(distances: np.ndarray) -> np.ndarray:
     return np.asarray(np.sort(distances, axis=0)[-1 - max(1, int(_TRIMMED * len(distances)))])
-
-
-def bulk_radius(rows: Rows, power: int) -> float:
-    """Σ |x − median|^power at the edge of the bulk, or 0 if the rows are too few to tell."""
-    if rows.n_rows < _FEWEST_ROWS:
-        return 0.0
-    return float(_edge_of_bulk((_deviations(*_sample(rows), power) ** power).sum(axis=1)))
 
 
 def _tell_of_targets(rows: LocalRows, wild: np.ndarray) -> bool:
@@ -63,9 +66,30 @@ def wild_rows(rows: LocalRows) -> np.ndarray:
     wild = np.zeros(rows.n_rows, dtype=bool)
     if rows.n_rows < _FEWEST_ROWS:
         return wild
-    X, median = _sample(rows)
+    X, median = _with_median(rows.sample(_SAMPLE_ROWS, 0))
     edge = _edge_of_bulk(_deviations(X, median))
     limit = np.where(edge > 0, _WILD * edge, np.inf)
     for part in row_slices(rows.n_rows, int(2**20 / (1 + rows.width(dense=median is not None)))):
         wild[part] = (_deviations(rows.features(part), median) > limit).any(axis=1)
     return wild & (0 < wild.mean() <= _TRIMMED and not _tell_of_targets(rows, wild))
+
+
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def typical_moments(rows: Rows, moments: Moments) -> Moments:
+    """The columns' true `moments`, or those of most rows if a few others outweigh them."""
+    size = np.clip(_TYPICAL_VALUES / (1 + rows.width(dense=False)), _SAMPLE_ROWS, _TYPICAL_ROWS)
+    sample = rows.sample(int(size), 0).weighted()
+    X, median = _with_median(sample)
+    distances = np.linalg.norm(_deviations(X, median), axis=1)
+    # Where nearly all rows are equal, the few others are all that there is to measure.
+    if np.count_nonzero(distances) < max(_FEWEST_ROWS, _TRIMMED * len(distances)):
+        return moments
+    far = distances > _FAR * np.median(distances[distances > 0])
+    if far.any() and _tell_of_targets(sample, far):
+        return moments
+    weights = sample.weights()
+    heaviest = np.sort(weights)[-1 - min(_N_HEAVIEST, max(1, int(_TRIMMED * len(weights))))]
+    bulk = Moments.of(X, weights.clip(max=heaviest) * ~far)
+    spoilt = abs(np.log(moments.variance.sum() / bulk.variance.sum())) > np.log(_SPOILT)
+    usable = 0 < bulk.variance.sum() < np.inf
+    return replace(bulk, weight=moments.weight) if spoilt and usable else moments

@@ -30,9 +30,9 @@ from .._solvers import DirectSolver
 from .._state import VersionedState, all_or_nothing
 from .fitting import Data, Fit, Parameters, Plan, Training
 from .fitting.centers import CENTER_METHODS
-from .fitting.diagnostics import warn_if_outliers_set_gamma, warn_if_slow
 from .fitting.progress import Caller
-from .fitting.streams import Stream, plan_stream
+from .fitting.size import warn_if_slow
+from .fitting.streams import Earlier, Stream, plan_stream
 from .input import (
     Tally,
     Task,
@@ -44,7 +44,7 @@ from .input import (
     read_validation,
     to_matrix,
 )
-from .migration import from_format_1, from_format_2, from_format_3
+from .migration import from_format_1, from_format_2, from_format_3, from_format_5
 from .prediction import Finish, Predictor
 
 Self = TypeVar("Self", bound="BaseFalkon")
@@ -157,7 +157,8 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         state = from_format_1(state) if version < 2 else state
         state = from_format_2(state) if version < 3 else state
-        return from_format_3(state) if version < 4 else state
+        state = from_format_3(state) if version < 4 else state
+        return from_format_5(state) if version < 6 else state
 
     @abstractmethod
     def _task(self) -> Task:
@@ -186,6 +187,7 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
 
     def _record_fit(self, fit: Fit) -> None:
         self.n_iter_, self.solver_, self.backend_ = fit.n_iter, fit.solver, fit.backend
+        self._seen = fit.seen
         self.__dict__.pop("validation_scores_", None)
         if fit.validation_scores is not None:
             self.validation_scores_ = fit.validation_scores
@@ -252,7 +254,7 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
             if warm and self._centers_request == parameters.centers_request:
                 self._settle()
                 earlier = self._current_model()
-            rows, task = read(self, X, y, sample_weight, reset=earlier is None)
+            rows, task = read(self, X, y, sample_weight, reset=earlier is None, whole=True)
             with closing(rows):
                 data = Data.of(rows, task, self.fit_intercept, all_rows=parameters.all_rows)
                 validation = None if X_val is None else read_validation(self, X_val, y_val, task)
@@ -263,8 +265,6 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
                 training = Training(parameters, data, kept)
                 seconds = caller.n_fits * training.estimated_seconds()
                 warn_if_slow(seconds, data.rows.n_rows, stacklevel=3)
-                if not caller.tunes_gamma:
-                    warn_if_outliers_set_gamma(parameters, data, training.plan, stacklevel=3)
                 caller = caller._replace(title=type(self).__name__ if self.verbose else None)
                 with training.threads():
                     fit = training.fit(alphas, caller, earlier, validation)
@@ -291,14 +291,24 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
                     return
                 rows = rows.weighted()
                 if not started:
-                    earlier = (self._current_model(), self.gamma_) if fitted else None
+                    earlier = self._as_earlier() if fitted else None
                     data, plan = plan_stream(parameters, rows, task, earlier)
                     self._record_plan(plan, task)
                     self._record_model(plan.model(plan.compute.dtype))
-                    self._stream = Stream.empty(parameters, data, plan)
-                self._stream, backend = self._stream.extended(parameters, self._model, rows, task)
-            unsolved = replace(self._model, dual_coef=None, intercept=None)
+                    self._stream = Stream.start(parameters, data, plan, earlier)
+                self._stream, (model, gamma), backend = self._stream.extended(
+                    parameters, (self._model, self.gamma_), rows, task
+                )
+            self.gamma_ = gamma if np.ndim(gamma) else float(gamma)
+            unsolved = replace(model, dual_coef=None, intercept=None)
             self._record_fit(Fit(unsolved, 1, DirectSolver.name, backend))
+
+    def _as_earlier(self) -> Earlier:
+        model, task, link = fitted_parts(self)
+        n_centers, alpha = model.centers.shape[0], self.alpha if task.loss.quadratic else None
+        # A model that was saved without these is taken to have had only its centres as rows.
+        seen = vars(self).get("_seen") or (n_centers, n_centers, alpha)
+        return Earlier(model, self.gamma_, link, getattr(self, "noise_variance_", 0.0), *seen)
 
     def _predictor(self) -> Predictor:
         automatic = isinstance(self.device, str) and self.device == "auto"

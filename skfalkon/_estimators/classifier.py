@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
@@ -211,7 +210,8 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
         score : float
             The share of rows whose label, or every label, is right.
         """
-        return self._measure(accuracy_score, X, y, sample_weight)
+        self._settle()
+        return self._measure(self._task().accuracy, X, y, sample_weight)
 
     def _probabilities(self, X: Any, log: bool) -> Any:
         self._settle()

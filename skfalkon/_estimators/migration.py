@@ -21,7 +21,7 @@ def from_format_1(state: State) -> State:
     if "_stream" in state:
         sums = dict(state["_stream"]["sums"])
         sample = (arrays := sums.pop("sample")) and ("uniform", *arrays)
-        state["_stream"] = state["_stream"] | {"sample": sample, "sums": sums, "drift": ()}
+        state["_stream"] = state["_stream"] | {"sample": sample, "sums": sums}
     state["_model"] = {
         "kernel": (state.pop("kernel_"), *state.pop("_kernel_constants")),
         "input_map": {"stages": stages, "keep_sparse": state.pop("_map_keeps_sparse")},
@@ -48,4 +48,11 @@ def from_format_3(state: State) -> State:
     """Format 3 had no spreads."""
     if "_stream" in state:
         state["_stream"] = state["_stream"] | {"uncertainty": False}
+    return state
+
+
+def from_format_5(state: State) -> State:
+    """A stream of format 5 measured its drift. It goes on with the centres that it has."""
+    if "_stream" in state:
+        state["_stream"] = {key: each for key, each in state["_stream"].items() if key != "drift"}
     return state

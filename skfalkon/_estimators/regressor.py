@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from .._compat import Interval, StrOptions
@@ -17,7 +16,7 @@ from .._model import Spread
 from .base import BaseFalkon, can_stream
 from .docstrings import with_shared_docs
 from .fitting import Fit
-from .input import Regression, Task
+from .input import Regression, Task, r2_of
 from .prediction import Predictor
 
 # What models of formats 1 to 4 were fitted with.
@@ -206,4 +205,4 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         score : float
             R², averaged over the targets.
         """
-        return self._measure(r2_score, X, y, sample_weight)
+        return self._measure(r2_of, X, y, sample_weight)

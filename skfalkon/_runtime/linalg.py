@@ -4,9 +4,10 @@ On a CPU they call SciPy on zero-copy views: torch has no ``syrk``, and its Chol
 factorisation and triangular solves copy the matrix. A row-major matrix is its own
 transpose to LAPACK, which is why "upper" and "lower" swap in those calls.
 
-A matrix on a GPU, or out of core, is left to a `Tiling`.
+A matrix on a GPU, out of core, or too large for one call is left to a `Tiling`.
 """
 
+import math
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -19,6 +20,9 @@ from .blocked import Tiling
 
 # Up to this many columns, reading a matrix for each is faster than BLAS's packing it for all.
 _FEW_COLUMNS = 3
+# With several threads, OpenBLAS's syrk and the factorisations that use it crash on matrices of an
+# order above about 20,000, or less on some processors.
+_LARGEST_CALL = 10_000
 
 
 def _threads_for(flops: float) -> AbstractContextManager[None]:
@@ -26,8 +30,8 @@ def _threads_for(flops: float) -> AbstractContextManager[None]:
     return serial_blas(flops < 1e9)
 
 
-def _tiling_for(matrix: Tensor, given: Tiling | None) -> Tiling | None:
-    if given is None and matrix.device.type != "cpu":
+def _tiling_for(matrix: Tensor, given: Tiling | None, largest: float = math.inf) -> Tiling | None:
+    if given is None and (matrix.device.type != "cpu" or len(matrix) > largest):
         return Tiling((matrix.device,), 2**30, out_of_core=False)
     return given
 
@@ -43,7 +47,7 @@ def zeros(
 
 def add_gram(upper: Tensor, rows: Tensor, tiling: Tiling | None = None) -> None:
     """Add rowsᵀ·rows to the upper triangle; the lower one is left undefined."""
-    if tiling := _tiling_for(upper, tiling):
+    if tiling := _tiling_for(upper, tiling, _LARGEST_CALL):
         tiling.add_gram(upper, rows)
         return
     with _threads_for(len(rows) * upper.numel()):
@@ -55,7 +59,7 @@ def cholesky_lower(matrix: Tensor, tiling: Tiling | None = None) -> bool:
 
     Returns False if the matrix is not positive definite.
     """
-    if tiling := _tiling_for(matrix, tiling):
+    if tiling := _tiling_for(matrix, tiling, _LARGEST_CALL):
         return tiling.cholesky_lower(matrix)
     with _threads_for(len(matrix) ** 3 / 3):
         view = matrix.numpy().T

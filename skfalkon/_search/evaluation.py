@@ -138,7 +138,7 @@ class _Evaluation:
         """Fit the preprocessing, score the untuned recipe, and set up the descents, if any."""
         settings, point, clock = self._settings, self._point, self._clock
         n_fits = settings.n_rounds * (_FITS_OF_A_TUNING if point.learn else 1)
-        caller = Caller(clock.tick, "gamma" in point.learn, n_fits)
+        caller = Caller(clock.tick, n_fits)
         with self._recording_failure() as stopwatch:
             with clock.phase("untuned", 0.1):
                 self._prepared = Preprocessed.of(point.estimator, self._rows.take(self._split[0]))

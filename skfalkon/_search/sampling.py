@@ -1,18 +1,38 @@
 """The rows that a search tunes on: a sample of them, if they do not lie in memory."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import PredefinedSplit
 
 from .._compat import count_rows, take_params, take_rows
 from .._dask import computed, is_dask
 from .._data import LocalRows
+from .._tables import class_labels, target_numbers
+from .._tables.totals import total_among_targets, weights_without
 from .._validation import MOST_ROWS
 
 # The search copies its rows for each split, so wide rows are bounded by their values.
 _MOST_VALUES = 2**24
 # However wide the rows are, a smaller sample than this would tune a model badly.
 _FEWEST_ROWS = 5000
+
+
+def as_meant(
+    X: Any, y: Any, params: dict[str, Any], classifier: bool, cv: Any
+) -> tuple[Any, Any, dict[str, Any]]:
+    """The data with y as a model reads it, and without a row of totals unless `cv` names rows."""
+    if is_dask(y):
+        return X, y, params
+    if (cells := np.asarray(y)).dtype.kind in "OUSmM" and cells.size and cells.ndim:
+        read = (class_labels if classifier else target_numbers)(cells, "y")
+        y, cells = y if read is cells else read, read
+    fixed = classifier or is_dask(X) or isinstance(cv, PredefinedSplit | Iterable)
+    if fixed or (total := total_among_targets(cells)) is None:
+        return X, y, params
+    kept = np.flatnonzero(weights_without(total, None, len(cells)))
+    return take_rows(X, kept), take_rows(y, kept), params | take_params(X, _by_row(params), kept)
 
 
 def bounded_sample(

@@ -49,7 +49,7 @@ from .grid import GridPoint, grid_points
 from .judging import Scoring
 from .printing import SearchSummary
 from .results import tabulate
-from .sampling import bounded_sample
+from .sampling import as_meant, bounded_sample
 from .summary import history_of, out_of_fold, standardised_metric
 from .tuning import Tuning
 from .winner import tune_winner
@@ -270,6 +270,7 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         X, y = from_foreign(X), require_y(self, y)
         y = y.toarray() if sp.issparse(y) else y
         params = {name: from_foreign(value) for name, value in params.items()}
+        X, y, params = as_meant(X, y, params, is_classifier(self.estimator), self.cv)
         sample = bounded_sample(X, y, params, seed)
         whole = None if sample[0] is X else (X, y, params)
         if whole and isinstance(self.cv, PredefinedSplit | Iterable):

@@ -2,6 +2,7 @@
 
 from .columns import as_frame
 from .copies import copies_in
-from .encoder import TableEncoder, codings_of, outputs_of
+from .encoder import TableEncoder, codings_of, encoded_blocks, outputs_of
+from .labels import class_labels, class_places, target_numbers
 from .outputs import Output
 from .targets import KnownTargets

@@ -2,12 +2,13 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from sklearn.utils.validation import check_array
 
 # pandas takes longer to hand out its columns one by one than to read this many rows whole.
@@ -32,6 +33,10 @@ class Column(NamedTuple):
     def by_row(self, results: np.ndarray) -> np.ndarray:
         """From a result for each of `values`, that of each row."""
         return results if self.codes is None else results[self.codes]
+
+    def counts(self) -> np.ndarray:
+        """The number of rows that have each of `values`."""
+        return np.bincount(self.by_row(np.arange(n := len(self.values))) % n, minlength=n)
 
     def distinct(self) -> "Column":
         """The same column, as objects that are listed once."""
@@ -60,6 +65,10 @@ class Table(NamedTuple):
 
 def as_frame(X: Any) -> Any:
     """pandas' frame or narwhals', if X is a frame; otherwise X. It must have cells to read."""
+    if isinstance(X, Mapping) and not sp.issparse(X):
+        X = pd.DataFrame(X if all(map(pd.api.types.is_list_like, X.values())) else [X])
+    elif isinstance(X, list) and X and isinstance(X[0], Mapping):
+        X = pd.DataFrame(X)
     frame = X if isinstance(X, pd.DataFrame) else nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Call its collect() or compute() first.")
@@ -71,16 +80,36 @@ def as_frame(X: Any) -> Any:
     return frame
 
 
+def as_later_frame(X: Any) -> Any:
+    """`as_frame` of rows to transform. A Series is then one row, with the headers as its index."""
+    if isinstance(X, pd.Series):
+        return pd.DataFrame(X.to_numpy(dtype=object)[None], [X.name], X.index, dtype=object)
+    return as_frame(X)
+
+
+def labels_of(frame: Any) -> list[Any] | None:
+    """The headers of what `as_frame` gave, if it is a frame."""
+    if isinstance(frame, pd.DataFrame):
+        return frame.columns.tolist()  # type: ignore[no-any-return]
+    return frame.columns if isinstance(frame, nw.DataFrame) else None
+
+
+def part_of(frame: Any, rows: slice, columns: slice | list[int] = slice(None)) -> Any:
+    """Some of what `as_frame` gave. Only a frame has columns to choose."""
+    if isinstance(frame, pd.DataFrame):
+        return frame.iloc[rows, columns]
+    return frame[rows, columns] if isinstance(frame, nw.DataFrame) else frame[rows]
+
+
 def read_table(X: Any, types_matter: bool = True) -> Table:
     """Split X. Once the kinds are decided, only the cells matter, and not the columns' types."""
     frame = as_frame(X)
-    if not isinstance(frame, pd.DataFrame | nw.DataFrame):
+    if (labels := labels_of(frame)) is None:
         array = _as_array(X)
-        columns = [_from_array(f"x{i}", values) for i, values in enumerate(array.T)]
+        columns = [column_of(f"x{i}", values) for i, values in enumerate(array.T)]
         return Table(columns, len(array), None)
     if 0 in frame.shape:
         raise ValueError(f"X has the shape {frame.shape}. Give at least one row and one column.")
-    labels = frame.columns.tolist() if isinstance(frame, pd.DataFrame) else frame.columns
     names = _names(labels)
     if len(frame) <= _FEW_ROWS and not types_matter:
         columns = list(map(Column, names, _cells(frame).T))
@@ -100,12 +129,12 @@ def check_separator(columns: Sequence[Column]) -> None:
 
 
 def _names(labels: Sequence[Any]) -> list[str]:
-    if not all(isinstance(label, str) for label in labels):
+    if not any(isinstance(label, str) for label in labels):
         return [f"x{i}" for i in range(len(labels))]
-    if len(set(labels)) < len(labels):
-        repeated = sorted({label for label in labels if labels.count(label) > 1})
+    if len(set(names := list(map(str, labels)))) < len(names):
+        repeated = sorted({name for name in names if names.count(name) > 1})
         raise ValueError(f"X has several columns named {repeated}. Rename or drop the extra ones.")
-    return list(map(str, labels))
+    return names
 
 
 def _cells(frame: Any) -> np.ndarray:
@@ -141,7 +170,7 @@ def _listed_once(name: str, values: Any, declared: bool = False) -> Column:
     return Column(name, np.fromiter(cells, dtype=object), codes, declared)
 
 
-def _from_array(name: str, values: np.ndarray, declared: bool = False) -> Column:
+def column_of(name: str, values: np.ndarray, declared: bool = False) -> Column:
     if values.dtype.kind == "c":
         raise ValueError(
             f"Complex data not supported, in the column {name!r}. Give its real and imaginary "
@@ -152,11 +181,17 @@ def _from_array(name: str, values: np.ndarray, declared: bool = False) -> Column
     return _listed_once(name, values.astype(object, copy=False), declared)
 
 
+def _loses_digits(integers: Any, has_gaps: bool) -> bool:
+    """Whether the floats that gaps make of these integers would round them."""
+    ends = (integers.min(), integers.max()) if has_gaps else ()
+    return any(abs(int(end)) > 2**53 for end in ends if not pd.isna(end))
+
+
 def _from_pandas(name: str, series: pd.Series) -> Column:
     dtype = series.dtype
     if isinstance(dtype, np.dtype | pd.SparseDtype):
-        return _from_array(name, np.asarray(series))
-    if dtype.kind in "iuf":
+        return column_of(name, np.asarray(series))
+    if dtype.kind == "f" or (dtype.kind in "iu" and not _loses_digits(series, series.hasnans)):
         missing = {"dtype": np.float64, "na_value": np.nan} if series.hasnans else {}
         return Column(name, series.to_numpy(**missing))
     if dtype.kind == "M":
@@ -169,13 +204,15 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
 
 
 def _from_narwhals(name: str, series: Any) -> Column:
-    if series.dtype.is_nested():  # As Python's lists and dicts, which is how single rows give them.
-        return _listed_once(name, np.fromiter(series.to_list(), dtype=object))
-    declared = series.dtype in (nw.Categorical, nw.Enum)
-    column = _from_array(
-        name, (series.cast(nw.String) if declared else series).to_numpy(), declared
+    dtype, declared = series.dtype, series.dtype in (nw.Categorical, nw.Enum)
+    too_long = dtype in (nw.Int128, nw.UInt128) or (
+        dtype.is_integer() and _loses_digits(series, series.null_count())
     )
-    return column._replace(zone=_zone(getattr(series.dtype, "time_zone", None)))
+    if dtype.is_nested() or too_long:  # As Python's objects, which is how single rows give them.
+        return _listed_once(name, np.fromiter(series.to_list(), dtype=object))
+    series = series.cast(nw.String) if declared or dtype == nw.Time else series
+    column = column_of(name, series.to_numpy(), declared)
+    return column._replace(zone=_zone(getattr(dtype, "time_zone", None)))
 
 
 def _zone(zone: Any) -> str:

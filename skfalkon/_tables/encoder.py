@@ -1,6 +1,6 @@
 """`TableEncoder`, the scikit-learn transformer that turns a raw table into numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY
 from functools import cache, partial
@@ -12,16 +12,21 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._compat import StrOptions, validate_params
+from .._compat import StrOptions, gives_pandas, validate_params
 from .._constructors import with_constructor
 from .._printing import ShortRepr
 from .._state import VersionedState, undone_on_failure
-from .columns import Column, Table, check_separator, read_table
+from .columns import Column, Table, as_later_frame, check_separator, labels_of, part_of, read_table
+from .headers import find_columns
 from .kinds import Coding, Fitted, LazyTarget, coding_from, fit_column
 from .layout import Layout
 from .outputs import Output
 from .pairs import PairCoding, choose_pairs, fit_pair
+from .reading.levels import level_of
 from .targets import KnownTargets, Target, target_suffixes
+
+# Rows are predicted in blocks of about this many encoded values, but of no fewer rows than this.
+_BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 2**22, 4096
 
 
 @with_constructor
@@ -59,7 +64,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
     n_features_in_ : int
         The number of input columns.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if they are all strings. Otherwise they are called "x0", "x1" and so on.
+        Their names, unless none is a string. Then they are called "x0", "x1" and so on.
 
     Examples
     --------
@@ -131,7 +136,8 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : {dataframe, array-like} of shape (n_samples, n_features)
-            The columns that `fit` had, in any types.
+            The columns that `fit` had, in any types. A frame's are found by their names, in any
+            order and beside others. One row may be a Series or a dict.
 
         Returns
         -------
@@ -140,14 +146,21 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         """
         if not hasattr(self, "_layout"):
             check_is_fitted(self)
-        table = read_table(X, types_matter=False)
-        names, columns = list(self.column_to_kind_), table.columns
-        # scikit-learn's check takes longer than all else on one row.
-        if table.labels != names or not hasattr(self, "feature_names_in_"):
+        frame, places = as_later_frame(X), None
+        if (labels := labels_of(frame)) is not None and self._headers is not None:
+            in_order = labels == self._headers  # The search would take long beside one row.
+            places = [] if in_order else find_columns(self._headers, labels)
+        table = read_table(part_of(frame, slice(None), places) if places else frame, False)
+        if places is None:
             self._check_header(table, reset=False)
+        names, columns = list(self.column_to_kind_), table.columns
+        if table.labels != names:
             columns = [c._replace(name=name) for c, name in zip(columns, names, strict=True)]
         pairs = zip(self._layout.codings, columns, strict=True)
-        return self._layout.write(columns, [coding.read(c) for coding, c in pairs], table.n_rows)
+        out = self._layout.write(columns, [coding.read(c) for coding, c in pairs], table.n_rows)
+        if isinstance(X, pd.Series) and gives_pandas(self):  # Its index is not that of the rows.
+            return pd.DataFrame(out, frame.index)  # type: ignore[no-any-return]
+        return out
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Get the names of the output columns.
@@ -172,6 +185,8 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         table, known = read_table(X), y if isinstance(y, KnownTargets) else KnownTargets(y)
         with undone_on_failure(self):
             self._check_header(table, reset=True)
+            texts = list(map(level_of, table.labels or ()))
+            self._headers = texts if len(set(texts)) == len(table.columns) else None
             check_separator(table.columns)
             columns, entries = self._declared(table), self._entries(table.columns)
             target = self._target(known, table)
@@ -200,8 +215,8 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
     def _check_header(self, table: Table, reset: bool) -> None:
         """Let scikit-learn record or check the names, which it can always read from pandas."""
         header = np.empty((1, len(table.columns)))
-        if table.labels is not None:
-            header = pd.DataFrame(header, columns=table.labels)
+        if any(isinstance(label, str) for label in table.labels or ()):
+            header = pd.DataFrame(header, columns=[column.name for column in table.columns])
         validate_data(self, header, reset=reset, skip_check_array=True)
 
     def _declared(self, table: Table) -> list[Column]:
@@ -211,7 +226,9 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         asked, names = np.asarray(self.categorical_features), [c.name for c in table.columns]
         if asked.dtype.kind == "b" and asked.shape == (len(names),):
             asked = np.flatnonzero(asked)
-        places = {key: place for place, name in enumerate(names) for key in (place, name)}
+        # An integer is a position if there is one, and otherwise a header such as 2023.
+        keyed = table.labels or (), names, range(len(names))
+        places = {key: place for keys in keyed for place, key in enumerate(keys)}
         keys = asked.ravel().tolist()
         if unknown := [key for key in keys if key not in places or isinstance(key, bool)]:
             raise ValueError(
@@ -250,6 +267,13 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    @classmethod
+    def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        if version >= 6 or "schema_" not in state:
+            return state
+        names = state.get("feature_names_in_")
+        return state | {"_headers": None if names is None else list(names)}
+
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if layout := state.pop("_layout", None):
@@ -267,6 +291,17 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
                 [PairCoding(*pair) for pair in state["_pairs"]],
                 target_suffixes(self.schema_["targets"]),
             )
+
+
+def encoded_blocks(encoder: TableEncoder, X: Any) -> Iterator[np.ndarray]:
+    """`transform` of a block of rows at a time, since the outputs can be far larger than X."""
+    frame = as_later_frame(X)
+    size = max(_FEWEST_BLOCK_ROWS, _BLOCK_VALUES // len(encoder.output_to_input_))
+    if not hasattr(frame, "__len__") or len(frame) <= size:
+        yield encoder.transform(frame)
+        return
+    for first in range(0, len(frame), size):
+        yield encoder.transform(part_of(frame, slice(first, first + size)))
 
 
 def outputs_of(encoder: TableEncoder) -> list[Output]:

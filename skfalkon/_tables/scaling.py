@@ -64,6 +64,12 @@ def distinct_values(values: np.ndarray) -> Distinct:
             # A step of a whole unit is meant, however large the numbers are.
             meant = (steps > tolerance * np.abs(part[1:])) | (steps == 1)
             is_new[first : first + len(steps)] = meant
+        # Close neighbours can add up to a wide range, as coordinates in float32 do.
+        starts = np.flatnonzero(~is_new[1:] & is_new[:-1])
+        ends = np.flatnonzero(is_new[1:] & ~is_new[:-1])
+        wide = ordered[ends] - ordered[starts] > 2 * tolerance * np.abs(ordered[ends])
+        for start, end in zip(starts[wide], ends[wide], strict=True):
+            is_new[start + 1 : end + 1] = np.diff(ordered[start : end + 1]) > 0
     bounds = np.flatnonzero(is_new)
     return ordered[is_new[:-1]], np.diff(bounds)
 

@@ -9,9 +9,11 @@ import pandas as pd
 import scipy.sparse as sp
 
 from .._data.structure import Structure
-from .columns import Column, Table, read_table
+from .columns import Column, Table, column_of
 from .copies import copies_in_table
+from .labels import class_labels, holds_amounts, target_numbers
 from .reading.levels import LevelIndex, level_of
+from .totals import total_among_targets
 
 # With ten folds, a training row is encoded from nearly as many rows as a new row is.
 _FOLDS = 10
@@ -54,14 +56,25 @@ class KnownTargets:
     pairs: bool = False
 
 
-def _columns_of(y: Any, n_rows: int) -> list[Column]:
-    y = np.asarray(y.toarray() if sp.issparse(y) else y)
+def _column_of(y: np.ndarray, classification: bool | None) -> Column:
+    """A column of y as a model reads it. Text that can only be a regressor's is numbers."""
+    column = column_of("y", pd.Series(y).infer_objects().to_numpy() if y.dtype.kind == "O" else y)
+    if classification is None and column.values.dtype.kind == "O":
+        classification = not holds_amounts(column, _MOST_OUTPUTS)
+    if column.values.dtype.kind in "OmM":
+        return column_of("y", class_labels(y, "y") if classification else target_numbers(y, "y"))
+    if not np.isfinite(column.values).all():
+        raise ValueError("Input y contains NaN or infinity. Drop those rows.")
+    return column
+
+
+def _columns_of(known: KnownTargets, n_rows: int) -> list[Column]:
+    y = np.asarray(known.y.toarray() if sp.issparse(known.y) else known.y)
     if y.ndim not in (1, 2) or len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has the shape {y.shape}. Give one for each.")
-    if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
-        raise ValueError("Input y contains NaN, infinity or a missing value. Drop those rows.")
-    y = y.reshape(n_rows, -1)
-    return read_table(pd.DataFrame(y).infer_objects() if y.dtype.kind == "O" else y).columns
+    return [
+        _column_of(each, known.classification) for each in y.reshape(n_rows, -1).T[:_MOST_OUTPUTS]
+    ]
 
 
 def _classes_of(column: Column) -> tuple[list[str], np.ndarray]:
@@ -142,7 +155,7 @@ class Target:
         self, known: KnownTargets, table: Table, entries: TargetEntries | None, seed: int
     ) -> None:
         n_rows = table.n_rows
-        columns = _columns_of(known.y, n_rows)[:_MOST_OUTPUTS]
+        columns = _columns_of(known, n_rows)
         self.entries = entries or [_choose_entry(c, known.classification) for c in columns]
         structure, weights = known.structure or Structure(n_rows), known.weights
         if structure.n_rows != n_rows or (weights is not None and len(weights) != n_rows):
@@ -157,6 +170,8 @@ class Target:
         self._ordered = structure.ordered
         self._folds = structure.blind_parts(_FOLDS, np.random.default_rng(seed))
         self._weights = None
+        if (total := total_among_targets(columns[0].values)) is not None:
+            weights = (np.arange(n_rows) != total) * (1.0 if weights is None else weights)
         if weights is not None and weights.any():
             self._weights = weights / weights[weights > 0].mean()
         values = list(_values_of(columns, self.entries))

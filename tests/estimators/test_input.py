@@ -241,7 +241,7 @@ def test_bad_labels():
         FalkonClassifier().fit(X, ["a"] * 200)
     with pytest.raises(ValueError, match="1 class with a positive weight"):
         FalkonClassifier().fit(X, y > 0, 1.0 * (y > 0))
-    with pytest.raises(ValueError, match="missing labels"):
+    with pytest.raises(ValueError, match="missing value, in 50 rows"):
         FalkonClassifier().fit(X, ["a", "b", "a", None] * 50)
     with pytest.raises(ValueError, match="MultiOutputClassifier"):
         FalkonClassifier().fit(X, np.arange(400).reshape(200, 2) % 3)

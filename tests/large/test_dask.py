@@ -163,7 +163,7 @@ def test_predictions_are_lazy_and_of_the_model_as_it_was():
         (lambda: (chunked(X)[:, chunked(np.ones(3, bool), 3)], y), "columns is unknown"),
         (lambda: (chunked(X)[:0], y[:0]), "every chunk is empty"),
         (lambda: (frame()[["a", "label"]], y), r"text in the columns \['label'\]"),
-        (lambda: (chunked(X), frame()["label"]), "use FalkonClassifier"),
+        (lambda: (chunked(X), frame()["label"]), "or else FalkonClassifier"),
         (lambda: (chunked(X), y, chunked(0 * y)), "zero for every row"),
         (lambda: (chunked(X), y, chunked(y)), "Negative values in sample_weight"),
     ],

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -41,7 +40,7 @@ def test_any_chunking_equals_one_fit(cuts, fit_intercept):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_centres_and_gamma_come_from_the_first_chunk(kernel):
+def test_a_steady_stream_keeps_the_centres_and_gamma_of_its_first_chunk(kernel):
     model = FalkonRegressor(n_centers=30, random_state=0, **KERNELS[kernel])
     first = clone(model).fit(X[:200], y[:200])
     stream(model, X, y, [200, 450])
@@ -98,31 +97,11 @@ def test_a_copy_does_not_share_later_chunks():
     assert_close(model.predict(X), clone(model).fit(X[:300], y[:300]).predict(X), 1e-9)
 
 
-def test_a_small_first_chunk_warns_once():
-    model = FalkonRegressor(n_centers=100)
-    with pytest.warns(UserWarning, match="20 centres and not 100.*larger chunk") as caught:
-        stream(model, X, y, [20, 40])
-    assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        stream(clone(model), X, y, [100])
-        stream(FalkonRegressor(**FIXED), X, y, [2])
-
-
 def test_the_matrices_must_fit_in_memory():
     with pytest.raises(MemoryError, match="at most 181 centres"):
         FalkonRegressor(n_centers=250, memory_limit="1MB").partial_fit(X, y)
     with pytest.warns(UserWarning, match="n_centers='auto' uses"):
         assert len(FalkonRegressor(memory_limit="1MB").partial_fit(X, y).centers_) == 181
-
-
-def test_after_fit_a_new_stream_starts_on_the_same_centres():
-    model = FalkonRegressor(n_centers=40, random_state=0).fit(X[:300], -y[:300])
-    same = FalkonRegressor(centers=model.centers_, gamma=model.gamma_).fit(X[300:], y[300:])
-    with pytest.warns(UserWarning, match="new stream on the same centres") as caught:
-        stream(model, X[300:], y[300:], [10])
-    assert len(caught) == 1
-    assert_close(model.predict(X), same.predict(X), 1e-9)
 
 
 @pytest.mark.parametrize("warm_start", [False, True])

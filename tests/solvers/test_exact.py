@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics import log_loss
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
-from skfalkon._estimators.fitting import Training, diagnostics, training, training_data
+from skfalkon._estimators.fitting import Training, size, training, training_data
 from skfalkon._operators import Compute, SymmetricOperator, symmetric
 from skfalkon._runtime import CPU, Budget
 from skfalkon._solvers.exact import sizes, solver
@@ -296,7 +296,7 @@ def test_sizes_under_a_gigabyte(n_rows, n_targets, strongest, n_at_once):
 @pytest.mark.parametrize("searched", [False, True])
 def test_a_job_of_hours_says_so_before_it_starts(searched, monkeypatch):
     monkeypatch.setattr(training, "_FEWEST_TIMED", 0)
-    monkeypatch.setattr(diagnostics, "_HOUR", 1e-9)
+    monkeypatch.setattr(size, "_HOUR", 1e-9)
     monkeypatch.setattr(Training, "fit", lambda *_: pytest.fail("It has started."))
     model = GradientKernelSearchCV(exact(), error_score="raise") if searched else exact()
     with pytest.raises(UserWarning, match=r"rows, this job will take about [\d,.]+ hours"):

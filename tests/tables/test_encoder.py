@@ -57,7 +57,6 @@ def test_scikit_learn_checks(estimator, check):
 @pytest.mark.parametrize(
     "name",
     [
-        "check_dataframe_column_names_consistency",
         "check_transformer_get_feature_names_out",
         "check_transformer_get_feature_names_out_pandas",
         "check_get_feature_names_out_error",

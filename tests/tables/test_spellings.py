@@ -26,14 +26,18 @@ def frame(cells):
     return pa.table({"c": cells}) if isinstance(cells, pa.Array) else pd.DataFrame({"c": cells})
 
 
-def assert_read_alike(clean, spelled, kind):
-    """At fit, at transform after a fit on the other, and a row at a time."""
+def assert_read_alike(clean, spelled, kind, by_itself=True):
+    """At fit, a row at a time, and after a fit on the other if a cell can be read `by_itself`."""
     encoders = [TableEncoder().fit(frame(cells)) for cells in (clean, spelled)]
     expected = encoders[0].transform(frame(clean))
     for encoder in encoders:
         assert encoder.column_to_kind_ == {"c": kind}
         for cells in (clean, spelled):
-            assert_allclose(encoder.transform(frame(cells)), expected, atol=1e-9)
+            if by_itself or encoder is encoders[1] or cells is clean:
+                assert_allclose(encoder.transform(frame(cells)), expected, atol=1e-9)
+            else:
+                with pytest.warns(UserWarning, match="ambiguous"):
+                    encoder.transform(frame(cells))
     for i in range(4):
         row = frame(spelled[i : i + 1])
         assert_allclose(encoders[1].transform(row), expected[i : i + 1], atol=1e-9)
@@ -104,21 +108,25 @@ DATES = (
         "%d-%m-%Y",
     ),
     *("%m/%d/%y", "%d.%m.%y", "%d %b %Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y", "%A, %d %B %Y"),
+    *("%b %d '%y", "%Y-%b-%d", "%G-W%V-%u", "%d. %B %Y"),
 )
 DATES_AND_TIMES = (
     *("%d/%b/%Y:%H:%M:%S +0000", "%H:%M %d.%m.%Y"),
     *("%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S UTC", "%Y%m%dT%H%M%S"),
     *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%a, %d %b %Y %H:%M:%S GMT", "%a %b %d %H:%M:%S %Y"),
+    *("%B %d, %Y at %I:%M%p", "%d%b%Y:%H:%M:%S", "%Y-%m-%d, %H:%M", "%a %b %d %H:%M:%S UTC %Y"),
 )
 
 
 @pytest.mark.parametrize("spelling", DATES + DATES_AND_TIMES)
 def test_dates_as_text(spelling):
     clean = DAYS if spelling in DATES else TIMES
-    assert_read_alike(clean, clean.dt.strftime(spelling), "date")
+    day_first = spelling.startswith(("%d/%m", "%d-%m"))
+    assert_read_alike(clean, clean.dt.strftime(spelling), "date", by_itself=not day_first)
 
 
 MONTHS, IN_PARIS = DAYS.dt.to_period("M"), TIMES.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris")
+WEEKS, GERMAN = DAYS.dt.to_period("W"), {"March": "März", "May": "Mai", "October": "Okt."}
 TYPES = {
     "dates": (DAYS, DAYS.dt.date),
     "integers": (DAYS, DAYS.dt.strftime("%Y%m%d").astype(int)),
@@ -129,6 +137,16 @@ TYPES = {
     "month names": (MONTHS.dt.start_time, DAYS.dt.strftime("%b %Y")),
     "quarters": (DAYS.dt.to_period("Q"), DAYS.dt.to_period("Q").astype(str)),
     "quarters first": (DAYS.dt.to_period("Q"), DAYS.dt.to_period("Q").dt.strftime("Q%q %Y")),
+    **{
+        form: (MONTHS, DAYS.dt.strftime(form))
+        for form in ("%b-%y", "%B %y", "%b'%y", "%b%y", "%y-%b", "%Y%m", "%YM%m", "%m/%Y", "%m/%y")
+    },
+    "first of the month": (MONTHS, DAYS.dt.strftime("%m/01/%Y")),
+    "integer months": (MONTHS, DAYS.dt.strftime("%Y%m").astype(int)),
+    **{form: (WEEKS, DAYS.dt.strftime(form)) for form in ("%G-W%V", "%GW%V", "Week %V, %G")},
+    "weeks": (WEEKS, WEEKS.astype(str)),
+    "short quarters": (DAYS.dt.to_period("Q"), DAYS.dt.to_period("Q").dt.strftime("Q%q-%y")),
+    "german": (DAYS, DAYS.dt.strftime("%d. %B %Y").replace(GERMAN, regex=True)),
     "seconds": (TIMES, TIMES.astype("datetime64[s]")),
     "objects": (TIMES, pd.Series([time.to_pydatetime() for time in TIMES], dtype=object)),
     "zone": (TIMES.dt.tz_localize("UTC"), IN_PARIS),
@@ -155,6 +173,8 @@ DURATIONS = {
     "times of day": TIMES[:60].dt.time,
     "polars times": pl.Series(TIMES[:60].dt.time.tolist()),
     "arrow times": TIMES[:60].dt.time.astype("time64[us][pyarrow]"),
+    "arrow's fine times": pa.array(SPANS.to_numpy("m8[ns]").astype(np.int64), pa.time64("ns")),
+    "pandas' fine times": TIMES[:60].dt.time.astype("time64[ns][pyarrow]"),
     "polars": pl.from_pandas(SPANS),
     "arrow": SPANS.astype("duration[s][pyarrow]"),
 }
@@ -204,6 +224,11 @@ def test_levels_are_found_again(fitted, later, repeats):
         [f"c{i}" for i in range(30)],
         [*(f"{i:02}" for i in range(1, 96)), "2A", "2B"],
         [f"{i:05}" for i in range(9990, 10020)],
+        ["<=50K", ">50K"],
+        ["5K", "10K"],
+        ["1/2", "3/4"],
+        [f"{day:02}-{month}" for day in range(1, 32) for month in ("Jan", "Mar")],
+        [f"Market {i}" for i in range(10, 25)],
     ],
 )
 def test_labels_that_look_a_little_like_numbers(cells):
@@ -219,18 +244,16 @@ TEXTS = AMOUNTS.astype(str).tolist()
         (["1,234", "5,678", "12"], "ambiguous.*'5,678'.*thousands=", [1234, 5678, 12]),
         (["1.234", "5.678", "12"], "ambiguous.*decimal=", [1.234, 5.678, 12]),
         (["1,234", "5,5", "6.5"], "ambiguous", [1234, 5.5, 6.5]),
-        (["45%", "50%", "0.5"], "bare numbers", [45, 50, 0.5]),
         ([*TEXTS, "ask us"], "'ask us' cannot be read", [*AMOUNTS, None]),
-        ([*(f"{t} kg" for t in TEXTS), "5 g"], "'5 g' cannot be read", [*AMOUNTS, None]),
+        ([*(f"{t} kg" for t in TEXTS), "5 l"], "'5 l' cannot be read", [*AMOUNTS, None]),
         ([*(f"${t}" for t in TEXTS), "€5"], "'€5' cannot be read", [*AMOUNTS, None]),
-        ([2**60, 2**60 + 1, 0], "rounded to the same", [1, 1, 0]),
         ([1, 2, np.inf], "infinite", [1, 2, None]),
         (["03/04/2021", "05/01/2021"], "ambiguous.*month", ["2021-03-04", "2021-05-01"]),
         (["03.04.2021", "05.01.2021"], "ambiguous.*day", ["2021-04-03", "2021-01-05"]),
         (["21-03-04", "21-05-30"], "ambiguous.*year", ["2021-03-04", "2021-05-30"]),
         (["13/01/21", "01/13/21", "02/03/21"], "ambiguous", [*["2021-01-13"] * 2, "2021-02-03"]),
         ([*DAYS[:20].astype(str), "2021-02-30"], "'2021-02-30' cannot", [*DAYS[:20], None]),
-        (["1:02:03", "59:30"], "ambiguous", ["1:02:03", "59:30:00"]),
+        (["0:02:03", "59:30"], "ambiguous", ["0:02:03", "0:59:30"]),
     ],
 )
 def test_what_is_doubtful_at_fit(cells, message, read_as):
@@ -244,11 +267,8 @@ def test_what_is_doubtful_at_fit(cells, message, read_as):
     [
         ([f"user {i}" for i in range(50)], "identifier"),
         ([f"I would buy it again, {i} times if need be" for i in range(50)], "free text"),
-        ([f"{i} {'kg' if i % 2 else 'lb'}" for i in range(40)] * 2, "mixes numbers"),
-        (["Male", "male", "Female"], "only in case, spaces or a stop: 'Male', 'male'"),
-        (DAYS.dt.strftime("%b-%y"), "holds dates as text.*to_datetime"),
-        (DAYS.dt.strftime("%G-W%V"), "holds dates as text"),
-        (DAYS.dt.strftime("%d. März %Y"), "holds dates as text"),
+        ([f"{i} {'kg' if i % 2 else 'l'}" for i in range(40)] * 2, "mixes numbers"),
+        (DAYS.dt.strftime("%d maaliskuuta %Y"), "holds dates as text.*to_datetime"),
         ([[1], [1, 2], None], "lists"),
         (pl.Series([{"a": 1, "b": 2}, {"a": 2, "b": 2}]), "nested"),
     ],

@@ -140,9 +140,10 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     if parameters.uncertainty:
         check_gaussian_process(kernel, parameters.alphas(rows.n_targets).numpy(), data.task.loss)
     pairs = check_warp(parameters.warp, rows.shape[1])
-    warp, features = Warp.of(pairs or []), data.features
-    if warp is not None:
-        features = warped_moments(rows, features, warp, devices[0], budget)
+    if (warp := Warp.of(pairs or [])) is not None:
+        features = warped_moments(rows, data.features, warp, devices[0], budget)
+    else:
+        features = data.typical if kernel.stationary else data.features
     gamma = resolve_gamma(parameters.gamma, kernel, features)
     shift = features.mean if kernel.stationary else None
     input_map = InputMap.from_gamma(gamma, kernel.power, shift, stays_sparse(rows, kernel))

@@ -15,8 +15,6 @@ class Caller(NamedTuple):
 
     #: It is called at each iteration, to move the search's own progress bar.
     on_iteration: Callable[[], None] = lambda: None
-    #: Whether the search goes on to tune gamma, and so has no use for a warning about it.
-    tunes_gamma: bool = False
     #: About how many fits like this one it will make.
     n_fits: int = 1
     #: The title of the fit's own progress bar, if it is to have one.

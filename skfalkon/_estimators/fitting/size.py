@@ -16,6 +16,7 @@ from .training_data import Data
 
 # Up to this many rows, factorising their kernel matrix is faster than iterating with it.
 MOST_FACTORISED = {"cpu": 5000, "cuda": 20_000}
+_HOUR = 3600
 
 
 class Size(NamedTuple):
@@ -115,3 +116,14 @@ def settle_size(
         )
     warnings.warn(f"{cause}, so n_centers='auto' uses {most}.", stacklevel=6)
     return Size(most)
+
+
+def warn_if_slow(seconds: float, n_rows: int, stacklevel: int) -> None:
+    """`seconds` is the estimate for all the job's fits with every row a centre."""
+    if (hours := seconds / _HOUR) > 1:
+        warnings.warn(
+            f"With n_centers='all' on {n_rows:,} rows, this job will take about {hours:,.1f} "
+            "hours. The time grows as the square of the rows. For a faster one, use "
+            "n_centers='auto', fewer rows, or a GPU.",
+            stacklevel=stacklevel + 1,
+        )

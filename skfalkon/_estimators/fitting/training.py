@@ -45,6 +45,8 @@ class Fit:
     link: Link | None = None
     validation_scores: np.ndarray | None = None
     spread: Spread | None = None
+    #: The number of rows, their weight, and under the squared loss the alpha. A stream needs them.
+    seen: tuple[int, float, np.ndarray | None] | None = None
 
 
 class Training:
@@ -63,12 +65,16 @@ class Training:
         known = isinstance(basis.kernel, ProfileKernel) and isinstance(rows, LocalRows)
         return threads_for(rows.n_rows * basis.n_centers * per_entry if known else math.inf)
 
-    def _fit_of(self, solution: Solution, link: Link | None) -> Fit:
+    def _fit_of(self, solution: Solution, alphas: Tensor, link: Link | None) -> Fit:
         problem, standardise = self._problem, self.data.standardise
         coef = solution.coef.cpu().numpy() * standardise.scale
         model = self.plan.model(problem.precision(solution))
         model = model.with_coef(coef, standardise.mean, self.data.task.flat)
-        return Fit(model, solution.n_iter, problem.solver.name, problem.backend_name, link)
+        alpha = alphas.numpy().copy() if self.data.task.loss.quadratic else None
+        seen = self.data.given.n_rows, self.data.features.weight, alpha
+        return Fit(
+            model, solution.n_iter, problem.solver.name, problem.backend_name, link, seen=seen
+        )
 
     def _link_without_copies(self, alphas: Tensor) -> Link:
         """The link for scores from other fits, which lack a row and all of its copies.
@@ -163,14 +169,14 @@ class Training:
             solution.n_iter = len(progress.scores)
             if not self.plan.size.matrix_free:  # That solver is never stopped early.
                 solution.coef = progress.best
-            fit = self._fit_of(solution, self._link_on(validation, solution.coef))
+            fit = self._fit_of(solution, alphas, self._link_on(validation, solution.coef))
             return replace(fit, validation_scores=np.array(progress.scores))
         if drawn is not None and solution.held_out_scores is not None:
             link = drawn.link(
                 solution.held_out_scores, partial(self._scores, coef=solution.coef), data
             )
         return self._fit_of(
-            solution, link or self._link_on(data.rows, solution.coef, data.n_copies)
+            solution, alphas, link or self._link_on(data.rows, solution.coef, data.n_copies)
         )
 
     def with_spread(self, fit: Fit, alphas: Tensor) -> Fit:
@@ -201,4 +207,4 @@ class Training:
             solution = self._problem.solve(alphas, self._last_trial, monitor=watcher, warn=False)
             self._last_trial = solution.coef
             link = None if test_rows is None else self._link_on(test_rows, solution.coef)
-            return self._fit_of(solution, link)
+            return self._fit_of(solution, alphas, link)

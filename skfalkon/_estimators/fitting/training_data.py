@@ -7,6 +7,7 @@ import numpy as np
 from ..._compat import cached_property
 from ..._data import LocalRows, Moments, Rows, merge_equal_rows
 from ..._data.copies import MANY_COPIES, find_copies
+from ..._data.outliers import typical_moments
 from ..input import Standardise, Task
 
 # Up to this many rows, duplicates are merged and the rows put in a canonical order. They always
@@ -68,6 +69,11 @@ class Data:
         return cls(
             rows, task, features, standardise, class_weights, distinct, n_copies, recurring, given
         )
+
+    @cached_property
+    def typical(self) -> Moments:
+        """The `features`, unless a few wild or heavy rows have set them."""
+        return typical_moments(self.given, self.features)
 
     @cached_property
     def copies(self) -> np.ndarray | None:

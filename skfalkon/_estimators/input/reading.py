@@ -9,8 +9,9 @@ from sklearn.utils.validation import check_consistent_length, validate_data
 
 from ..._dask import computed, is_dask
 from ..._data import LocalRows, Rows
+from ..._tables.totals import total_among_targets, weights_without
 from .targets import Tally
-from .tasks import Task, task_type
+from .tasks import Regression, Task, task_type
 from .validation import check_features, check_weights, from_foreign, require_y, to_matrix
 
 
@@ -21,11 +22,13 @@ def read(
     sample_weight: Any,
     reset: bool = True,
     task_for: Callable[[Tally], Task] | None = None,
+    whole: bool = False,
 ) -> tuple[Rows, Task]:
     """Validate training data into rows, which the caller must close, and their task.
 
     With `reset` the estimator records X's columns, and otherwise they are checked.
-    `task_for` overrides the task that the estimator's parameters would give.
+    `task_for` overrides the task that the estimator's parameters would give. Rows that are a
+    `whole` table may end with its totals, which get the weight zero.
     """
     kind = task_type(estimator)
     task_for = task_for or partial(kind.of, estimator)
@@ -42,6 +45,8 @@ def read(
     weights = check_weights(computed(sample_weight), X)
     y = kind.check_y(y, "y")
     check_consistent_length(X, y)
+    if kind is Regression and whole and (total := total_among_targets(y)) is not None:
+        weights = weights_without(total, weights, len(y))
     task = task_for(kind.tally(y, weights))
     return task(X, y, weights), task
 

@@ -11,9 +11,12 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from ..._data import Moments
 from ..._data.quantiles import quantiles, robust_scales
+from ..._tables import class_labels, target_numbers
 from .validation import check_finite, refuse_masked
 
-_MISSING_LABELS = "Input y contains NaN or missing labels. Drop those rows."
+# Every class has a score for each row, so time and memory grow with their number. Beyond the
+# second number, labels that are mostly unique are identifiers or amounts.
+_MOST_CLASSES, _MOST_SINGLE_CLASSES = 10_000, 100
 
 
 @dataclass(frozen=True)
@@ -65,21 +68,16 @@ class SignCode:
 def check_numeric_targets(y: Any, name: str = "y") -> np.ndarray:
     """A finite array with one or two dimensions; a numeric one is not copied."""
     refuse_masked(y, name)
+    if not sp.issparse(y) and (cells := np.asarray(y)).dtype.kind in "OUSmM" and cells.size:
+        y = target_numbers(np.atleast_1d(cells), name)
     numeric = isinstance(y, np.ndarray) and y.dtype.kind in "fiub"
-    try:
-        array: np.ndarray = check_array(
-            y,
-            ensure_2d=False,
-            dtype=None if numeric else np.float64,
-            ensure_all_finite=False,
-            input_name=name,
-        )
-    except ValueError as error:
-        if "could not convert" not in str(error):
-            raise
-        raise ValueError(
-            f"{name} holds text ({error}). For class labels use FalkonClassifier."
-        ) from error
+    array: np.ndarray = check_array(
+        y,
+        ensure_2d=False,
+        dtype=None if numeric else np.float64,
+        ensure_all_finite=False,
+        input_name=name,
+    )
     check_finite(array, name)
     return array
 
@@ -88,20 +86,16 @@ def check_labels(y: Any, name: str = "y") -> np.ndarray:
     """One label for each row, or a 0/1 matrix with a column for each label."""
     refuse_masked(y, name)
     y = y.toarray() if sp.issparse(y) else y
-    if hasattr(y, "isna") and np.any(y.isna()):
-        raise ValueError(_MISSING_LABELS)
     # NumPy keeps nullable integers and booleans what they are; check_array makes floats.
     labels: np.ndarray = check_array(
         np.asarray(y), ensure_2d=False, dtype=None, ensure_all_finite=False, input_name=name
     )
     check_finite(labels, name)
-    if labels.dtype == object:
-        if any(label is None or label != label for label in labels.flat):
-            raise ValueError(_MISSING_LABELS)
-        if hasattr(y, "isna") and not isinstance(labels.flat[0], str):
-            labels = np.array(labels.tolist())
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = column_or_1d(labels, warn=True)
+    labels = class_labels(labels, name)
+    if labels.dtype == object and hasattr(y, "isna") and not isinstance(labels.flat[0], str):
+        labels = np.array(labels.tolist())
     check_classification_targets(labels)
     if labels.ndim == 2 and (
         type_of_target(labels) != "multilabel-indicator" or not np.isin(labels, (0, 1)).all()
@@ -125,21 +119,23 @@ class Tally:
     dtype: str
     labels: np.ndarray
     totals: np.ndarray
+    n_rows: int
     #: The least of numeric targets, or 0 if none is negative.
     least: float = 0.0
 
     @classmethod
     def of_numbers(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
-        return cls(y.shape[1:], y.dtype.name, np.empty(0), np.empty(0), float(y.min(initial=0)))
+        least = float(y.min(initial=0))
+        return cls(y.shape[1:], y.dtype.name, np.empty(0), np.empty(0), len(y), least)
 
     @classmethod
     def of_labels(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
         if y.ndim == 2:
             totals = np.array([np.bincount(column != 0, weights, 2) for column in y.T])
-            return cls(y.shape[1:], y.dtype.name, np.arange(len(totals)), totals)
+            return cls(y.shape[1:], y.dtype.name, np.arange(len(totals)), totals, len(y))
         labels = np.unique(y)
         totals = np.bincount(np.searchsorted(labels, y), weights, len(labels))
-        return cls((), y.dtype.name, labels, totals)
+        return cls((), y.dtype.name, labels, totals, len(y))
 
     def merge(self, other: "Tally") -> "Tally":
         if self.columns != other.columns:
@@ -147,12 +143,22 @@ class Tally:
                 f"The rows of y have the shape {self.columns} in one chunk and "
                 f"{other.columns} in another. Give every chunk the same columns."
             )
-        least = min(self.least, other.least)
+        both = replace(self, n_rows=self.n_rows + other.n_rows, least=min(self.least, other.least))
         if self.columns:
-            return replace(self, totals=self.totals + other.totals, least=least)
-        labels, codes = np.unique(np.append(self.labels, other.labels), return_inverse=True)
+            return replace(both, totals=self.totals + other.totals)
+        labels = class_labels(np.append(self.labels, other.labels), "y")
+        labels, codes = np.unique(labels, return_inverse=True)
         totals = np.bincount(codes, np.append(self.totals, other.totals))
-        return replace(self, labels=labels, totals=totals, least=least)
+        return replace(both, labels=labels, totals=totals)
+
+
+def check_n_classes(n_classes: int, n_rows: float) -> None:
+    if n_classes > min(_MOST_CLASSES, max(_MOST_SINGLE_CLASSES, n_rows * 2 / 3)):
+        raise ValueError(
+            f"y has {n_classes:,} classes. A classifier takes up to {_MOST_CLASSES:,}, and beyond "
+            f"{_MOST_SINGLE_CLASSES} needs three rows for every two. If y holds amounts, use a "
+            "regressor. Otherwise merge the rare classes."
+        )
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, tally: Tally) -> np.ndarray | None:

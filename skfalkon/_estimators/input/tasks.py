@@ -9,18 +9,21 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score, r2_score
 
 from ..._data import LocalRows, Moments, Rows
 from ..._kernels import Matrix
 from ..._losses import LogLoss, Loss, PoissonLoss, RobustLoss, SquaredLoss, regression_loss
 from ..._model import winners
 from ..._runtime import row_slices
+from ..._tables import class_labels, class_places
 from .measures import Measure
 from .targets import (
     SignCode,
     Standardise,
     Tally,
     check_labels,
+    check_n_classes,
     check_numeric_targets,
     class_factors,
 )
@@ -142,6 +145,8 @@ class Classification(Task):
 
     @classmethod
     def of(cls, estimator: Any, tally: Tally) -> "Classification":
+        if not tally.columns:
+            check_n_classes(len(tally.labels), tally.n_rows)
         task = cls.among(tally.labels, tally.dtype if tally.columns else None, estimator.loss)
         task = task.weighted(estimator.class_weight, tally)
         n_classes = np.count_nonzero(tally.totals * (1 if task.factors is None else task.factors))
@@ -161,7 +166,9 @@ class Classification(Task):
         tally: Tally,
     ) -> "Classification":
         """The task for a chunk of `partial_fit`, which need not hold every class."""
-        listed = None if classes is None else np.unique(np.asarray(classes))
+        listed = (
+            None if classes is None else np.unique(class_labels(np.asarray(classes), "classes"))
+        )
         if so_far is not None:
             task = so_far
             if listed is not None and listed.tolist() != task.classes.tolist():
@@ -177,6 +184,7 @@ class Classification(Task):
                 "the stream will hold, and at least 2."
             )
         else:
+            check_n_classes(len(listed), np.inf)
             task = cls.among(listed, None, estimator.loss)
         return task.for_others(tally, "y").weighted(estimator.class_weight, tally)
 
@@ -189,8 +197,7 @@ class Classification(Task):
             raise ValueError(
                 f"{name} must have as many columns as the classifier was set up for: {expected}."
             )
-        known = set(self.classes.tolist())
-        if unseen := [label for label in tally.labels.tolist() if label not in known]:
+        if unseen := tally.labels[class_places(self.classes, tally.labels) < 0].tolist():
             raise ValueError(
                 f"{name} has the labels {unseen}, which are not among the classes "
                 f"{self.classes.tolist()}. Drop those rows, or start again with every class."
@@ -201,8 +208,9 @@ class Classification(Task):
         codes = y
         if y.ndim == 1:
             codes = np.empty(len(y), np.min_scalar_type(len(self.classes)))
+            plain = y.dtype.kind in "biuf" and self.classes.dtype.kind in "biuf"
             for part in row_slices(len(y), _BLOCK):
-                codes[part] = np.searchsorted(self.classes, y[part])
+                codes[part] = (np.searchsorted if plain else class_places)(self.classes, y[part])
         if self.factors is not None:
             by_row = self.factors[codes] if y.ndim == 1 else np.ones(len(y))
             if y.ndim == 2:
@@ -231,11 +239,26 @@ class Classification(Task):
             return float(np.mean(scores.argmax(axis=1) == targets.argmax(axis=1)))
         return float(np.mean(((scores > 0) == (targets > 0)).all(axis=1)))
 
+    def accuracy(self, y: Any, predicted: np.ndarray, sample_weight: Any = None) -> float:
+        """scikit-learn's, for labels of any type and spelling that `fit` takes."""
+        y = check_labels(y)
+        if not self.multilabel and y.ndim == 1:
+            places, predicted = (class_places(self.classes, each) for each in (y, predicted))
+            if (places < 0).all() and isinstance(y[0], str) != isinstance(self.classes[0], str):
+                self.for_others(self.tally(y, None), "y")  # It names the labels and the classes.
+            y = places
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
     def labels(self, scores: np.ndarray) -> np.ndarray:
         if self.multilabel:
             return (scores > 0).astype(self.multilabel)
         labels: np.ndarray = self.classes[winners(scores)]
         return labels
+
+
+def r2_of(y: Any, predicted: np.ndarray, sample_weight: Any = None) -> float:
+    """scikit-learn's, for targets as `fit` reads them."""
+    return float(r2_score(check_numeric_targets(y), predicted, sample_weight=sample_weight))
 
 
 def loss_of(estimator: Any) -> Loss:

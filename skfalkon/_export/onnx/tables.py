@@ -38,6 +38,10 @@ def encoded_table(graph: Graph, encoder: TableEncoder) -> Symbol:
         cells = graph.input(name, kind, ["rows"])
         if isinstance(coding, Number):
             numbers.append((cells, coding, start))
+            if ends := [float(word) for word in coding.words]:
+                first = start + coding.has_value + coding.has_indicator
+                infinite = cells.unsqueeze(1).op("Equal", np.array(ends)).double()
+                blocks.append((infinite, range(first, first + len(ends))))
         elif isinstance(coding, Category):
             places[i] = _places(cells, coding.levels)
             blocks += _category_blocks(places[i], coding, start)
@@ -59,6 +63,8 @@ def _problem(name: str, coding: Coding) -> str | None:
         return None
     if not isinstance(coding, Number):
         return f"holds {coding.kind}s"
+    if words := [word for word in coding.words if word not in ("inf", "-inf")]:
+        return f"has {words[0]!r} among its numbers"
     if mark := coding.style.get("currency") or coding.style.get("unit"):
         return f"is written with {mark!r}"
     return "is written with a decimal comma" if coding.style.get("decimal") == "," else None

@@ -62,11 +62,11 @@ class Category(Coding):
 
     @classmethod
     def refit(cls, column: Column, entry: Entry, target: LazyTarget) -> Fitted:
-        wanted, (found, counts, rows) = entry["levels"], count_levels(column)
+        wanted, (found, counts, rows) = entry["levels"], count_levels(column, entry["levels"])
         levels, places, index, exact = list(wanted), [], LevelIndex(wanted), set(found)
         for level in found:
             place = index.place_of(level)
-            # Two spellings that these rows both have are two levels, as they are without a schema.
+            # Spellings that were not merged are two levels, as they are without a schema.
             if place < 0 or (wanted[place] != level and wanted[place] in exact):
                 place = len(levels)
                 levels.append(level)

@@ -1,6 +1,5 @@
 """Warns of a column that was read as a category, but is probably something else."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +7,12 @@ import numpy as np
 from ..columns import Column
 from ..reading.cells import examples
 from ..reading.dates import resembles_date
-from ..reading.levels import MISSING, folded
+from ..reading.levels import MISSING
 from .date import Date
 from .duration import Duration
 from .number import IDENTIFIER_ROWS, Number
 from .quantity import MANY_VALUES, probe
 
-# Among more levels than this, a few that are spelled in two ways cost next to nothing.
-_MOST_LEVELS_COMPARED = 50
 # If this share of the levels can be read as numbers or times, the column was probably meant so.
 _LEAST_MIXED = 0.4
 # If this share of the values is distinct, a new row will hardly ever have a known level.
@@ -28,29 +25,10 @@ def warn_of_doubtful_levels(column: Column, levels: Sequence[str], counts: np.nd
     n_values = int(counts.sum() - (counts[0] if levels[0] == MISSING else 0))
     levels = levels[1:] if levels[0] == MISSING else levels
     sample = probe(Column(column.name, np.array(levels, dtype=object)))
-    problem = (
-        _spelling_problem(levels)
-        or _date_problem(column, levels, sample.values.tolist())
-        or _content_problem(column, levels, sample, n_values)
-    )
+    problem = _date_problem(column, levels, sample.values.tolist())
+    problem = problem or _content_problem(column, levels, sample, n_values)
     if problem:
         column.warn(problem)
-
-
-def _spelling_problem(levels: Sequence[str]) -> str | None:
-    if len(levels) > _MOST_LEVELS_COMPARED:
-        return None
-    # Short codes, such as "a" and "A", often differ on purpose.
-    keys = [folded(level) if len(level.strip()) > 2 else level.strip() for level in levels]
-    counts = Counter(keys)
-    twins = [(key, level) for key, level in zip(keys, levels, strict=True) if counts[key] > 1]
-    if not twins:
-        return None
-    shown = examples([level for _, level in sorted(twins)])
-    return (
-        f"has levels that differ only in case, spaces or a stop: {shown}. They were kept apart. "
-        "If they are the same, spell them alike first."
-    )
 
 
 def _date_problem(column: Column, levels: Sequence[str], sample: list[str]) -> str | None:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from ..columns import Column
-from ..reading.cells import Reading, Style
+from ..reading.cells import Reading
 from ..reading.numbers import read_numbers
 from ..scaling import Distinct, distinct_values
 from .base import Fitted
@@ -23,34 +23,40 @@ class Number(Quantity):
 
     @classmethod
     def is_lookalike(cls, column: Column, reading: Reading) -> bool:
-        """Labels such as "01" and "2A" can be read as numbers, but are codes."""
-        if reading.style.get("unit", "%") != "%":
-            return reading.n_read < MANY_VALUES
+        """Labels such as "01", "2A" and ">50K" can be read as numbers, but are codes."""
         read = column.values[~np.isnan(reading.numbers)]
         texts = [cell.strip() for cell in read if isinstance(cell, str)]
-        return all(map(str.isdigit, texts)) and any(len(t) > 1 and t[0] == "0" for t in texts)
+        if all(map(str.isalnum, texts)) and any(re.match(r"0\d+$", text) for text in texts):
+            return True
+        suffixed = "currency" not in reading.style and any(
+            re.search(r"\d ?[kKMB]$", t) for t in texts
+        )
+        odd = reading.style.get("unit", "%") != "%" or suffixed or len(reading.bounds)
+        odd = odd or any("/" in text for text in texts)
+        return bool(odd) and reading.n_read < MANY_VALUES
 
     @classmethod
-    def fit(cls, column: Column, rows: np.ndarray, style: Style, found: Distinct) -> Fitted:
+    def fit(cls, column: Column, reading: Reading, found: Distinct) -> Fitted | None:
         if are_compact_dates(distinct := found[0]):
-            rows, style = Date.numbers_of(column, None)
-            return Date.fit(column, rows, style, distinct_values(rows))
-        _warn_of_codes(column, distinct, len(rows))
+            column, reading = Date.read_as_kind(column, None)
+            return Date.fit(column, reading, distinct_values(column.by_row(reading.numbers)))
+        # Integers that float64 cannot tell apart are codes, which a category keeps exactly.
+        too_long = len(distinct) and np.abs(distinct[[0, -1]]).max() > 2**53
+        if too_long and len(column.distinct().values) > 1.1 * len(distinct) + (
+            column.codes is not None
+        ):
+            return None
+        _warn_of_identifier(column, distinct)
         if np.array_equal(distinct, [0, 1]):
-            style = {**style, "holds": "booleans"}
-        return super().fit(column, rows, style, found)
+            reading = reading._replace(style={**reading.style, "holds": "booleans"})
+        return super().fit(column, reading, found)
 
 
-def _warn_of_codes(column: Column, distinct: np.ndarray, n_rows: int) -> None:
-    """Warn of integers that are probably codes. For small ones, only the column's name can tell."""
-    too_long = column.values.dtype.kind in "iu" and np.abs(distinct).max() > 2**53
-    if too_long and len(np.unique(column.values)) > len(distinct):
-        column.warn(
-            "has integers with so many digits that some were rounded to the same number. Name "
-            "it in categorical_features if they are codes, or subtract their minimum."
-        )
-    unique = len(distinct) == n_rows >= IDENTIFIER_ROWS
-    if unique and _IDENTIFIER_NAME.fullmatch(column.name) and not (distinct % 1).any():
+def _warn_of_identifier(column: Column, distinct: np.ndarray) -> None:
+    """Only its name tells an identifier from other integers."""
+    if not _IDENTIFIER_NAME.fullmatch(column.name) or (distinct % 1).any():
+        return
+    if len(distinct) == column.counts().sum() >= IDENTIFIER_ROWS:
         column.warn(
             "looks like an identifier, by its name and as every row has another integer. It was "
             "read as a number. Drop it, unless its order means something."

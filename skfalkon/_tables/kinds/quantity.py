@@ -1,5 +1,6 @@
 """What numbers, dates and durations share: each cell is read as one number, which is scaled."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -9,6 +10,7 @@ import numpy as np
 from ..columns import Column
 from ..outputs import Output
 from ..reading.cells import Reading, Style, examples
+from ..reading.levels import folded, level_of
 from ..scaling import Distinct, Scaling, distinct_values, fit_scaling
 from .base import Coding, Constant, Entry, Fitted, LazyTarget, Placed, Writer
 
@@ -20,9 +22,11 @@ MANY_VALUES = 10
 _PROBED_CELLS = 64
 # A column with a few typing errors is still of a kind, if this share of its cells can be read.
 _LEAST_READABLE = 0.8
+# So many of the commonest words among a column's numbers get an indicator.
+_MOST_WORDS = 8
 _INFINITE = (
-    "has infinite values, which count as missing. Replace them with NaN, or with a large number "
-    "if that is what they mean."
+    "has infinite values, which count as missing, as fewer than two rows had them at fit. Replace "
+    "them with NaN, or with a large number if that is what they mean."
 )
 
 
@@ -36,6 +40,22 @@ def is_readable(n_read: int, n_unreadable: int) -> bool:
     if not n_unreadable:
         return n_read > 0
     return n_read >= MANY_VALUES and n_read >= _LEAST_READABLE * (n_read + n_unreadable)
+
+
+def _word_of(cell: Any) -> str:
+    return folded(level_of(cell)).replace(" ", "").lstrip("+")
+
+
+def _recurring_words(column: Column, reading: Reading, found: Distinct) -> tuple[str, ...]:
+    """The cells that are no plain value and that several rows have, such as "ask us" and "<5"."""
+    counts = Counter[str]()
+    if special := set(map(level_of, [*reading.unreadable, *reading.bounds])):
+        for cell, count in zip(column.values, column.counts().tolist(), strict=True):
+            counts[_word_of(cell)] += count * (level_of(cell) in special)
+    if found[1].sum() < len(column.values if column.codes is None else column.codes):
+        rows = column.by_row(reading.numbers)
+        counts |= {str(end): int(np.count_nonzero(rows == end)) for end in (np.inf, -np.inf)}
+    return tuple(sorted(word for word, count in counts.most_common(_MOST_WORDS) if count > 1))
 
 
 def _as_index(places: Sequence[int]) -> slice | np.ndarray:
@@ -53,7 +73,7 @@ class _MatrixWriter(Writer):
         self._sources = [each.source for each in self.columns]
         self._scaling = Scaling(*np.array([each.coding.scaling for each in self.columns]).T.copy())
         # Each of these pairs a place in the matrix with a place among the outputs.
-        values, indicators, self._phases = [], [], []
+        values, indicators, self._phases, self._words = [], [], [], {}
         for place, (coding, _, outputs) in enumerate(self.columns):
             values += [(place, outputs.start)] * coding.has_value
             indicators += [(place, outputs.start + coding.has_value)] * coding.has_indicator
@@ -61,6 +81,8 @@ class _MatrixWriter(Writer):
             self._phases += [
                 (place, start + 2 * k, PERIODS[name]) for k, name in enumerate(coding.phases)
             ]
+            if coding.words:
+                self._words[place] = slice(outputs.stop - len(coding.words), outputs.stop)
         self._values, self._indicators = (
             [_as_index(places) for places in zip(*pairs, strict=True)]
             for pairs in (values, indicators)
@@ -69,7 +91,10 @@ class _MatrixWriter(Writer):
     def __call__(
         self, read: Sequence[np.ndarray], rows: slice, block: np.ndarray
     ) -> Iterable[tuple[int, str]]:
-        numbers = np.array([read[source][rows] for source in self._sources], dtype=np.float64).T
+        columns = [read[source][rows] for source in self._sources]
+        for place, outputs in self._words.items():
+            columns[place], block[:, outputs] = columns[place][:, 0], columns[place][:, 1:]
+        numbers = np.array(columns, dtype=np.float64).T
         present, infinite = np.isfinite(numbers), []
         if not present.all():
             infinite = np.flatnonzero(np.isinf(numbers).any(axis=0)).tolist()
@@ -87,13 +112,17 @@ class _MatrixWriter(Writer):
 
 @dataclass(frozen=True, eq=False)
 class Quantity(Coding):
-    """Its outputs are the scaled value, an indicator of gaps, and two for each of the `phases`."""
+    """Its outputs are the scaled value, an indicator of gaps, and two for each of the `phases`.
+
+    Then comes an indicator for each of the `words`, which are cells that have no plain value.
+    """
 
     style: Style
     has_value: bool
     has_indicator: bool
     phases: tuple[str, ...]
     scaling: Scaling
+    words: tuple[str, ...] = ()
 
     writer = _MatrixWriter
     #: The letters of NumPy's types that hold this kind.
@@ -120,42 +149,53 @@ class Quantity(Coding):
         return reading if readable and not cls.is_lookalike(column, reading) else None
 
     @classmethod
-    def _reported(cls, column: Column, reading: Reading) -> np.ndarray:
-        """The number of each row, after a warning about all that was doubtful or unreadable."""
+    def _rows(cls, column: Column, reading: Reading, words: Sequence[str]) -> np.ndarray:
+        """Each row's number, beside indicators of any `words`. It warns of all that is in doubt."""
         for doubt in reading.doubts:
             column.warn(doubt)
-        if len(reading.unreadable):
+        if unreadable := [cell for cell in reading.unreadable if _word_of(cell) not in words]:
             column.warn(
-                f"is a column of {cls.kind}s, but {examples(reading.unreadable)} cannot be read as "
-                "one of them, and counts as missing. Correct such cells, or make the column "
-                "categorical."
+                f"is a column of {cls.kind}s, but {examples(unreadable)} cannot be read as one of "
+                "them, and counts as missing. Correct such cells, or make the column categorical."
             )
-        return column.by_row(reading.numbers)
+        if not words:
+            return column.by_row(reading.numbers)
+        numbers, places = reading.numbers, {word: place for place, word in enumerate(words, 1)}
+        read = np.c_[numbers, np.zeros((len(numbers), len(words)))]
+        odd = range(len(numbers)) if len(reading.bounds) else np.flatnonzero(~np.isfinite(numbers))
+        for i in odd:
+            if place := places.get(_word_of(column.values[i])):
+                read[i, 0], read[i, place] = np.nan if np.isinf(numbers[i]) else numbers[i], 1
+        return column.by_row(read)
 
     @classmethod
-    def numbers_of(cls, column: Column, style: Style | None) -> tuple[np.ndarray, Style]:
-        """The number of each row, whatever type the column has now, and the style they were in."""
+    def read_as_kind(cls, column: Column, style: Style | None) -> tuple[Column, Reading]:
+        """Read the cells, whatever type they have now. The reading is of the returned column."""
         if (dtype := column.values.dtype.kind) in "biuf" and dtype not in cls.dtypes:
             column = column.distinct()
-        reading = cls.reader(column, style)
-        return cls._reported(column, reading), reading.style
+        return column, cls.reader(column, style)
+
+    @classmethod
+    def numbers_of(cls, column: Column, style: Style | None) -> np.ndarray:
+        return cls._rows(*cls.read_as_kind(column, style), ())
 
     @classmethod
     def take(cls, column: Column, target: LazyTarget) -> Fitted | None:
         if (reading := cls.recognise(column)) is None:
             return None
-        rows = np.ascontiguousarray(cls._reported(column, reading))
-        return cls.fit(column, rows, reading.style, distinct_values(rows))
+        reading = reading._replace(numbers=np.ascontiguousarray(reading.numbers))
+        return cls.fit(column, reading, distinct_values(column.by_row(reading.numbers)))
 
     @classmethod
-    def fit(cls, column: Column, rows: np.ndarray, style: Style, found: Distinct) -> Fitted:
-        """Choose the outputs for the numbers of these `rows`, whose distinct values are `found`."""
-        distinct, counts = found
+    def fit(cls, column: Column, reading: Reading, found: Distinct) -> Fitted | None:
+        """Choose the outputs for a reading, whose distinct values are `found`."""
+        (distinct, counts), words = found, _recurring_words(column, reading, found)
+        rows = cls._rows(column, reading, words)
         varies, has_gaps = len(distinct) > 1, bool(0 < counts.sum() < len(rows))
-        if not (varies or has_gaps):
+        if not (varies or has_gaps or words):
             return Constant.take(column)
         phases, scaling = cls.phases_of(distinct), fit_scaling(distinct, counts)
-        return Fitted(cls(style, varies, has_gaps, phases, scaling), rows)
+        return Fitted(cls(reading.style, varies, has_gaps, phases, scaling, words), rows)
 
     @staticmethod
     def phases_of(distinct: np.ndarray) -> tuple[str, ...]:
@@ -164,25 +204,34 @@ class Quantity(Coding):
 
     @classmethod
     def refit(cls, column: Column, entry: Entry, target: LazyTarget) -> Fitted:
-        rows, style = cls.numbers_of(column, entry["style"])
+        column, reading = cls.read_as_kind(column, entry["style"])
         outputs = entry["value"], entry["missing"], tuple(entry["phases"])
-        return Fitted(cls(style, *outputs, fit_scaling(*distinct_values(rows))), rows)
+        scaling = fit_scaling(*distinct_values(column.by_row(reading.numbers)))
+        coding = cls(reading.style, *outputs, scaling, tuple(entry.get("words", ())))
+        return Fitted(coding, cls._rows(column, reading, coding.words))
 
     def entry(self) -> Entry:
         outputs = {"value": self.has_value, "missing": self.has_indicator}
-        return {"kind": self.kind, "style": dict(self.style), **outputs, "phases": [*self.phases]}
+        words = {"words": [*self.words]} if self.words else {}
+        return {
+            "kind": self.kind,
+            "style": dict(self.style),
+            **outputs,
+            "phases": [*self.phases],
+        } | words
 
     def outputs(self, target_suffixes: list[str]) -> list[Output]:
         value = [Output("", self.kind, self.scaling.inverse)] * self.has_value
         indicator = [Output("_missing", "indicator")] * self.has_indicator
         waves = (f"_{phase}_{wave}" for phase in self.phases for wave in ("sin", "cos"))
-        return value + indicator + [Output(suffix, "phase") for suffix in waves]
+        words = [Output(f"_{word}", "indicator") for word in self.words]
+        return value + indicator + [Output(suffix, "phase") for suffix in waves] + words
 
     def read(self, column: Column) -> np.ndarray:
-        rows = self.numbers_of(column, self.style)[0]
-        if not self.has_indicator and len(rows) > 1:
+        column, reading = self.read_as_kind(column, self.style)
+        if not self.has_indicator and len(rows := column.by_row(reading.numbers)) > 1:
             column.check_new_gaps(np.isnan(rows))
-        return rows
+        return self._rows(column, reading, self.words)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"scaling": tuple(self.scaling)}

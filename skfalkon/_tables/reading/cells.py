@@ -30,6 +30,8 @@ class Reading(NamedTuple):
     unreadable: Sequence[Any] = ()
     #: Warnings about what could have been read in two ways.
     doubts: Sequence[str] = ()
+    #: The cells that gave only a bound on their value, such as "<0.5".
+    bounds: Sequence[Any] = ()
 
     @property
     def n_read(self) -> int:
@@ -71,16 +73,6 @@ def unread(cells: np.ndarray, numbers: np.ndarray, *places: Iterable[int]) -> li
     """The cells in these places that gave no number."""
     failed = np.isnan(numbers)
     return [cells[i] for some in places for i in some if failed[i]] if failed.any() else []
-
-
-def settle(proven: set[str], known: str | None) -> str | None:
-    """Choose the convention for cells that could follow either of two, or None if it is open.
-
-    `proven` has those that other cells of the column follow, and `known` is that of the fit.
-    """
-    if not proven:
-        return known
-    return next(iter(proven)) if len(proven) == 1 else None
 
 
 def examples(cells: Sequence[Any]) -> str:

@@ -1,64 +1,37 @@
-"""Reads dates, with or without a time of day, as seconds since 1970 in UTC.
-
-pandas parses the text. It finds a date in nearly anything, and picks the order of day and month
-cell by cell, so this module says which texts it is shown, and in what order to read them.
-"""
+"""Reads dates, with or without a time of day, as seconds since 1970 in UTC."""
 
 import datetime
+import math
 import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from ..columns import Column
-from .cells import Reading, Style, is_number, settle, sort_cells, unread
+from .cells import Reading, Style, is_number, sort_cells, unread
+from .days import LAST_YEAR, ORDERS, Fields, days_of, differs, fields_of, last_year_of, order_of
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY, _YEAR = r"\d\d?(st|nd|rd|th)?", r"[129]\d{3}"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
-_SHAPES = (
-    rf"{_YEAR}([-/.] ?\d\d?[-/.] ?\d\d?|[-/]\d\d|[01]\d[0-3]\d)",
-    rf"{_YEAR}[- /]{_MONTH}",
-    rf"{_DAY}( of)?[- ./]*{_MONTH}[-, /]*\d\d(\d\d)?",
-    rf"{_MONTH}[- /]{_DAY}[-, /]+(\d\d:\d\d:\d\d (\w+ )?)?\d\d(\d\d)?",
-    rf"({_MONTH}[-, /]+|[01]?\d[-/]){_YEAR}",
+# The hours by which these zones are ahead of UTC. Others' short names mean several zones.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
+_ZONES |= {"edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
+_TIME = re.compile(
+    r"(?:^|(?<=\d)[t:_]|,? (?:at |- )?)(?P<hour>\d\d?)(?=:\d| ?[ap]\.?m\b|(?<=t\d\d)\d\d)"
+    r"(?::?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d(?:[.,]\d+)?))?)?(?: ?(?P<half>[ap])\.?m\.?)?"
+    rf" ?(?P<zone>{'|'.join(_ZONES)})?"
+    r" ?(?:(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?(?: ?[(\[].*[)\]])?(?=$|\b| )"
 )
-# What pandas reads only after it is respelled: "2021年3月4日", a web log's "2021:13:30", and
-# the time before the date.
-_RESPELLINGS = (
-    (re.compile(r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?"), r"\1-\2-\3 "),
-    (re.compile(r"(/\d{4}):(?=\d\d:)"), r"\1 "),
-    (re.compile(r"^(\d\d?:[\d:]+(?: ?[ap]m)?),? (.{6,})", re.IGNORECASE), r"\2 \1"),
-)
-_LIKE_A_DATE = re.compile(
-    rf"\b{_MONTH}[-/ ']+\d|\d[-/ ]{_MONTH}|{_YEAR}-?W\d|^\d\d?\.? \w+\.? {_YEAR}"
-    rf"|^{_YEAR}\D\d\d\D\d\d(\D|$)|^\d\d?[-/.]\d\d?[-/.]{_YEAR}",
-    re.IGNORECASE,
-)
-# What follows a date is nothing, or a time.
-_END = r"(?=$|[t ,].*\d|z$)"
-_PLAIN_DATE = re.compile(rf"{_WEEKDAY}({'|'.join(_SHAPES)}){_END}", re.IGNORECASE)
-_THREE_NUMBERS = re.compile(
-    rf"{_WEEKDAY}(\d\d?)([-/]|\. ?)(\d\d?)\2(\d{{4}}|\d\d){_END}", re.IGNORECASE
-)
-_QUARTER = re.compile(rf"{_YEAR}[- ]?Q[1-4]|Q[1-4][- ]{_YEAR}", re.IGNORECASE)
-_ZONE = re.compile(r":\d\d(?:\.\d+)? ?(z|utc|gmt|[-+]\d\d(?::?\d\d)?)$", re.IGNORECASE)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+# pandas writes a week as its first and its last day.
+_LAST_DAY = re.compile(r"(?<=\d{4}-\d\d-\d\d)(/\d{4}-\d\d-\d\d|z)$")
+_LIKE_A_DATE = re.compile(r"^\d\d?\.? \w+\.? \d{4}|^\d{4}\D\d\d\D\d\d(\D|$)|^\d\d?\D\d\d?\D\d{4}")
 _EPOCH = datetime.datetime(1970, 1, 1)
-# From this many texts on, it pays to find their format first.
-_MANY = 200
+_DAY, _YEAR = 86400, 365.2425 * 86400
 
 
 def resembles_date(text: str) -> bool:
     """Whether a text that could not be read is probably a date all the same."""
     return bool(_LIKE_A_DATE.search(text))
-
-
-def _respelled(text: str) -> str:
-    for pattern, replacement in _RESPELLINGS:
-        text = pattern.sub(replacement, text)
-    return text.rstrip()
 
 
 def seconds_of(times: np.ndarray) -> np.ndarray:
@@ -69,58 +42,19 @@ def seconds_of(times: np.ndarray) -> np.ndarray:
     return np.asarray(spans / np.timedelta64(1, "s"))
 
 
-def _parsed(texts: list[str], **options: Any) -> np.ndarray:
-    times = pd.to_datetime(texts, errors="coerce", utc=True, cache=False, **options)
-    return seconds_of(times.tz_convert(None).to_numpy())
-
-
-def _parse(texts: list[str], first: str) -> np.ndarray:
-    """The seconds of texts whose `first` number is the "day", "month" or "year", or is "plain"."""
-    seconds, day_first = np.full(len(texts), np.nan), first == "day"
-    if first == "plain":
-        seconds = _parsed(texts, format="ISO8601")
-    elif first != "year" and len(texts) >= _MANY:
-        guess = guess_datetime_format(texts[0], dayfirst=day_first)
-        if guess and "%p" not in guess:  # The guess may pair "PM" with a clock of 24 hours.
-            seconds = _parsed(texts, format=guess)
-    if len(left := np.flatnonzero(np.isnan(seconds))):
-        options = {"format": "mixed", "dayfirst": day_first, "yearfirst": first == "year"}
-        seconds[left] = _parsed([texts[i] for i in left], **options)
-    return seconds
-
-
-def _years_seem_first(matches: list[re.Match[str]]) -> bool:
-    """Whether they go like "21-03-04": the last number varies as days do, and the first less."""
-    if any(len(match[4]) == 4 or int(match[3]) > 12 for match in matches):
-        return False
-    first, last = ({int(match[i]) for match in matches} for i in (1, 4))
-    return min(first) > 12 and max(last) <= 31 and (max(first) > 31 or len(first) < len(last))
-
-
-def _orders(
-    matches: dict[int, re.Match[str]], known: str | None
-) -> tuple[dict[int, str], str | None, list[str]]:
-    """What comes first in each date of three numbers, and in the column; and any doubts."""
-    doubt = (
-        "is ambiguous: {!r} can be read as more than one date. Its first number was taken for "
-        "the {}. Convert the column first, with pandas.to_datetime(..., format=...)."
-    )
-    if known == "year" or (not known and _years_seem_first(list(matches.values()))):
-        orders = {i: "year" for i, match in matches.items() if len(match[4]) == 2}
-        example = next(iter(matches.values())).string
-        return orders, "year", [] if known else [doubt.format(example, "year")]
-    orders, undecided = {}, None
-    for place, match in matches.items():
-        first, second = int(match[1]), int(match[3])
-        if (first > 12) != (second > 12):
-            orders[place] = "day" if first > 12 else "month"
-        elif first != second:
-            undecided = match
-    order, doubts = settle(set(orders.values()), known), []
-    if order is None and undecided:
-        order = known or ("day" if "." in undecided[2] else "month")
-        doubts = [doubt.format(undecided.string, order)]
-    return {place: orders.get(place, order or "month") for place in matches}, order, doubts
+def _split(text: str) -> tuple[str, float, str]:
+    """The text of the day, the seconds from its start in UTC, and the time's kind of zone."""
+    if not (time := _TIME.search(text := text.lower())):
+        return text, 0.0, "utc"
+    hour, minute, second, half, zone, sign, hours, minutes = time.groups("0")
+    clock = int(hour) if half == "0" else int(hour) % 12 + 12 * (half == "p")
+    ahead = 60 * _ZONES.get(zone, 0)
+    if sign != "0":
+        ahead = int(f"{sign}1") * (60 * int(hours) + int(minutes))
+    seconds = 60 * (60 * clock + int(minute) - ahead) + float(second.replace(",", "."))
+    kind = "none" if zone == sign else "other" if ahead else "utc"
+    day = f"{text[: time.start()]} {text[time.end() :].lstrip(', ')}".strip()
+    return day, seconds if int(hour) <= 24 else math.nan, kind
 
 
 def _object_seconds(cell: Any) -> float:
@@ -137,19 +71,6 @@ def _object_seconds(cell: Any) -> float:
     return np.nan
 
 
-def _zones(texts: dict[int, str], others: dict[int, Any]) -> set[str]:
-    """Which occur among the times: "none", "utc" or "other"."""
-    found = set()
-    for text in texts.values():
-        if ":" in text:
-            zone = _ZONE.search(text)
-            found.add("none" if not zone else "other" if re.search("[1-9]", zone[1]) else "utc")
-    for cell in others.values():
-        if isinstance(cell, datetime.datetime):
-            found.add("none" if not cell.tzinfo else "other" if cell.utcoffset() else "utc")
-    return found
-
-
 def _with_zones(reading: Reading, zones: set[str]) -> Reading:
     """Note whether the times name a zone. Where only some do, the others may be hours off."""
     zones = (zones | {reading.style.get("zone", "utc")}) - {"utc"}
@@ -162,37 +83,63 @@ def _with_zones(reading: Reading, zones: set[str]) -> Reading:
     return reading._replace(doubts=[*reading.doubts, doubt])
 
 
+def _century_of(seconds: np.ndarray) -> dict[str, str]:
+    """The style that reads later years of two digits as lying around these times."""
+    some = (some := seconds[:: 1 + len(seconds) // 1000])[~np.isnan(some)]
+    year = min(1970 + np.median(some) / _YEAR + 49, datetime.MAXYEAR) if len(some) else 0
+    return {"last_year": str(int(year))} if year > 100 else {}
+
+
+def _read_days(cells: dict[str, Fields], known: Style | None) -> Reading:
+    """The days since 1970 of these texts. Only at fit do the others say how one is read."""
+    every = cells.values()
+    # With no other evidence, "03.04.2021" begins with the day, and "03/04/2021" with the month.
+    dotted = np.array([cell.get("day", {}).get("mark", "").startswith(".") for cell in every])
+    usual = ("day", "month", *ORDERS[2:]) if dotted.any() else ORDERS
+    order, doubtful = order_of(every, usual)
+    if (style := known) is None:
+        matters = order != usual[0] or any(cell.get("day") != cell.get("month") for cell in every)
+        style = {"last_year": str(last_year_of(every, order))}
+        style |= {"first": order} if matters else {}
+    used, last_year = style.get("first", usual[0]), int(style.get("last_year", LAST_YEAR))
+    days = days_of(every, style.get("first", "month"), last_year)
+    if "first" not in style and dotted.any():
+        days = np.where(dotted, days_of(every, "day", last_year), days)
+    if known is not None:
+        doubtful = "first" not in style and (doubtful or order != used)
+    rivals = [each for each in usual[:2] if each != used]
+    example = next((text for text, cell in cells.items() if differs(cell, used, rivals)), None)
+    mixed = any(used not in cell and cell.keys() & rivals for cell in every)
+    doubt = (
+        f"is ambiguous: {example!r} can be read as more than one date. Its first number was taken "
+        f"for the {used}. Convert the column first, with pandas.to_datetime(..., format=...)."
+    )
+    return Reading(days, style, doubts=[doubt] if example and (doubtful or mixed) else [])
+
+
 def read_dates(column: Column, known: Style | None = None) -> Reading:
-    """Read the cells in the `known` style of a fit, or else find their style."""
-    style = dict(known or {})
-    if column.values.dtype.kind == "M":
-        return _with_zones(Reading(seconds_of(column.values), style), {column.zone})
+    """Read each cell by itself in the `known` style of a fit, or else find their style."""
     cells = column.values
+    if cells.dtype.kind == "M":
+        seconds = seconds_of(cells)
+        style = _century_of(seconds) if known is None else known
+        return _with_zones(Reading(seconds, style), {column.zone})
     texts, others = sort_cells(cells)
-    seconds = np.full(len(cells), np.nan)
+    seconds, zones = np.full(len(cells), np.nan), set()
     for place, cell in others.items():
-        if is_number(cell) and 1e7 <= float(cell) < 1e8 and cell == int(float(cell)):
-            texts[place] = str(int(float(cell)))  # As read_csv leaves 20210304.
+        if is_number(cell) and 1e5 <= float(cell) < 1e8 and cell == int(float(cell)):
+            texts[place] = str(int(float(cell)))  # As read_csv leaves 20210304 and 202103.
         else:
             seconds[place] = _object_seconds(cell)
-    orders, matches = {}, {}
-    for place, text in texts.items():
-        if not (_PLAIN_DATE.match(text) or _THREE_NUMBERS.match(text)):
-            text = texts[place] = _respelled(text)
-        if _PLAIN_DATE.match(text):
-            orders[place] = "plain"
-        elif match := _THREE_NUMBERS.match(text):
-            matches[place] = match
-        elif _QUARTER.fullmatch(text):
-            year_first = "".join(sorted(re.split("[- ]", text.upper())))
-            seconds[place] = _object_seconds(pd.Period(year_first))
-    doubts: list[str] = []
-    if matches:
-        own_orders, order, doubts = _orders(matches, style.get("first"))
-        orders |= own_orders
-        style |= {"first": order} if order else {}
-    for first in set(orders.values()):
-        places = [place for place, order in orders.items() if order == first]
-        seconds[places] = _parse([texts[place] for place in places], first)
-    reading = Reading(seconds, style, unread(cells, seconds, texts | others), doubts)
-    return _with_zones(reading, _zones(texts, others))
+        if isinstance(cell, datetime.datetime):
+            zones.add("none" if not cell.tzinfo else "other" if cell.utcoffset() else "utc")
+    reading = Reading(seconds, _century_of(seconds) if known is None else known)
+    parts = {place: _split(text) for place, text in texts.items()}
+    days = dict.fromkeys(day for day, _, _ in parts.values())
+    found = {day: f for day in days if (f := fields_of(_LAST_DAY.sub("", _WEEKDAY.sub("", day))))}
+    if found:
+        reading = _read_days(found, known)
+        starts = dict(zip(found, reading.numbers * _DAY, strict=True))
+        seconds[list(parts)] = [starts.get(day, np.nan) + time for day, time, _ in parts.values()]
+    reading = reading._replace(numbers=seconds, unreadable=unread(cells, seconds, texts | others))
+    return _with_zones(reading, zones | {zone for _, _, zone in parts.values()})

@@ -3,7 +3,8 @@
 import datetime
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -28,6 +29,10 @@ _SURPRISE = 3.0
 _FEW_DOUBTS = 0.02
 #: With no more levels than this, a fit has probably seen them all, and indicators serve them well.
 FEW_LEVELS = 8
+# Case carries meaning in codes if the rarer spellings have this share of those codes' rows.
+_MEANT_SHARE = 0.15
+# These are as short as codes, but are answers in any case.
+_ANSWERS = frozenset(["y", "n", "no", "ok", "t", "f", "m"])
 
 
 def level_of(cell: Any) -> str:
@@ -60,12 +65,56 @@ def as_parsed(text: str) -> str:
 _SPELLINGS: tuple[Callable[[str], str], ...] = (as_text, folded, as_parsed)
 
 
-def count_levels(column: Column) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The levels in alphabetical order, their numbers of rows, and each row's level."""
+def _case_matters(twins: list[list[str]], counts: Mapping[str, float]) -> bool:
+    """Whether these groups of codes, each from its commonest spelling on, differ on purpose."""
+    rarer = sum(counts[text] for group in twins for text in group[1:])
+    meant = rarer >= _MEANT_SHARE * (rarer + sum(counts[group[0]] for group in twins))
+    return meant and not all(folded(group[0]) in _ANSWERS for group in twins)
+
+
+def _groups(texts: Collection[str], spelling: Callable[[str], str]) -> list[list[str]]:
+    """The sets of several texts that share a spelling."""
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        groups.setdefault(spelling(text), []).append(text)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def merged_spellings(counts: Mapping[str, float]) -> dict[str, str]:
+    """For each text that only respells another, the commonest spelling of their level.
+
+    Spaces never matter. Case and a final stop matter only in codes: texts of one or two
+    characters, or a column of words that mix their cases as "aB3x" does.
+    """
+    if not (alike := _groups(counts, folded)):
+        return {}
+    texts = sorted((t for group in alike for t in group), key=lambda t: (-counts[t], len(t), t))
+    merged = {text: group[0] for group in _groups(texts, as_text) for text in group[1:]}
+    totals = dict.fromkeys((text for text in texts if text not in merged), 0.0)
+    for text in texts:
+        totals[merged.get(text, text)] += counts[text]
+    twins = _groups(sorted(totals, key=lambda text: -totals[text]), folded)
+    mixed = 2 * sum(bool(re.match(r"\S*[a-z]\d*[A-Z]\S*$", t)) for t in counts) > len(counts)
+    codes = [group for group in twins if mixed or len(as_text(group[0])) <= 2]
+    apart = {group[0] for group in codes} if _case_matters(codes, totals) else set()
+    cased = {text: group[0] for group in twins if group[0] not in apart for text in group[1:]}
+    return {text: cased.get(level, level) for text, level in merged.items()} | cased
+
+
+def count_levels(
+    column: Column, apart: Collection[str] = ()
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The levels in alphabetical order, their numbers of rows, and each row's level.
+
+    Spellings of one level are merged, but none that is among `apart` into another.
+    """
     column = column.distinct()
-    texts = list(map(level_of, column.values))
-    places = {level: place for place, level in enumerate(sorted(set(texts)))}
-    rows = column.by_row(np.array([places[text] for text in texts], dtype=np.int32))
+    texts, counts = list(map(level_of, column.values)), Counter[str]()
+    for text, count in zip(texts, column.counts().tolist(), strict=True):
+        counts[text] += count
+    merged = {text: level for text, level in merged_spellings(counts).items() if text not in apart}
+    places = {level: place for place, level in enumerate(sorted(counts.keys() - merged.keys()))}
+    rows = column.by_row(np.array([places[merged.get(t, t)] for t in texts], dtype=np.int32))
     return list(places), np.bincount(rows, minlength=len(places)), rows
 
 

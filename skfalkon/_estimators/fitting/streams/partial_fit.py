@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,28 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from ...._data import LocalRows, Rows
-from ...._model import KernelModel
+from ...._kernels import Matrix
+from ...._model import Basis, KernelModel, Link
 from ...._operators import Compute, make_operator
 from ...._runtime import Budget, resolve_devices
 from ...._solvers import DirectSolver, HeldOut
 from ...input import Task
 from ...prediction import Predictor
-from ..diagnostics import Drift, warn_if_outliers_set_gamma
 from ..parameters import Parameters
 from ..plan import Plan, check_gaussian_process, make_plan
 from ..size import automatic_n_centers
 from ..training import Fit
 from ..training_data import Data
-from .running_sums import N_MATRICES, RunningSums
+from .earlier import Earlier
+from .following import merged_sample, plan_on, serves_better
+from .running_sums import N_MATRICES, RunningSums, check_sums
 from .samples import SAMPLE_KINDS, StratifiedSample, StreamSample, UniformSample
 
 # The sums depend on these, so they cannot change once there are any.
 _FIXED = ("kernel", "gamma", "nu", "degree", "coef0", "n_centers", "centers", "fit_intercept")
 _USERS_FRAME = 4
+#: The model without its coefficients, and its gamma.
+Shown = tuple[KernelModel, Any]
 
 
 def _fingerprint(value: Any) -> Any:
@@ -55,35 +59,64 @@ def _beside_sums(compute: Compute, n_centers: int) -> Compute:
     return replace(compute, budget=compute.budget.with_held_system(n_centers, N_MATRICES))
 
 
+def _for_stream(parameters: Parameters) -> Parameters:
+    """A stream cannot go back to its rows if float32 turns out not to suffice."""
+    return replace(parameters, dtype=parameters.dtype.replace("auto", "float64"), solver="auto")
+
+
 @dataclass(frozen=True)
 class Stream:
-    """The sums so far, the last chunk's alpha, and the parameters that must not change."""
+    """The sums so far, the last chunk's alpha, and the parameters that must not change.
+
+    Where the centres are drawn, small chunks wait until there are as many rows as centres. Only
+    then are they summed, on centres that suit them.
+    """
 
     sums: RunningSums
     alpha: np.ndarray
     fixed: dict[str, Any]
     sample: StreamSample | None = None
-    drift: Drift = field(default_factory=Drift)
     #: Whether the last chunk asked for a spread.
     uncertainty: bool = False
+    #: The number of centres that the stream may draw, or 0 if they stay as they are.
+    n_drawn: int = 0
+    #: A sample of the summed rows, which new centres would come from.
+    pool: Matrix = None
+    #: The features, targets and weights of the waiting rows; and the sums' model and gamma.
+    waiting: tuple[Any, ...] | None = None
+    summed: tuple[dict[str, Any], Any] | None = None
+    #: After a classifier's `fit`, its link and its number of rows.
+    fitted: tuple[Any, int] | None = None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Stream":
         kind, *arrays = state["sample"] or [None]
         sample = kind and SAMPLE_KINDS[kind](*arrays)
-        sums, drift = RunningSums(**state["sums"]), Drift(*state["drift"])
-        return cls(sums, state["alpha"], state["fixed"], sample, drift, state["uncertainty"])
+        state = state | {"sums": RunningSums(**state["sums"]), "sample": sample}
+        return cls(**state)
 
     def state(self) -> dict[str, Any]:
         """Dicts of arrays, which open without trusting any class of ours."""
         sample = self.sample and (self.sample.kind(), *self.sample)
-        return vars(self) | {"sums": vars(self.sums), "sample": sample, "drift": tuple(self.drift)}
+        return vars(self) | {"sums": vars(self.sums), "sample": sample}
 
     @classmethod
-    def empty(cls, parameters: Parameters, data: Data, plan: Plan) -> "Stream":
-        compute = _beside_sums(plan.compute, plan.basis.n_centers)
-        sums = RunningSums.empty(plan.basis, compute, data.standardise, plan.settings.seed)
-        return cls(sums, np.empty(0), _fixed_parameters(parameters))
+    def start(
+        cls, parameters: Parameters, data: Data, plan: Plan, earlier: Earlier | None
+    ) -> "Stream":
+        """A stream that has no rows yet, or those that an `earlier` fit stands for."""
+        basis, compute = plan.basis, _beside_sums(plan.compute, plan.basis.n_centers)
+        sums = RunningSums.empty(basis, compute, data.standardise, plan.settings.seed)
+        n_drawn = automatic_n_centers(0) if parameters.n_centers == "auto" else parameters.n_centers
+        n_drawn = max(
+            basis.n_centers, min(int(n_drawn), plan.compute.budget.most_centers(N_MATRICES))
+        )
+        n_drawn *= isinstance(parameters.centers, str)
+        stream = cls(sums, np.empty(0), _fixed_parameters(parameters), n_drawn=n_drawn)
+        if earlier is None:
+            return stream
+        fitted = earlier.link and (earlier.link.state(), earlier.n_rows)
+        return replace(stream, sums=earlier.summed(sums, basis, compute), fitted=fitted)
 
     def _check_unchanged(self, parameters: Parameters, rows: Rows) -> None:
         now = _fixed_parameters(parameters)
@@ -98,48 +131,106 @@ class Stream:
                 f"{len(self.sums.mean)}. Give every chunk the same targets."
             )
 
+    def _sums_with(self, pieces: list[Rows], basis: Basis, compute: Compute) -> RunningSums:
+        """The sums on this basis, with the `pieces` too."""
+        sums, compute = self.sums, _beside_sums(compute, basis.n_centers)
+        if self.summed is not None:
+            sums = sums.moved(
+                KernelModel.from_state(self.summed[0]).basis(sums.intercept), basis, compute
+            )
+        for rows in pieces:
+            rows = rows.reencoded(sums.standardise)
+            sums = sums.extended(rows, make_operator(rows, basis, compute))
+        return sums
+
+    @property
+    def _waiting_rows(self) -> list[Rows]:
+        return [LocalRows(*self.waiting)] if self.waiting else []
+
+    def _followed(
+        self, parameters: Parameters, shown: Shown, pieces: list[Rows], task: Task
+    ) -> tuple["Stream", Shown, Matrix]:
+        """The stream and the model that suit the `pieces`, and a sample of all rows so far."""
+        sums = self.sums
+        model, gamma = (
+            (KernelModel.from_state(self.summed[0]), self.summed[1]) if self.summed else shown
+        )
+        pool = model.centers if self.pool is None else self.pool
+        pool = merged_sample(pool, sums.weight, pieces, task, self.n_drawn, sums.seed + sums.n_rows)
+        # Sums can be moved only by interpolation with a positive definite kernel.
+        movable = model.kernel.build().definite or not sums.weight
+        if not (movable and serves_better(pool, model, pieces)):
+            return replace(self, summed=None), (model, gamma), pool
+        parameters = replace(_for_stream(parameters), random_state=sums.seed)
+        plan = plan_on(pool, parameters, pieces[0], task, gamma if sums.weight else None)
+        return (
+            replace(self, summed=(model.state(), gamma)),
+            (plan.model(model.dtype), plan.gamma),
+            pool,
+        )
+
     def extended(
-        self, parameters: Parameters, model: KernelModel, rows: Rows, task: Task
-    ) -> tuple["Stream", str]:
-        """The stream with these rows too, and the name of the backend that summed them."""
+        self, parameters: Parameters, shown: Shown, rows: Rows, task: Task
+    ) -> tuple["Stream", Shown, str]:
+        """The stream with these rows too, its model and gamma, and the name of its backend."""
         alpha = parameters.alphas(rows.n_targets).numpy().copy()
         self._check_unchanged(parameters, rows)
-        basis = model.basis(self.sums.intercept)
         devices = resolve_devices(parameters.device, rows.device)
         if parameters.uncertainty:
-            check_gaussian_process(basis.kernel, alpha, task.loss)
+            check_gaussian_process(shown[0].kernel.build(), alpha, task.loss)
             if self.sums.whitener is None:
                 raise ValueError(
                     "uncertainty=True needs a stream's sums in float64. Start again with "
                     "dtype='auto'."
                 )
+        pieces, sample, seed = [*self._waiting_rows, rows], self.sample, self.sums.seed
+        n_new = sum(each.n_rows for each in pieces)
+        n_before = self.sums.n_rows + n_new - rows.n_rows
+        stream, pool = self, None
+        if self.n_drawn and n_before:
+            stream, shown, pool = self._followed(parameters, shown, pieces, task)
+        basis = shown[0].basis(self.sums.intercept)
         budget = Budget.of(parameters.memory_limit, devices, rows.n_targets)
-        n_entries = (self.sums.n_rows + rows.n_rows) * basis.n_centers
-        compute = Compute(devices, parameters.backend, model.dtype, budget, n_entries)
-        rows = rows.reencoded(self.sums.standardise)
-        operator = make_operator(rows, basis, _beside_sums(compute, basis.n_centers))
-        sums, sample = self.sums.extended(rows, operator), self.sample
+        n_entries = (n_before + rows.n_rows) * basis.n_centers
+        compute = Compute(devices, parameters.backend, shown[0].dtype, budget, n_entries)
+        operator = make_operator(rows.reencoded(self.sums.standardise), basis, compute)
+        if n_new < self.n_drawn:
+            # A chunk that cannot be summed later must be refused now.
+            ones = torch.ones((basis.size, rows.n_targets), dtype=torch.float64, device=devices[0])
+            check_sums(*(each.cpu().numpy() for each in operator.residual_product(ones)))
+            held = UniformSample.of(*(each.sample(each.n_rows, 0) for each in pieces))
+            stream = replace(stream, waiting=tuple(held))
+        else:
+            sums = stream._sums_with(pieces, basis, compute)
+            stream = replace(stream, sums=sums, pool=pool, waiting=None, summed=None)
         if sample is not None:
-            sample = sample.extended(rows, self.sums.n_rows, sums.seed)
+            sample = sample.extended(rows, n_before, seed)
         elif task.needs_link:
-            sample = StratifiedSample.first(rows, sums.seed)
-        drift = self.drift.after(rows, basis, operator.compute, _USERS_FRAME)
-        stream = Stream(sums, alpha, self.fixed, sample, drift, parameters.uncertainty)
-        return stream, operator.backend_name
+            sample = StratifiedSample.first(rows, seed)
+        stream = replace(stream, alpha=alpha, sample=sample, uncertainty=parameters.uncertainty)
+        return stream, shown, operator.backend_name
+
+    def _fitted_link(self, n_rows: int) -> Link | None:
+        """The link of an earlier fit, until the stream has brought more rows and every class."""
+        if self.fitted is None or not isinstance(self.sample, StratifiedSample):
+            return None
+        outgrown = n_rows > 2 * self.fitted[1] and self.sample.counts().all()
+        return None if outgrown else Link.from_state(self.fitted[0])
 
     def solve(self, predictor: Predictor, task: Task, backend: str) -> Fit:
         """The model of the rows so far, solved for where it is about to predict."""
         model = predictor.model
-        basis = model.basis(self.sums.intercept)
-        compute = _beside_sums(predictor.compute(basis.n_centers), basis.n_centers)
-        sample = held_out = link = None
-        if self.sample is not None:
+        basis, compute = model.basis(self.sums.intercept), predictor.compute(model.centers.shape[0])
+        sums = self._sums_with(self._waiting_rows, basis, compute)
+        compute, link = _beside_sums(compute, basis.n_centers), self._fitted_link(sums.n_rows)
+        sample = held_out = None
+        if self.sample is not None and link is None:
             sample = self.sample.to_score(basis, compute.budget, self.sums.seed)
             rows = LocalRows(sample.X, sample.targets, sample.weights)
             held_out = HeldOut.of(rows, basis, replace(compute, devices=(compute.device,)))
             if isinstance(sample, UniformSample):  # Format 1 left a row out, but not its centre.
                 held_out.centers.fill_(-1)
-        solution = self.sums.solve(self.alpha, basis, compute, held_out)
+        solution = sums.solve(self.alpha, basis, compute, held_out)
         if sample is not None and solution.held_out_scores is not None:
             link = sample.link(solution.held_out_scores.cpu().numpy(), task.multinomial)
         if not solution.converged:
@@ -152,38 +243,28 @@ class Stream:
             )
         coef = solution.coef.cpu().numpy() * self.sums.scale
         model = model.with_coef(coef, self.sums.mean, task.flat)
-        spread = self.sums.spread(self.alpha, solution, compute) if self.uncertainty else None
+        spread = sums.spread(self.alpha, solution, compute) if self.uncertainty else None
         return Fit(model, 1, DirectSolver.name, backend, link, spread=spread)
 
 
 def plan_stream(
-    parameters: Parameters, rows: Rows, task: Task, earlier: tuple[KernelModel, Any] | None
+    parameters: Parameters, rows: Rows, task: Task, earlier: Earlier | None
 ) -> tuple[Data, Plan]:
-    """The plan that a first chunk gives. `earlier` is the model and the gamma of a `fit`."""
+    """The plan that a first chunk gives, or an `earlier` fit."""
     if not rows.moments()[1].weight:
         raise ValueError(
             "class_weight leaves no row of the first chunk a positive weight. Skip this chunk."
         )
     centers = None
     if earlier is not None:
-        warnings.warn(
-            "fit keeps no sums over its rows, so partial_fit starts a new stream on the same "
-            "centres and forgets those rows. To keep them, pass them to partial_fit too.",
-            stacklevel=_USERS_FRAME,
-        )
-        model, gamma = earlier
-        centers = model.centers
+        centers = earlier.model.centers
         # A metric that was taken from all the rows of the fit beats one from a chunk.
-        if isinstance(parameters.gamma, str) and parameters.kernel == model.kernel.kernel:
-            parameters = replace(parameters, gamma=gamma)
-    # A stream cannot go back to its rows if float32 turns out not to suffice.
-    parameters = replace(
-        parameters, dtype=parameters.dtype.replace("auto", "float64"), solver="auto"
-    )
+        if isinstance(parameters.gamma, str) and parameters.kernel == earlier.model.kernel.kernel:
+            parameters = replace(parameters, gamma=earlier.gamma)
+    parameters = _for_stream(parameters)
     data = Data.of(rows, task, parameters.fit_intercept)
     plan = make_plan(parameters, data, centers)
-    drawn = centers is None and isinstance(parameters.centers, str)
-    automatic = drawn and parameters.n_centers == "auto"
+    automatic = centers is None and parameters.centers_request.endswith("auto")
 
     n_centers, most = plan.basis.n_centers, plan.compute.budget.most_centers(N_MATRICES)
     if n_centers > most:
@@ -195,14 +276,4 @@ def plan_stream(
             raise MemoryError(f"{cause}. Use at most {most} centres, or raise memory_limit.")
         warnings.warn(f"{cause}, so n_centers='auto' uses {most}.", stacklevel=_USERS_FRAME)
         plan = make_plan(parameters, data, plan.basis.centers[:most])
-    elif drawn:
-        wanted = automatic_n_centers(rows.n_rows) if automatic else int(parameters.n_centers)
-        if n_centers < wanted:
-            warnings.warn(
-                f"The first chunk has only {n_centers} distinct rows, so the whole stream "
-                f"has {n_centers} centres and not {wanted}. Start with a larger chunk, or "
-                "pass centers.",
-                stacklevel=_USERS_FRAME,
-            )
-    warn_if_outliers_set_gamma(parameters, data, plan, _USERS_FRAME)
     return data, plan
