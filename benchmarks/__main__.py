@@ -3,7 +3,19 @@
 import argparse
 from pathlib import Path
 
-from . import encoding, estimators, exact, hard, losses, passes, search, shipping, solver, tables
+from . import (
+    encoding,
+    estimators,
+    exact,
+    hard,
+    losses,
+    passes,
+    search,
+    shipping,
+    solver,
+    tables,
+    wide,
+)
 
 EIGHT = "kin40k protein elevators pol bike california letter adult"
 # Each benchmark, and the data sets of its published figures.
@@ -29,6 +41,8 @@ BENCHMARKS = {
     "tables": (tables.suite, tables.SUITE),
     "hard": (hard.suite, hard.SUITE),
     "time": (hard.time, hard.DATED),
+    "noise": (wide.noise, "cpu_act heloc"),
+    "counts": (wide.counts, "sms_spam"),
     "absolute": (losses.absolute, tables.REGRESSIONS),
     "spoiled": (losses.spoiled, "used_cars"),
     "intervals": (losses.intervals, tables.REGRESSIONS),
@@ -37,6 +51,7 @@ BENCHMARKS = {
     "calibration": (estimators.calibration, "letter adult"),
     "sparse": (estimators.sparse, "sms_spam"),
     "encoding": (encoding.speed, ""),
+    "text": (encoding.text, ""),
     "shipping": (shipping.serving, shipping.TABLES),
 }
 

@@ -4,8 +4,9 @@ import time
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
 
-from skfalkon import TableEncoder
+from skfalkon import AutoFalkonRegressor, TableEncoder
 
 from .common import in_new_process, measured, row
 
@@ -47,3 +48,18 @@ def speed(folder, datasets):
     row("", "rows", "outputs", "seconds", "MB", "one row, ms")
     for n_rows in (100_000, 1_000_000):
         row("TableEncoder", n_rows, *in_new_process(one_run, n_rows))
+
+
+def text(folder, datasets):
+    """CPU time for 100,000 texts of 50 words, and to predict one raw row that has such a text."""
+    random = np.random.default_rng(0)
+    words = np.array(["".join(w) for w in random.choice(list("abcdefghijklmnop"), (30_000, 6))])
+    chosen = random.zipf(1.1, (100_000, 50)) % len(words)
+    X = pd.DataFrame({"text": list(map(" ".join, words[chosen])), "x": random.random(len(chosen))})
+    y = random.standard_normal(len(words))[chosen].sum(axis=1) + 10 * X["x"]
+    ours = cpu_seconds(TableEncoder().fit_transform, X, y)
+    theirs = cpu_seconds(TfidfVectorizer(ngram_range=(1, 2)).fit_transform, X["text"])
+    model = AutoFalkonRegressor(random_state=0).fit(X[:6000], y[:6000])
+    latency = np.median([cpu_seconds(model.predict, X.iloc[[i]]) for i in range(200)])
+    row("", "seconds", "TF-IDF", "ratio", "one row, ms")
+    row("TableEncoder", ours, theirs, ours / theirs, 1000 * float(latency))

@@ -5,6 +5,7 @@ import sys
 from inspect import signature
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.metrics._scorer import _BaseScorer, _MultimetricScorer, _PassthroughScorer
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._validation import (
@@ -41,6 +42,13 @@ else:
 
 def validate_params(estimator: Any) -> None:
     estimator._validate_params()
+
+
+def split_gains(trees: Any) -> np.ndarray:
+    """For each column, how much the splits on it gained in a fitted histogram booster."""
+    nodes = np.concatenate([tree.nodes for step in trees._predictors for tree in step])
+    nodes = nodes[nodes["is_leaf"] == 0]
+    return np.bincount(nodes["feature_idx"].astype(int), nodes["gain"], trees.n_features_in_)
 
 
 def gives_pandas(transformer: Any) -> bool:

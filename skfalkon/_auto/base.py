@@ -23,7 +23,7 @@ from .._estimators.fitting import draw_seed
 from .._estimators.input import Measure
 from .._runtime import DeviceSpec
 from .._state import VersionedState, fitted_afresh
-from .._tables import TableEncoder, encoded_blocks, outputs_of
+from .._tables import TableEncoder, encoded_blocks, output_groups, outputs_of, positions_of
 from .._tuning import Clock
 from .._validation import Dataset, Scorer, measure_of
 from .._validation.folds import encode_as_new, encode_table, table_fold
@@ -50,6 +50,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **{name: BaseFalkon._parameter_constraints[name] for name in _SHARED},
         "categorical_features": TableEncoder._parameter_constraints["categorical_features"],
+        "text_features": TableEncoder._parameter_constraints["text_features"],
         "time_feature": [str, Integral, None],
         "cv": ["cv_object"],
         "scoring": [StrOptions(set(get_scorer_names())), callable, None],
@@ -59,6 +60,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
 
     _: KW_ONLY
     categorical_features: Any = "auto"
+    text_features: Any = "auto"
     time_feature: str | int | None = "auto"
     cv: Any = None
     scoring: Any = None
@@ -74,11 +76,11 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         if version < 6 and "estimators_" in state:
             state = state | {"time_feature_": None, "_horizon": None, "_recall": None}
             state |= {"later_weights_": state["weights_"], "later_score_": state["best_score_"]}
-        return {"time_feature": "auto"} | state
+        return {"text_features": "auto", "time_feature": "auto"} | state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     @abstractmethod
@@ -106,7 +108,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         Parameters
         ----------
         X : {dataframe, array-like} of shape (n_samples, n_features)
-            A table of numbers, text and dates, which may have gaps.
+            A table of numbers, text and dates, which may have gaps; or a sparse matrix.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             Targets. Only the regressor takes several.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -130,7 +132,6 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             table, splits = splits_for(table, self.cv, groups, seed)
             rows, size = self._fit_encoder(table, measure := measure_of(model), seed)
             times = self._possible_times(rows)
-            splits = splits[:1] if size.wide and self.cv is None else splits
             folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
             scorer = self._scorer(table.take(np.concatenate([t for _, t in splits])), measure)
             scorer.check()
@@ -155,7 +156,11 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     def _fit_encoder(
         self, table: Dataset, measure: Measure, seed: int
     ) -> tuple[Dataset, TableSize]:
-        encoder = TableEncoder(categorical_features=self.categorical_features, random_state=seed)
+        encoder = TableEncoder(
+            categorical_features=self.categorical_features,
+            text_features=self.text_features,
+            random_state=seed,
+        )
         rows = encode_table(table, encoder.set_output(transform="default"), measure)
         if not rows.X.shape[1]:
             raise ValueError(
@@ -165,7 +170,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         if hasattr(encoder, "feature_names_in_"):
             self.feature_names_in_ = encoder.feature_names_in_
         n_classes = len(self.classes_) if is_classifier(self) else 0
-        return rows, TableSize(rows.n_rows, encoder.n_features_in_, rows.X.shape[1], n_classes)
+        return rows, TableSize(
+            rows.n_rows, len(encoder.column_to_kind_), rows.X.shape[1], n_classes
+        )
 
     def _scorer(self, tested: Dataset, measure: Measure) -> Scorer:
         # The built-in scores also serve a split that lacks a class, or has one row.
@@ -194,7 +201,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         self.later_weights_, self.later_score_ = self.weights_.copy(), self.best_score_
         if later is not None:
             (source,) = outputs_of(self.encoder_)[later.horizon.place].sources
-            self.time_feature_ = getattr(self, "feature_names_in_", range(source + 1))[source]
+            self.time_feature_ = getattr(self, "feature_names_in_", positions_of(self.encoder_))[
+                source
+            ]
             self._horizon, self.later_score_ = vars(later.horizon), later.blend.score
             weights = dict(zip(later.blend.members.values(), later.blend.weights, strict=True))
             own = [model for model in weights if model not in self.estimators_]
@@ -250,11 +259,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     def feature_importances_(self) -> np.ndarray:
         """For each input column, its share of what moves the predictions."""
         check_is_fitted(self, "estimators_")
-        outputs = outputs_of(self.encoder_)
-        made_of = np.zeros((self.n_features_in_, len(outputs)), dtype=bool)
-        for place, output in enumerate(outputs):
-            made_of[list(output.sources), place] = True
-        return sensitivities(self._blend, self.estimators_[0].centers_, made_of)
+        masks, shares = output_groups(self.encoder_)
+        importances = sensitivities(self._blend, self.estimators_[0].centers_, masks) @ shares
+        return np.asarray(importances / (importances.sum() or 1))
 
 
 def additions_of(model: BaseAuto) -> tuple[Horizon | None, Recall | None]:

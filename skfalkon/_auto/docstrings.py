@@ -7,6 +7,8 @@ from .._estimators.docstrings import with_shared_docs
 _PARAMETERS = """\
 categorical_features : "auto" or array-like of str, int or bool, default="auto"
     Columns that are categories though they look like numbers, as in `TableEncoder`.
+text_features : "auto" or array-like of str, int or bool, default="auto"
+    Columns that are free text though they have few words a cell, as in `TableEncoder`.
 time_feature : str, int or None, default="auto"
     The name or position of the column that is the time: dates, or a number such as a year.
     Rows far from its training values get a blend that was tuned for that, and the trend.

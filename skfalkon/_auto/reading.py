@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import is_classifier
 from sklearn.utils import indexable
 
@@ -27,13 +26,12 @@ _FEWEST_ROWS = 10
 
 
 def refuse_other_containers(estimator: Any, X: Any) -> None:
-    if sp.issparse(X) or is_dask(X):
-        kind, remedy = ("sparse", "X.toarray()") if sp.issparse(X) else ("Dask", "X.compute()")
-        name = type(estimator).__name__
-        plain = "FalkonClassifier" if hasattr(estimator, "predict_proba") else "FalkonRegressor"
+    if is_dask(X):
+        plain = "FalkonClassifier" if is_classifier(estimator) else "FalkonRegressor"
         raise TypeError(
-            f"{name} takes a dense table in memory, but X is {kind} data. Pass {remedy}, or use "
-            f"{plain} or GradientKernelSearchCV({plain}()), which take {kind} data as it is."
+            f"{type(estimator).__name__} takes a table in memory, but X is Dask data. Pass "
+            f"X.compute(), or use {plain} or GradientKernelSearchCV({plain}()), which take Dask "
+            "data of numbers as it is."
         )
 
 

@@ -1,17 +1,21 @@
 """Which models are worth trying on a table of a given size."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from sklearn.base import clone
 
 from .._estimators import BaseFalkon
 from .._tuning import Candidate, Method
+from .._tuning.screening import FEWEST_SCREENED
 
-# With more columns than this, given or encoded, a scale and a warp for each cost more than they
-# gain. Such columns are mostly alike, as those of embeddings and pixels are.
-_MOST_INPUTS, _MOST_OUTPUTS = 200, 1000
+# With more columns than this, given or encoded, most of a descent would go to those that say
+# nothing. It then takes only the best so many.
+_MOST_INPUTS, _MOST_OUTPUTS, _MOST_SCREENED = 100, 1000, 64
 # It takes this many rows for each column to learn its scale, and so many to learn a matrix.
-_ROWS_FOR_A_SCALE, _ROWS_FOR_A_MATRIX = 2, 20
+_ROWS_FOR_A_SCALE, _ROWS_FOR_A_MATRIX = 5, 20
+# A matrix for more encoded columns than this would be large, even if nearly all of it is zero.
+_WIDEST_MATRIX = 2000
 # A step under the log loss takes several solves. For two classes and few rows it learns a better
 # map; otherwise the squared loss on larger batches learns about as good a one much sooner.
 _MOST_ROWS_FOR_LOG_STEPS = 2500
@@ -33,7 +37,8 @@ class TableSize(NamedTuple):
 
     @property
     def wide(self) -> bool:
-        return self.n_inputs > _MOST_INPUTS or self.n_outputs > _MOST_OUTPUTS
+        most = min(_MOST_INPUTS, max(FEWEST_SCREENED, self.n_rows / _ROWS_FOR_A_SCALE))
+        return self.n_inputs > most or self.n_outputs > _MOST_OUTPUTS
 
 
 def _recipe(model: BaseFalkon, kernel: str, shape: str, log_steps: bool = False) -> Candidate:
@@ -54,18 +59,23 @@ def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
     """Variants of the seeded `model`, the likeliest to win first.
 
     The Laplacian kernel follows the columns, as trees do. The Matérn kernel is smooth, and can
-    turn to sums and differences of columns.
+    turn to sums and differences of columns. One width on all columns suits those that are
+    alike, as in spectra and embeddings.
     """
-    if size.wide or size.n_rows < _ROWS_FOR_A_SCALE * size.n_inputs:
-        return [_recipe(model, "matern", "untuned")]
+    one_width, n_columns = _recipe(model, "matern", "untuned"), size.n_outputs
+    if size.wide:
+        n_columns = min(_MOST_SCREENED, max(FEWEST_SCREENED, size.n_rows // _ROWS_FOR_A_SCALE))
     if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS:
         model = clone(model).set_params(loss="log_loss")
     log_steps = size.n_classes == 2 and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS
-    matrix = 1 < size.n_outputs <= size.n_rows / _ROWS_FOR_A_MATRIX
+    matrix = 1 < n_columns <= size.n_rows / _ROWS_FOR_A_MATRIX and size.n_outputs <= _WIDEST_MATRIX
     recipes = [
         _recipe(model, "laplacian", "diagonal", log_steps),
         _recipe(model, "matern", "full" if matrix else "diagonal"),
     ]
+    if size.wide:
+        screened = (replace(r, n_screened=n_columns, name=f"{r.name}, screened") for r in recipes)
+        recipes = [one_width, *screened]
     # With a seed, and so with centres, of its own, each adds more to the blend.
     seed = model.get_params()["random_state"]
     for place, recipe in enumerate(recipes):

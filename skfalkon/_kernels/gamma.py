@@ -55,7 +55,10 @@ def factorise_gamma(gamma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     unit = gamma / divisor / divisor[:, None]
     if np.abs(unit - unit.T).max() > _TOLERANCE:
         raise ValueError("gamma is not symmetric. Use (gamma + gamma.T) / 2.")
-    eigenvalues, eigenvectors = np.linalg.eigh((unit + unit.T) / 2)
+    used = (scale > 0) | (not scale.any())
+    eigenvalues, vectors = np.linalg.eigh((unit + unit.T)[np.ix_(used, used)] / 2)
+    eigenvectors = np.zeros((len(gamma), len(vectors)))
+    eigenvectors[used] = vectors
     if eigenvalues[0] < -_TOLERANCE * max(eigenvalues[-1], 1) or gamma[scale == 0].any():
         raise ValueError(
             "gamma is not positive semi-definite, so it gives no distance. Build it "

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from .gamma import factorise_gamma
 from .points import Matrix, Points, SparsePoints, to_dense
-from .stages import Array, LowRankMix, Mix, Scale, Shift, Stage
+from .stages import Array, LowRankMix, Mix, Scale, Select, Shift, Stage
 from .warp import Warp
 
 Kind = TypeVar("Kind", bound=Stage)
-_STAGES = {stage.name: stage for stage in (Warp, Shift, Scale, Mix, LowRankMix)}
+_STAGES = {stage.name: stage for stage in (Warp, Shift, Scale, Select, Mix, LowRankMix)}
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class InputMap:
             stages, sparse = [Scale(factors), Mix(root)], False
         else:
             stages = [Scale(np.asarray(gamma ** (1 / power)))]
+            if 0 < 2 * np.count_nonzero(gamma) <= gamma.size and not sparse:
+                stages.append(Select(np.flatnonzero(gamma)))
         if origin is not None and not sparse:
             stages.insert(0, Shift(origin))
         return cls(tuple(stages), sparse).to(torch.device("cpu"))
@@ -60,8 +62,9 @@ class InputMap:
 
     @property
     def linear(self) -> "InputMap":
-        """Without its warp."""
-        return replace(self, stages=tuple(s for s in self.stages if not isinstance(s, Warp)))
+        """Without its warp, and with every column."""
+        kept = (stage for stage in self.stages if not isinstance(stage, Warp | Select))
+        return replace(self, stages=tuple(kept))
 
     def with_stage(self, new: Stage) -> "InputMap":
         """With this stage in place of the one of its kind."""

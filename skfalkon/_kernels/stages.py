@@ -69,6 +69,20 @@ class Scale(Stage):
 
 
 @dataclass(frozen=True)
+class Select(Stage):
+    """Some of the columns, so that those with a gamma of zero cost nothing."""
+
+    columns: Array
+    name = "select"
+
+    def width(self, n_columns: int) -> int:
+        return len(self.columns)
+
+    def __call__(self, rows: Array) -> Array:
+        return rows[:, self.columns]
+
+
+@dataclass(frozen=True)
 class Mix(Stage):
     """x·matrix."""
 

@@ -46,6 +46,8 @@ class Learned:
         shares = np.diag(self.metric) if self.metric.ndim == 2 else self.metric
         shares = shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
         found = self.effects or {name: shares[own].sum() for name, own in self.inputs.items()}
+        # A sparse matrix as a whole has what its fullest columns leave.
+        found = {"sparse": 1 - sum(found.get(name, 0) for name in self.inputs)} | found
         return {name: found[name] for name in sorted(self.inputs, key=lambda name: -found[name])}
 
 

@@ -2,7 +2,8 @@
 
 from .columns import as_frame
 from .copies import copies_in
-from .encoder import TableEncoder, codings_of, encoded_blocks, outputs_of
+from .encoder import TableEncoder
 from .labels import class_labels, class_places, target_numbers
 from .outputs import Output
 from .targets import KnownTargets
+from .views import codings_of, encoded_blocks, output_groups, outputs_of, positions_of

@@ -13,6 +13,8 @@ from sklearn.utils.validation import check_array
 
 # pandas takes longer to hand out its columns one by one than to read this many rows whole.
 _FEW_ROWS = 8
+# So many columns of a sparse matrix are made dense, if this share of their rows is not zero.
+_MOST_FULL, _LEAST_FULL = 100, 0.1
 
 
 class Column(NamedTuple):
@@ -29,6 +31,8 @@ class Column(NamedTuple):
     declared: bool = False
     #: The zone that NumPy's times came in: "none", "utc" or "other". They are given in UTC.
     zone: str = "none"
+    #: Whether the user has named it as free text.
+    is_text: bool = False
 
     def by_row(self, results: np.ndarray) -> np.ndarray:
         """From a result for each of `values`, that of each row."""
@@ -118,6 +122,20 @@ def read_table(X: Any, types_matter: bool = True) -> Table:
     else:
         columns = list(map(_from_narwhals, names, frame.iter_columns()))
     return Table(columns, len(frame), labels)
+
+
+def fullest_columns(matrix: Any) -> list[int]:
+    """The columns of a sparse matrix that are full enough to be read as numbers too."""
+    counts = np.bincount(sp.csr_array(matrix).indices, minlength=matrix.shape[1])
+    fullest = np.argsort(-counts, kind="stable")[:_MOST_FULL]
+    return sorted(fullest[counts[fullest] >= _LEAST_FULL * matrix.shape[0]].tolist())
+
+
+def sparse_table(matrix: Any, full: list[int]) -> Table:
+    """A column of numbers for each of the `full` ones, and last the whole matrix as one."""
+    matrix = sp.csr_array(matrix)
+    columns = list(map(column_of, map("x{}".format, full), matrix[:, full].toarray().T))
+    return Table([*columns, Column("sparse", matrix)], matrix.shape[0], None)
 
 
 def check_separator(columns: Sequence[Column]) -> None:

@@ -45,6 +45,8 @@ def _as_targets(y: Any) -> np.ndarray:
 
 def copies_in_table(table: Table, y: Any) -> np.ndarray | None:
     """`find_copies` for a table that has been read."""
+    if sp.issparse(matrix := table.columns[-1].values):
+        return copies_in(matrix, y)
     random = np.random.default_rng(0)
     columns = [(_as_numbers(column, random), column.codes) for column in table.columns]
 

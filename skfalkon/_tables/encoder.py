@@ -1,6 +1,5 @@
 """`TableEncoder`, the scikit-learn transformer that turns a raw table into numbers."""
 
-from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY
 from functools import cache, partial
@@ -8,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -16,25 +16,32 @@ from .._compat import StrOptions, gives_pandas, validate_params
 from .._constructors import with_constructor
 from .._printing import ShortRepr
 from .._state import VersionedState, undone_on_failure
-from .columns import Column, Table, as_later_frame, check_separator, labels_of, part_of, read_table
+from .columns import (
+    Column,
+    Table,
+    as_later_frame,
+    check_separator,
+    fullest_columns,
+    labels_of,
+    part_of,
+    read_table,
+    sparse_table,
+)
 from .headers import find_columns
-from .kinds import Coding, Fitted, LazyTarget, coding_from, fit_column
+from .kinds import Fitted, LazyTarget, coding_from, fit_column
 from .layout import Layout
-from .outputs import Output
+from .linear import LinearScore, could_help, fit_score, helps
 from .pairs import PairCoding, choose_pairs, fit_pair
 from .reading.levels import level_of
 from .targets import KnownTargets, Target, target_suffixes
-
-# Rows are predicted in blocks of about this many encoded values, but of no fewer rows than this.
-_BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 2**22, 4096
 
 
 @with_constructor
 class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
     """Turn a raw table into dense numbers that suit a kernel.
 
-    `fit` decides once whether each column is a number, a category, a date or a duration, or is
-    constant and dropped. `transform` reads every later value as that kind, whatever its type.
+    `fit` decides once whether each column is a number, a category, a text, a date or a duration,
+    or is constant and dropped. `transform` reads every later value as that kind, whatever its type.
     What can be read in two ways, or not at all, gives a warning with the column's name.
 
     Categories with more than 8 levels are also encoded by the mean of `y`. `fit_transform`
@@ -47,6 +54,9 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         The names, positions or mask of columns that are categories though they look like
         something else, such as integer codes. The other columns are still decided by their
         types and cells.
+    text_features : "auto" or array-like of str, int or bool, default="auto"
+        Columns that are free text, named in the same way. Those of several words a cell are found
+        without it; name a column of codes or of misspelled words to use the pieces of its words.
     schema : dict, default=None
         The `schema_` of an earlier fit. It fixes each column's kind and outputs, whatever rows
         are fitted now. Scales and target encodings still come from those rows.
@@ -56,7 +66,8 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
     Attributes
     ----------
     column_to_kind_ : dict
-        For the name of each input column, "number", "category", "date", "duration" or "constant".
+        For the name of each input column, "number", "category", "text", "date", "duration" or
+        "constant". Of a sparse matrix it lists the fullest columns, and the whole as "sparse".
     output_to_input_ : dict
         For the name of each output column, in order, that of its input column.
     schema_ : dict
@@ -82,12 +93,14 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "categorical_features": [StrOptions({"auto"}), "array-like"],
+        "text_features": [StrOptions({"auto"}), "array-like"],
         "schema": [dict, None],
         "random_state": ["random_state"],
     }
 
     _: KW_ONLY
     categorical_features: Any = "auto"
+    text_features: Any = "auto"
     schema: dict[str, Any] | None = None
     random_state: int | np.random.RandomState | None = None
 
@@ -97,7 +110,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : {dataframe, array-like} of shape (n_samples, n_features)
-            A pandas or polars frame, an Arrow table, or an array.
+            A pandas or polars frame, an Arrow table, an array or a sparse matrix.
         y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
             Targets. Without them there is no target encoding.
 
@@ -115,7 +128,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : {dataframe, array-like} of shape (n_samples, n_features)
-            A pandas or polars frame, an Arrow table, or an array.
+            A pandas or polars frame, an Arrow table, an array or a sparse matrix.
         y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
             Targets. Without them there is no target encoding.
 
@@ -146,13 +159,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         """
         if not hasattr(self, "_layout"):
             check_is_fitted(self)
-        frame, places = as_later_frame(X), None
-        if (labels := labels_of(frame)) is not None and self._headers is not None:
-            in_order = labels == self._headers  # The search would take long beside one row.
-            places = [] if in_order else find_columns(self._headers, labels)
-        table = read_table(part_of(frame, slice(None), places) if places else frame, False)
-        if places is None:
-            self._check_header(table, reset=False)
+        table = self._later_table(frame := as_later_frame(X))
         names, columns = list(self.column_to_kind_), table.columns
         if table.labels != names:
             columns = [c._replace(name=name) for c, name in zip(columns, names, strict=True)]
@@ -176,15 +183,22 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             Each begins with the name of its input column.
         """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        if "sparse" in self.schema_:
+            names = [*names[self.schema_["sparse"]], "sparse"]
         outputs = self._layout.outputs(list(names), self.column_to_kind_)
         return np.array([output.name for output in outputs], dtype=object)
 
     def _fit(self, X: Any, y: Any) -> tuple[Table, list[Fitted], list[np.ndarray]]:
         """Returns the table, its fitted columns, and the cross-fitted target encodings."""
         validate_params(self)
-        table, known = read_table(X), y if isinstance(y, KnownTargets) else KnownTargets(y)
+        known, sparse = y if isinstance(y, KnownTargets) else KnownTargets(y), {}
         with undone_on_failure(self):
-            self._check_header(table, reset=True)
+            if sp.issparse(X):
+                X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=False)
+                sparse["sparse"] = (self.schema or {}).get("sparse", fullest_columns(X))
+                table = sparse_table(X, sparse["sparse"])
+            else:
+                self._check_header(table := read_table(X), reset=True)
             texts = list(map(level_of, table.labels or ()))
             self._headers = texts if len(set(texts)) == len(table.columns) else None
             check_separator(table.columns)
@@ -199,6 +213,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             self.schema_: dict[str, Any] = {
                 "columns": {name: coding.entry() for name, coding in codings.items()},
                 "targets": deepcopy(targets),
+                **sparse,
             }
             places = self.schema.get("pairs", []) if self.schema else []
             if known.pairs and targets and not self.schema:
@@ -208,9 +223,46 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             self._layout = Layout(
                 list(codings.values()), [pair for pair, _ in pairs], target_suffixes(targets)
             )
+            crossed += [values for _, values in pairs]
+            wanted = "score" in self.schema if self.schema else known.pairs and could_help(fitted)
+            if wanted and target:
+                self._add_score(table, fitted, crossed, target())
             self.column_to_kind_ = {name: coding.kind for name, coding in codings.items()}
-            self.output_to_input_ = {o.name: columns[o.sources[0]].name for o in outputs_of(self)}
-        return table, fitted, crossed + [values for _, values in pairs]
+            outputs = self._layout.outputs(list(codings), codings)
+            self.output_to_input_ = {o.name: columns[o.sources[0]].name for o in outputs}
+        return table, fitted, crossed
+
+    def _add_score(
+        self, table: Table, fitted: list[Fitted], crossed: list[np.ndarray], target: Target
+    ) -> None:
+        """Give the table's linear score an output, if a schema has it or else if it helps."""
+        layout, (score, values) = self._layout, fit_score(fitted, target)
+        if self.schema is None:
+            others = layout.write(table.columns, [each.rows for each in fitted], table.n_rows)
+            layout.cross_fit(others, crossed)
+            if not helps(values, others, target):
+                return
+        crossed.append(values)
+        self.schema_["score"] = True
+        self._layout = Layout(layout.codings, layout.pairs, target_suffixes(target.entries), score)
+
+    def _later_table(self, frame: Any) -> Table:
+        """The columns that `fit` had, in its order."""
+        places = None
+        if "sparse" in self.schema_:
+            matrix = validate_data(
+                self, frame, reset=False, accept_sparse="csr", ensure_all_finite=False
+            )
+            return sparse_table(matrix, self.schema_["sparse"])
+        if sp.issparse(frame):
+            raise TypeError("X is sparse, but fit had a dense table. Pass X.toarray().")
+        if (labels := labels_of(frame)) is not None and self._headers is not None:
+            in_order = labels == self._headers  # The search would take long beside one row.
+            places = [] if in_order else find_columns(self._headers, labels)
+        table = read_table(part_of(frame, slice(None), places) if places else frame, False)
+        if places is None:
+            self._check_header(table, reset=False)
+        return table
 
     def _check_header(self, table: Table, reset: bool) -> None:
         """Let scikit-learn record or check the names, which it can always read from pandas."""
@@ -219,11 +271,13 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
             header = pd.DataFrame(header, columns=[column.name for column in table.columns])
         validate_data(self, header, reset=reset, skip_check_array=True)
 
-    def _declared(self, table: Table) -> list[Column]:
-        """The columns, with those of `categorical_features` marked."""
-        if isinstance(self.categorical_features, str):
-            return table.columns
-        asked, names = np.asarray(self.categorical_features), [c.name for c in table.columns]
+    def _named_in(self, parameter: str, table: Table) -> set[int]:
+        """The places of the columns that a parameter lists."""
+        if isinstance(given := getattr(self, parameter), str):
+            return set()
+        asked, names = np.asarray(given), [column.name for column in table.columns]
+        if sp.issparse(table.columns[-1].values) and asked.size:
+            raise ValueError(f"A sparse matrix holds only numbers. Leave {parameter} out.")
         if asked.dtype.kind == "b" and asked.shape == (len(names),):
             asked = np.flatnonzero(asked)
         # An integer is a position if there is one, and otherwise a header such as 2023.
@@ -232,17 +286,30 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         keys = asked.ravel().tolist()
         if unknown := [key for key in keys if key not in places or isinstance(key, bool)]:
             raise ValueError(
-                f"categorical_features has {unknown[:5]}, but takes the names of X's columns, "
-                f"their positions below {len(names)}, or a mask of that length."
+                f"{parameter} has {unknown[:5]}, but takes the names of X's columns, their "
+                f"positions below {len(names)}, or a mask of that length."
             )
-        chosen = {places[key] for key in keys}
-        return [c._replace(declared=c.declared or i in chosen) for i, c in enumerate(table.columns)]
+        return {places[key] for key in keys}
+
+    def _declared(self, table: Table) -> list[Column]:
+        """The columns, with those of `categorical_features` and `text_features` marked."""
+        levels, texts = (
+            self._named_in(f"{kind}_features", table) for kind in ("categorical", "text")
+        )
+        if both := [table.columns[place].name for place in levels & texts]:
+            raise ValueError(
+                f"{both} are in categorical_features and in text_features. Choose one."
+            )
+        return [
+            column._replace(declared=column.declared or place in levels, is_text=place in texts)
+            for place, column in enumerate(table.columns)
+        ]
 
     def _entries(self, columns: list[Column]) -> list[Any]:
         """Each column's entry in the schema, or None if there is no schema."""
         if self.schema is None:
             return [None] * len(columns)
-        if self.schema.keys() - {"pairs"} != {"columns", "targets"}:
+        if self.schema.keys() - {"pairs", "score", "sparse"} != {"columns", "targets"}:
             raise ValueError("schema must be the schema_ of a fitted TableEncoder, or None.")
         known, names = list(self.schema["columns"]), [column.name for column in columns]
         unnamed = [f"x{i}" for i in range(len(names))]
@@ -264,11 +331,12 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = {"text_features": "auto"} | state
         if version >= 6 or "schema_" not in state:
             return state
         names = state.get("feature_names_in_")
@@ -279,36 +347,21 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         if layout := state.pop("_layout", None):
             state["_codings"] = [coding.state() for coding in layout.codings]
             state["_pairs"] = [tuple(pair) for pair in layout.pairs]
+            state["_score"] = layout.score and tuple(layout.score)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(
-            {key: value for key, value in state.items() if key not in ("_codings", "_pairs")}
+            {
+                key: value
+                for key, value in state.items()
+                if key not in ("_codings", "_pairs", "_score")
+            }
         )
         if codings := state.get("_codings"):
             self._layout = Layout(
                 [coding_from(coding) for coding in codings],
                 [PairCoding(*pair) for pair in state["_pairs"]],
                 target_suffixes(self.schema_["targets"]),
+                LinearScore(*score) if (score := state.get("_score")) else None,
             )
-
-
-def encoded_blocks(encoder: TableEncoder, X: Any) -> Iterator[np.ndarray]:
-    """`transform` of a block of rows at a time, since the outputs can be far larger than X."""
-    frame = as_later_frame(X)
-    size = max(_FEWEST_BLOCK_ROWS, _BLOCK_VALUES // len(encoder.output_to_input_))
-    if not hasattr(frame, "__len__") or len(frame) <= size:
-        yield encoder.transform(frame)
-        return
-    for first in range(0, len(frame), size):
-        yield encoder.transform(part_of(frame, slice(first, first + size)))
-
-
-def outputs_of(encoder: TableEncoder) -> list[Output]:
-    """What each output column of a fitted encoder is, and what it is made of."""
-    return encoder._layout.outputs(list(encoder.column_to_kind_), encoder.column_to_kind_)
-
-
-def codings_of(encoder: TableEncoder) -> tuple[Sequence[Coding], Sequence[PairCoding]]:
-    """The fitted state of each input column and of each pair, for code that exports it."""
-    return encoder._layout.codings, encoder._layout.pairs

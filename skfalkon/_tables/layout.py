@@ -1,11 +1,13 @@
 """Places and names the columns' outputs, and writes them into one dense array."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
 from .columns import Column
 from .kinds.base import Coding, Placed, Writer
+from .linear import LinearScore
 from .outputs import Output
 from .pairs import PairCoding
 
@@ -16,12 +18,16 @@ _FEWEST_BLOCK_ROWS = 512
 
 
 class Layout:
-    """The outputs of each column in turn, and after them those of the pairs of columns."""
+    """The outputs of each column in turn, and after them those of pairs, and the table's score."""
 
     def __init__(
-        self, codings: Sequence[Coding], pairs: Sequence[PairCoding], target_suffixes: list[str]
+        self,
+        codings: Sequence[Coding],
+        pairs: Sequence[PairCoding],
+        target_suffixes: list[str],
+        score: LinearScore | None = None,
     ) -> None:
-        self.codings, self.pairs = codings, pairs
+        self.codings, self.pairs, self.score = codings, pairs, score
         self._outputs: list[Output] = []
         by_writer: dict[type[Writer], list[Placed]] = {}
         for source, coding in enumerate(codings):
@@ -30,6 +36,9 @@ class Layout:
         self._writers = [writer(columns) for writer, columns in by_writer.items()]
         of_a_pair = [Output(suffix, "target") for suffix in target_suffixes]
         self._pairs = [(pair, self._add(of_a_pair, pair.first, pair.second)) for pair in pairs]
+        if score is not None:  # It is listed under the first text, though all columns make it.
+            text = next(j for j, coding in enumerate(codings) if coding.kind == "text")
+            self._add([Output(f"_linear{suffix}", "score") for suffix in target_suffixes], text)
 
     def _add(self, outputs: list[Output], *sources: int) -> slice:
         self._outputs += [output._replace(sources=sources) for output in outputs]
@@ -45,9 +54,7 @@ class Layout:
             named[name] = output._replace(name=name)
         return list(named.values())
 
-    def write(
-        self, columns: Sequence[Column], read: Sequence[np.ndarray], n_rows: int
-    ) -> np.ndarray:
+    def write(self, columns: Sequence[Column], read: Sequence[Any], n_rows: int) -> np.ndarray:
         """The outputs, from what each coding has `read` in its column."""
         out = np.empty((n_rows, len(self._outputs)))
         problems: set[tuple[int, str]] = set()
@@ -58,13 +65,19 @@ class Layout:
                 problems.update(writer(read, rows, out[rows]))
         for pair, places in self._pairs:
             out[:, places] = pair(read)
+        if self.score is not None:
+            out[:, -len(self.score.intercept) :] = self.score(self.codings, read)
         for source, problem in sorted(problems):
             columns[source].warn(problem)
         return out
 
     def cross_fit(self, out: np.ndarray, crossed: Sequence[np.ndarray]) -> None:
         """Overwrite the "target" outputs, with a block for each column or pair that has any."""
-        places = [place for place, output in enumerate(self._outputs) if output.kind == "target"]
+        places = [
+            place
+            for place, output in enumerate(self._outputs)
+            if output.kind in ("target", "score")
+        ]
         for block in crossed:
-            out[:, places[0] : places[0] + block.shape[1]] = block
+            out[:, places[: block.shape[1]]] = block
             del places[: block.shape[1]]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-#: These kinds of output are estimated from the few rows of a level, so they vary between fits.
-ESTIMATED_KINDS = frozenset({"target", "count"})
+#: These kinds of output are estimated from the few rows of a level or word, so fits differ in them.
+ESTIMATED_KINDS = frozenset({"target", "count", "topic", "score"})
 #: These kinds of output hold the value of their input column, on another scale.
 VALUE_KINDS = frozenset({"number", "date", "duration"})
 
@@ -15,7 +15,7 @@ class Output(NamedTuple):
     """An output column. A coding gives only the suffix of its name, and no `sources`."""
 
     name: str
-    #: One of `VALUE_KINDS` or `ESTIMATED_KINDS`, or else "indicator" or "phase".
+    #: One of `VALUE_KINDS` or `ESTIMATED_KINDS`, or else "indicator", "phase" or "length".
     kind: str
     #: For a value, the function that gives it back in the input's units. Times are in seconds.
     inverse: Callable[[np.ndarray], np.ndarray] | None = None

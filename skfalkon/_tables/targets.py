@@ -9,6 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from .._data.structure import Structure
+from .._solvers.sparse_ridge import sparse_ridge
 from .columns import Column, Table, column_of
 from .copies import copies_in_table
 from .labels import class_labels, holds_amounts, target_numbers
@@ -52,7 +53,7 @@ class KnownTargets:
     weights: np.ndarray | None = None
     #: Whether y holds classes, and not numbers.
     classification: bool | None = None
-    #: Whether pairs of categories with many levels are encoded too.
+    #: Whether pairs of categories with many levels are encoded too, and the whole table's score.
     pairs: bool = False
 
 
@@ -174,7 +175,7 @@ class Target:
             weights = (np.arange(n_rows) != total) * (1.0 if weights is None else weights)
         if weights is not None and weights.any():
             self._weights = weights / weights[weights > 0].mean()
-        values = list(_values_of(columns, self.entries))
+        self.values = values = list(_values_of(columns, self.entries))
         self._weighted = [v if self._weights is None else v * self._weights for v in values]
         self._squares = [
             np.bincount(self._folds, v * weighted, _FOLDS)
@@ -185,6 +186,27 @@ class Target:
         """The sum over the folds that may inform this one."""
         earlier = by_fold[:fold].sum(axis=0)
         return earlier if self._ordered else earlier + by_fold[fold + 1 :].sum(axis=0)
+
+    def regress(self, X: sp.csr_array, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        """Ridge fits on sparse rows: coefficients for new rows, and cross-fitted scores for these.
+
+        The scores are in the target's standard deviations from its mean. Such a fit costs more than
+        a level's mean, so the folds are taken two at a time.
+        """
+        folds, numbers = self._folds[:, None] // 2, np.arange(_FOLDS // 2 + 1)
+        weights = 1.0 * (folds < numbers if self._ordered else folds != numbers)
+        weights *= 1 if self._weights is None else self._weights[:, None]
+        shares = weights / weights.sum(axis=0).clip(1e-300)
+        tables, crossed = [], []
+        for values in self.values:
+            centred = values[:, None] - values @ shares
+            spreads = np.sqrt(np.sum(shares * centred**2, axis=0))
+            coef = sparse_ridge(
+                X, centred / np.where(spreads > 1e-9, spreads, np.inf), weights, alpha
+            )
+            tables.append(coef[:, -1])
+            crossed.append(np.take_along_axis(X @ coef[:-1] + coef[-1], folds, 1)[:, 0])
+        return np.stack(tables, axis=1), np.stack(crossed, axis=1)
 
     def encode(self, rows: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
         """Encode the levels of `rows`: a table for new rows, and the values for these ones.

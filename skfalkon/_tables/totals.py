@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from .columns import Column, read_table
 from .reading.cells import is_missing
@@ -48,6 +49,8 @@ def _cell(column: Column, row: int) -> Any:
 
 def total_row(X: Any) -> int | None:
     """The row that alone says "Total" and has a sum or is mostly blank, or that is mostly sums."""
+    if sp.issparse(X):
+        return None
     with warnings.catch_warnings():  # The encoder will say what is odd about the cells.
         warnings.simplefilter("ignore", UserWarning)
         columns, n_rows, _ = read_table(X)

@@ -20,6 +20,7 @@ from .descent.set_up import set_up
 from .descent.steps import Method
 from .fits import ReadRows, RealFits, Values
 from .neighbours import CLEAR_GAIN, Factors, best_factors
+from .screening import for_all_columns, screened_columns
 from .side_by_side import Job
 
 # The log loss bends about this much less than the squared loss, so its alpha is as much lower.
@@ -47,6 +48,8 @@ class Candidate:
     #: The share of the loss that a trial must gain to be followed by another in its direction.
     least_gain: float = CLEAR_GAIN
     name: str = ""
+    #: The most columns that its descent takes, if it is to screen them first.
+    n_screened: int | None = None
 
     @property
     def kernel(self) -> Kernel:
@@ -62,16 +65,16 @@ class Candidate:
         if self.shape == "untuned":
             return Job(lambda _: self._untuned_values(rows), False, clock, seconds)
         loss = {"loss": "squared_error"} if self.squared_steps else {}
-        descender = set_up(
-            clone(self.model).set_params(**loss), rows, self.learn, self.method, seed
-        )
+        columns = screened_columns(rows, self.n_screened, seed) if self.n_screened else None
+        own = rows if columns is None else replace(rows, X=rows.X[:, columns])
+        descender = set_up(clone(self.model).set_params(**loss), own, self.learn, self.method, seed)
 
         def run(clock: Clock) -> Values:
             path = descender.descend([self.shape], clock)[self.shape]
             values: Values = {"warp": None} | descender.start.constructor_values(path.values)
             if self.squared_steps:
                 values["alpha"] *= _ALPHA_FOR_LOG_LOSS
-            return values
+            return values if columns is None else for_all_columns(values, columns, rows.X.shape[1])
 
         return Job(run, descender.stepper.threadable, clock, seconds)
 

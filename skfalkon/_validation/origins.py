@@ -16,7 +16,7 @@ from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.pipeline import Pipeline
 
 from .._compat import take_rows
-from .._tables import TableEncoder, outputs_of
+from .._tables import TableEncoder, outputs_of, positions_of
 from .._tables.outputs import VALUE_KINDS
 from .pipelines import Chain
 
@@ -78,7 +78,7 @@ def input_origins(estimator: Any) -> list[Origin]:
 
 
 def _through_encoder(encoder: TableEncoder, origins: list[Origin]) -> list[Origin]:
-    result = []
+    result, origins = [], [*(origins[j] for j in positions_of(encoder)), Origin("sparse")]
     for output in outputs_of(encoder):
         origin = origins[output.sources[0]]
         # A value that an earlier step has made, or has read as a date, stays of that kind.

@@ -23,9 +23,6 @@ from tests.reference import curve
         (TableSize(1000, 10, 30), ["diagonal", "full"], "squared_error"),
         (TableSize(1000, 20, 60, 2), ["diagonal", "diagonal"], "log_loss"),
         (TableSize(1000, 1, 1, 26), ["diagonal", "diagonal"], "squared_error"),
-        (TableSize(10**5, 384, 384, 2), ["untuned"], "squared_error"),
-        (TableSize(30, 16, 16), ["untuned"], "squared_error"),
-        (TableSize(10**5, 100, 2000), ["untuned"], "squared_error"),
     ],
 )
 def test_recipes(size, shapes, loss):
@@ -35,6 +32,21 @@ def test_recipes(size, shapes, loss):
     assert [(each.shape, each.model.loss) for each in recipes] == [(s, loss) for s in shapes]
     assert [each.model.random_state for each in recipes] == [3, 4][: len(shapes)]
     assert [each.squared_steps for each in recipes] == [False, loss == "log_loss"][: len(shapes)]
+
+
+@pytest.mark.parametrize(
+    ("size", "shape", "n_screened"),
+    [
+        (TableSize(10**5, 384, 384), "full", 64),
+        (TableSize(30, 16, 16), "diagonal", 8),
+        (TableSize(200, 50, 50), "diagonal", 40),
+        (TableSize(10**5, 100, 3000), "diagonal", 64),
+    ],
+)
+def test_recipes_for_wide_tables(size, shape, n_screened):
+    recipes = recipes_for(size, FalkonRegressor(random_state=3))
+    expected = [("untuned", None), ("diagonal", n_screened), (shape, n_screened)]
+    assert [(each.shape, each.n_screened) for each in recipes] == expected
 
 
 @pytest.mark.parametrize(

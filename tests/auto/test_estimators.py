@@ -7,7 +7,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import make_scorer
@@ -183,12 +182,13 @@ def test_max_time_bounds_the_whole_fit(clock, seconds, n_recipes):
     assert 0.6 * seconds < clock[0] <= max(1.1 * seconds, 25) and model.best_score_ > 0.5
 
 
-def test_wide_data_gets_a_few_plain_fits(clock):
+@brief
+def test_columns_that_are_all_alike_keep_the_recipe_of_one_width():
     random = np.random.default_rng(0)
     hidden = random.standard_normal((100, 3))
     model = AutoFalkonClassifier(random_state=0)
     model.fit(hidden @ random.standard_normal((3, 300)), hidden[:, 0] > 0)
-    assert clock[0] <= 8 * 5 and model.estimators_[0].warp_ is None and model.best_score_ > -0.4
+    assert model.estimators_[0].warp_ is None and model.best_score_ > -0.4
 
 
 @brief
@@ -258,7 +258,6 @@ def test_what_it_cannot_take_is_refused_and_the_old_model_stays(fitted):
     (X, y), table = curve(50), flats(5)[0]
     before = fitted.predict(table)
     for rows, targets, error, message in [
-        (sp.csr_array(X), y, TypeError, r"sparse.*GradientKernelSearchCV\(FalkonRegressor"),
         (da.from_array(X), y, TypeError, r"Dask.*X.compute\(\)"),
         (X[:3], y[:3], ValueError, "n_samples=3"),
         (np.ones_like(X), y, ValueError, "Every column of X is constant"),

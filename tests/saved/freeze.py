@@ -90,6 +90,13 @@ def pipelines():
     dated = AutoFalkonRegressor(random_state=0, device="cpu").fit(as_rows(days)[:45], rising[:45])
     yield "auto with a time", dated, days, rising
     twice = np.r_[0:60, 0:20]
+    notes = {
+        "note": [f"room {i % 7} on floor {i % 5} is free" for i in range(60)],
+        "x": [*level[:60]],
+    }
+    schema = TableEncoder().fit(as_rows(notes), level[:60]).schema_ | {"score": True}
+    worded = make_pipeline(TableEncoder(schema=schema), FalkonRegressor(**SMALL))
+    yield "text pipeline", worded.fit(as_rows(notes), level[:60]), notes, level[:60]
     recalling = AutoFalkonClassifier(cv=2, random_state=0, device="cpu")
     yield "auto with copies", recalling.fit(rows[twice], level[twice] > 0), rows, level > 0
     codes = np.random.default_rng(0).integers(26, size=(2, 300))

@@ -266,7 +266,6 @@ def test_what_is_doubtful_at_fit(cells, message, read_as):
     ("cells", "message"),
     [
         ([f"user {i}" for i in range(50)], "identifier"),
-        ([f"I would buy it again, {i} times if need be" for i in range(50)], "free text"),
         ([f"{i} {'kg' if i % 2 else 'l'}" for i in range(40)] * 2, "mixes numbers"),
         (DAYS.dt.strftime("%d maaliskuuta %Y"), "holds dates as text.*to_datetime"),
         ([[1], [1, 2], None], "lists"),

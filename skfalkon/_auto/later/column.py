@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._tables import TableEncoder, outputs_of
+from ..._tables import TableEncoder, outputs_of, positions_of
 from ..._tables.outputs import VALUE_KINDS
 from ..importances import sensitivities
 from .stretches import FEWEST_STRETCHES, Stretches
@@ -22,7 +22,9 @@ def named_time(encoder: TableEncoder, X: np.ndarray, asked: Any) -> list[int]:
     if asked == "auto":
         dates = [place for place, output in enumerate(outputs) if output.kind == "date"]
         return [p for p in dates if Stretches.of(X, outputs, p).count >= FEWEST_STRETCHES]
-    known = {key: place for place, name in enumerate(names) for key in (place, name)}
+    known = {
+        key: place for keys in (positions_of(encoder), names) for place, key in enumerate(keys)
+    }
     if asked not in known or isinstance(asked, bool):
         raise ValueError(
             f"time_feature={asked!r} is no column of X. Give a name such as {names[0]!r}, a "

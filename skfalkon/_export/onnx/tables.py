@@ -61,6 +61,8 @@ def _problem(name: str, coding: Coding) -> str | None:
         return "has no name"
     if isinstance(coding, Category | Constant):
         return None
+    if coding.kind in ("text", "sparse"):
+        return "holds free text" if coding.kind == "text" else "is a sparse matrix"
     if not isinstance(coding, Number):
         return f"holds {coding.kind}s"
     if words := [word for word in coding.words if word not in ("inf", "-inf")]:

@@ -9,9 +9,11 @@ from .date import Date
 from .duration import Duration
 from .number import Number
 from .quantity import Quantity
+from .sparse import Sparse
+from .text import Text
 
 #: A column is offered to these in turn. The last one takes any column.
-KINDS: tuple[type[Coding], ...] = Date, Duration, Number, Category
+KINDS: tuple[type[Coding], ...] = Sparse, Date, Duration, Number, Text, Category
 _BY_NAME = {coding.kind: coding for coding in KINDS} | {Constant.kind: Constant}
 
 
@@ -19,8 +21,10 @@ def fit_column(column: Column, entry: Entry | None, target: LazyTarget) -> Fitte
     """Fit a column as its `entry` in a schema says, or else as the first kind that takes it."""
     if entry is not None:
         return _BY_NAME[entry["kind"]].refit(column, entry, target)
+    if column.is_text:
+        return Text.refit(column, None, target)
     return next(fitted for kind in KINDS if (fitted := kind.take(column, target)))
 
 
 def coding_from(state: dict[str, Any]) -> Coding:
-    return _BY_NAME[state["kind"]].from_state({k: v for k, v in state.items() if k != "kind"})
+    return _BY_NAME[state["kind"]].from_state(state)

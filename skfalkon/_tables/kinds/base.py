@@ -21,7 +21,7 @@ class Fitted(NamedTuple):
     """A coding, what it reads in the training rows, and their cross-fitted "target" outputs."""
 
     coding: "Coding"
-    rows: np.ndarray
+    rows: Any
     crossed: np.ndarray | None = None
 
 
@@ -75,7 +75,7 @@ class Coding(ABC):
         """The output columns, in order."""
 
     @abstractmethod
-    def read(self, column: Column) -> np.ndarray:
+    def read(self, column: Column) -> Any:
         """For each row, what the writer makes the outputs of."""
 
     def state(self) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class Coding(ABC):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Coding":
-        return cls(**state)
+        return cls(**{key: value for key, value in state.items() if key != "kind"})
 
 
 class Constant(Coding):

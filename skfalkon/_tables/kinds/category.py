@@ -7,12 +7,12 @@ import numpy as np
 from ..._compat import cached_property
 from ..columns import Column
 from ..outputs import Output
-from ..reading.levels import FEW_LEVELS, LevelIndex, count_levels, expected_unseen
+from ..reading.levels import FEW_LEVELS, LevelIndex, count_levels, expected_unseen, level_of
 from .base import Coding, Constant, Entry, Fitted, LazyTarget
 from .doubts import warn_of_doubtful_levels
 
-# More indicators than this would slow every kernel entry down, for levels that are rare anyway.
-_MOST_INDICATORS = 24
+#: More indicators than this would slow every kernel entry down, for levels that are rare anyway.
+MOST_INDICATORS = 24
 # Among many levels, an indicator needs this many rows to be learned from. A small table asks for
 # only one row, and one more for each `_ROWS_FOR_ANOTHER` that it has.
 _FEWEST_ROWS, _ROWS_FOR_ANOTHER = 5, 50
@@ -22,7 +22,7 @@ def indicator_levels(counts: np.ndarray) -> np.ndarray:
     """The places of the levels that get an indicator."""
     fewest = min(_FEWEST_ROWS, 1 + counts.sum() // _ROWS_FOR_ANOTHER)
     fewest = 1 if len(counts) <= FEW_LEVELS else fewest
-    commonest = np.argsort(-counts, kind="stable")[:_MOST_INDICATORS]
+    commonest = np.argsort(-counts, kind="stable")[:MOST_INDICATORS]
     return np.sort(commonest[counts[commonest] >= fewest])
 
 
@@ -56,8 +56,14 @@ class Category(Coding):
         if len(levels) == 1:
             return Constant.take(column)
         warn_of_doubtful_levels(column, levels, counts)
+        return cls.of_levels(levels, counts, rows, target)
+
+    @classmethod
+    def of_levels(
+        cls, levels: list[str], counts: np.ndarray, rows: np.ndarray, target: LazyTarget
+    ) -> Fitted:
         target = target if len(levels) > FEW_LEVELS else None
-        indicated, counted = indicator_levels(counts), len(levels) > _MOST_INDICATORS
+        indicated, counted = indicator_levels(counts), len(levels) > MOST_INDICATORS
         return cls._fit(levels, counts, rows, indicated, target, counted)
 
     @classmethod
@@ -123,6 +129,11 @@ class Category(Coding):
 
     def read(self, column: Column) -> np.ndarray:
         return self._index.find(column)
+
+    def places_of(self, column: Column) -> np.ndarray:
+        """What `read` gives for a column of distinct cells, without its warnings."""
+        places = [max(self._index.place_of(level_of(cell)), -1) for cell in column.values]
+        return column.by_row(np.array(places, dtype=np.int32))
 
     def write(self, levels: np.ndarray, out: np.ndarray) -> None:
         # As an unsigned number, the -1 of an unseen level is clipped to the row of zeros.

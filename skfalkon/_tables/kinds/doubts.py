@@ -17,8 +17,6 @@ from .quantity import MANY_VALUES, probe
 _LEAST_MIXED = 0.4
 # If this share of the values is distinct, a new row will hardly ever have a known level.
 _IDENTIFIER_SHARE = 0.95
-# Names and titles have fewer words than this, and sentences have more.
-_SENTENCE_WORDS = 7
 
 
 def warn_of_doubtful_levels(column: Column, levels: Sequence[str], counts: np.ndarray) -> None:
@@ -45,12 +43,6 @@ def _content_problem(
 ) -> str | None:
     if len(levels) < IDENTIFIER_ROWS:
         return None
-    words = np.mean([len(level.split()) for level in sample.values])
-    if words >= _SENTENCE_WORDS and 2 * len(levels) > n_values:
-        return (
-            "looks like free text, which says little as a category. Drop it, or give it to a "
-            "text encoder such as TfidfVectorizer, in a ColumnTransformer."
-        )
     for coding in () if column.declared else (Date, Duration, Number):
         trial, kind = coding.reader(sample, None), coding.kind
         mixed = len(trial.unreadable) and trial.n_read >= _LEAST_MIXED * len(sample.values)

@@ -94,7 +94,7 @@ def merged_spellings(counts: Mapping[str, float]) -> dict[str, str]:
     for text in texts:
         totals[merged.get(text, text)] += counts[text]
     twins = _groups(sorted(totals, key=lambda text: -totals[text]), folded)
-    mixed = 2 * sum(bool(re.match(r"\S*[a-z]\d*[A-Z]\S*$", t)) for t in counts) > len(counts)
+    mixed = 2 * sum(bool(re.match(r"\S*[a-z]\d*[A-Z]\S*$", t[:99])) for t in counts) > len(counts)
     codes = [group for group in twins if mixed or len(as_text(group[0])) <= 2]
     apart = {group[0] for group in codes} if _case_matters(codes, totals) else set()
     cased = {text: group[0] for group in twins if group[0] not in apart for text in group[1:]}
