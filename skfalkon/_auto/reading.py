@@ -14,11 +14,11 @@ from sklearn.utils import indexable
 from .._compat import count_rows, take_rows
 from .._dask import is_dask
 from .._data.structure import Split, Structure, group_numbers
-from .._estimators.input import from_foreign, require_y
+from .._estimators.input import as_at_fit, from_foreign, require_y
 from .._estimators.input.tasks import task_type
 from .._estimators.input.validation import check_weights
 from .._tables import as_frame
-from .._tables.totals import total_among_targets, total_row, weights_without
+from .._tables.totals import totals_among_targets, totals_in_table, weights_without
 from .._validation import ENOUGH_TESTED, MOST_ROWS, N_FOLDS, Dataset, default_splits, given_splits
 
 # With fewer rows, a fold would have too few to fit on, to validate on and to test on.
@@ -41,13 +41,12 @@ def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) ->
     y, X = require_y(estimator, y), from_foreign(X)
     frame = as_frame(X)  # It refuses a frame whose rows cannot be counted.
     X, y, groups = indexable(frame if isinstance(X, Mapping) else X, y, groups)
-    if (total := total_row(X)) is not None:  # Its target may be a gap, or no label at all.
+    if totals := totals_in_table(X):  # Their targets may be gaps, or no labels at all.
         places = np.arange(count_rows(X))
-        y = take_rows(y, np.where(places == total, 1, places))
-    y = task_type(estimator).check_y(y, "y")
-    weights = check_weights(weights, y)
-    total = total if total is not None or is_classifier(estimator) else total_among_targets(y)
-    weights = weights if total is None else weights_without(total, weights, len(y))
+        y = take_rows(y, np.where(np.isin(places, totals), 1, places))
+    y = task_type(estimator).check_y(as_at_fit(estimator, y, reset=True), "y")
+    totals = totals or ([] if is_classifier(estimator) else totals_among_targets(y))
+    weights = weights_without(totals, check_weights(weights, y), len(y))
     if (n_rows := count_rows(X)) < _FEWEST_ROWS:
         raise ValueError(
             f"Cannot tune and validate on n_samples={n_rows}: it takes at least {_FEWEST_ROWS} "

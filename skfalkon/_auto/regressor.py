@@ -179,7 +179,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
         score : float
             R², averaged over the targets.
         """
-        return r2_of(y, self.predict(X), sample_weight)
+        return r2_of(self, y, self.predict(X), sample_weight)
 
     def _interval(self, encoded: np.ndarray, coverage: float) -> np.ndarray:
         if not hasattr(self, "_bands"):

@@ -22,8 +22,10 @@ _TELLING_SHARE = 0.05
 # Typical moments come from about this many values, in no more than so many rows.
 _TYPICAL_VALUES, _TYPICAL_ROWS = 2**16, 5000
 # They leave out rows that lie this many times as far from the median as the usual row does, and
-# give no row more weight than the last of this many heaviest has.
-_FAR, _N_HEAVIEST = 10, 30
+# the second number of times as far as all nearer ones. So a long tail stays.
+_FAR, _GAP = 10, 3
+# They give no row more weight than the last of this many heaviest has.
+_N_HEAVIEST = 30
 # They replace the true moments only if the total variance is off by this factor.
 _SPOILT = 4
 
@@ -84,8 +86,12 @@ def typical_moments(rows: Rows, moments: Moments) -> Moments:
     # Where nearly all rows are equal, the few others are all that there is to measure.
     if np.count_nonzero(distances) < max(_FEWEST_ROWS, _TRIMMED * len(distances)):
         return moments
-    far = distances > _FAR * np.median(distances[distances > 0])
-    if far.any() and _tell_of_targets(sample, far):
+    usual, ordered = np.median(distances[distances > 0]), np.sort(distances)
+    gaps = (ordered[1:] > _FAR * usual) & (ordered[1:] > _GAP * np.maximum(ordered[:-1], usual))
+    far = distances >= ordered[1:][gaps].min(initial=np.inf)
+    # Far rows that differ among themselves are real values, and no code for a gap.
+    varied = far.sum() >= _FEWEST_ROWS and np.ptp(np.quantile(distances[far], [0.25, 0.75])) > usual
+    if varied and _tell_of_targets(sample, far):
         return moments
     weights = sample.weights()
     heaviest = np.sort(weights)[-1 - min(_N_HEAVIEST, max(1, int(_TRIMMED * len(weights))))]

@@ -285,7 +285,9 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         started = "_stream" in vars(self)
         adds_nothing = started and is_weightless(weights)
         with all_or_nothing(self):
-            rows, task = read(self, X, y, None if adds_nothing else weights, not fitted, task_for)
+            rows, task = read(
+                self, X, y, None if adds_nothing else weights, not fitted, task_for, whole=True
+            )
             with closing(rows):
                 if adds_nothing:  # It was read only to be validated.
                     return

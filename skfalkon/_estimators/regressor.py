@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -205,4 +206,4 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         score : float
             R², averaged over the targets.
         """
-        return self._measure(r2_of, X, y, sample_weight)
+        return self._measure(partial(r2_of, self), X, y, sample_weight)

@@ -10,7 +10,7 @@ from .._compat import count_rows, take_params, take_rows
 from .._dask import computed, is_dask
 from .._data import LocalRows
 from .._tables import class_labels, target_numbers
-from .._tables.totals import total_among_targets, weights_without
+from .._tables.totals import totals_among_targets, weights_without
 from .._validation import MOST_ROWS
 
 # The search copies its rows for each split, so wide rows are bounded by their values.
@@ -20,18 +20,18 @@ _FEWEST_ROWS = 5000
 
 
 def as_meant(
-    X: Any, y: Any, params: dict[str, Any], classifier: bool, cv: Any
+    X: Any, y: Any, params: dict[str, Any], classifier: bool, cv: Any, styles: dict[int, Any]
 ) -> tuple[Any, Any, dict[str, Any]]:
     """The data with y as a model reads it, and without a row of totals unless `cv` names rows."""
     if is_dask(y):
         return X, y, params
     if (cells := np.asarray(y)).dtype.kind in "OUSmM" and cells.size and cells.ndim:
-        read = (class_labels if classifier else target_numbers)(cells, "y")
+        read = class_labels(cells, "y") if classifier else target_numbers(cells, "y", styles)
         y, cells = y if read is cells else read, read
     fixed = classifier or is_dask(X) or isinstance(cv, PredefinedSplit | Iterable)
-    if fixed or (total := total_among_targets(cells)) is None:
+    if fixed or not (totals := totals_among_targets(cells)):
         return X, y, params
-    kept = np.flatnonzero(weights_without(total, None, len(cells)))
+    kept = np.flatnonzero(weights_without(totals, None, len(cells)))
     return take_rows(X, kept), take_rows(y, kept), params | take_params(X, _by_row(params), kept)
 
 

@@ -270,7 +270,8 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         X, y = from_foreign(X), require_y(self, y)
         y = y.toarray() if sp.issparse(y) else y
         params = {name: from_foreign(value) for name, value in params.items()}
-        X, y, params = as_meant(X, y, params, is_classifier(self.estimator), self.cv)
+        styles: dict[int, Any] = {}
+        X, y, params = as_meant(X, y, params, is_classifier(self.estimator), self.cv, styles)
         sample = bounded_sample(X, y, params, seed)
         whole = None if sample[0] is X else (X, y, params)
         if whole and isinstance(self.cv, PredefinedSplit | Iterable):
@@ -300,6 +301,8 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
             if self.refit:
                 with clock.phase(f"{shape}, refit", 1.0):
                     self._refit(tuning.prepared, learned, whole, Caller(clock.tick))
+                # It was given y as numbers, but its `score` must read text as that was read.
+                Chain.of(self.best_estimator_).model._target_styles = styles
         return self
 
     def _record_winner(self, point: GridPoint, tuning: Tuning, shape: str, path: Path) -> Values:

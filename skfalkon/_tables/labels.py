@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from .columns import Column, column_of
-from .reading.cells import Reading, examples
+from .reading.cells import Reading, Style, examples
 from .reading.dates import read_dates
 from .reading.durations import read_durations
 from .reading.levels import LevelIndex, level_of, merged_spellings
 from .reading.numbers import read_numbers
 
 # Other words for a gap, such as "none" and "unknown", are often classes.
-_NO_LABEL = frozenset(["", "?", "nan", "nat", "<na>", "#n/a"])
+_NO_LABEL = frozenset(["", "?", "nan", "NaN", "NaT", "<NA>", "#N/A"])
+_READERS = read_numbers, read_durations, read_dates
+#: For each column of y that was not plain numbers at fit, the place of its reader and its style.
+TargetStyles = dict[int, tuple[int, Style]]
 
 
 def _missing(name: str, cells: Any) -> ValueError:
@@ -24,20 +27,23 @@ def _missing(name: str, cells: Any) -> ValueError:
     )
 
 
-def _best_reading(column: Column) -> Reading:
-    """The column's cells as numbers, or as the seconds of durations or dates."""
+def _best_reading(column: Column, known: tuple[int, Style] | None = None) -> tuple[int, Reading]:
+    """The cells as numbers, or as the seconds of durations or dates, and the reader's place."""
+    if (place := {"m": 1, "M": 2}.get(column.values.dtype.kind)) is not None:
+        return place, _READERS[place](column, None)
+    if known is not None:
+        return known[0], _READERS[known[0]](column, known[1])
     readings = []
-    by_type = {"m": [read_durations], "M": [read_dates]}.get(column.values.dtype.kind)
-    for reader in by_type or (read_numbers, read_durations, read_dates):
-        readings.append(reader(column))
+    for reader in _READERS:
+        readings.append(reader(column, None))
         if not len(readings[-1].unreadable):
             break
-    return max(readings, key=lambda reading: reading.n_read)
+    return max(enumerate(readings), key=lambda pair: pair[1].n_read)
 
 
 def holds_amounts(column: Column, most_classes: int) -> bool:
     """Whether text is a regressor's target: many different numbers, or some with fractions."""
-    reading = _best_reading(column)
+    reading = _best_reading(column)[1]
     if len(reading.unreadable) or any(re.match(r"0\d+$", str(cell)) for cell in column.values):
         return False
     return reading.n_read > most_classes or (
@@ -45,11 +51,12 @@ def holds_amounts(column: Column, most_classes: int) -> bool:
     )
 
 
-def target_numbers(y: np.ndarray, name: str) -> np.ndarray:
-    """Targets that are text, objects or times as float64."""
-    results = []
-    for cells in y.reshape(len(y), -1).T:
-        reading = _best_reading(column := column_of(name, cells))
+def target_numbers(y: np.ndarray, name: str, styles: TargetStyles | None = None) -> np.ndarray:
+    """Targets that are text, objects or times as float64. It follows and fills `styles`."""
+    results, styles = [], {} if styles is None else styles
+    for k, cells in enumerate(y.reshape(len(y), -1).T):
+        reader, reading = _best_reading(column := column_of(name, cells), styles.get(k))
+        styles.setdefault(k, (reader, reading.style))
         if len(reading.unreadable) > reading.n_read:
             raise ValueError(
                 f"{name} holds text, such as {examples(reading.unreadable)}. For class labels, use "
@@ -80,7 +87,7 @@ def class_labels(y: np.ndarray, name: str) -> np.ndarray:
     if not all(isinstance(label, str) for label in labels):
         y = np.array(list(map(level_of, labels)), dtype=object)[codes]
         codes, labels = pd.factorize(y)
-    gaps = np.array([label.strip().lower() in _NO_LABEL for label in labels])
+    gaps = np.array([label.strip() in _NO_LABEL for label in labels])
     # Among signs such as "!", a question mark is a class.
     if gaps.any() and not any(len(t) == 1 and not t.isalnum() for t in labels[~gaps]):
         raise _missing(name, y[gaps[codes]])

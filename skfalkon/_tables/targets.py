@@ -14,7 +14,7 @@ from .columns import Column, Table, column_of
 from .copies import copies_in_table
 from .labels import class_labels, holds_amounts, target_numbers
 from .reading.levels import LevelIndex, level_of
-from .totals import total_among_targets
+from .totals import totals_among_targets
 
 # With ten folds, a training row is encoded from nearly as many rows as a new row is.
 _FOLDS = 10
@@ -171,8 +171,8 @@ class Target:
         self._ordered = structure.ordered
         self._folds = structure.blind_parts(_FOLDS, np.random.default_rng(seed))
         self._weights = None
-        if (total := total_among_targets(columns[0].values)) is not None:
-            weights = (np.arange(n_rows) != total) * (1.0 if weights is None else weights)
+        if totals := [row for column in columns for row in totals_among_targets(column.values)]:
+            weights = ~np.isin(range(n_rows), totals) * (1.0 if weights is None else weights)
         if weights is not None and weights.any():
             self._weights = weights / weights[weights > 0].mean()
         self.values = values = list(_values_of(columns, self.entries))

@@ -16,45 +16,49 @@ _WORD = re.compile(r"\W*(grand )?(total[es]?|totaal|sum|summe|gesamt|итого|
 _LEAST_TIMES = 3
 # The terms may have been rounded after they were added up, so a sum may be off by this share.
 _ROUNDING = 1e-3
-_FEWEST_ROWS = 6
+_FEWEST_TERMS = 5
+# The totals are the last row, or come before one more such as the means, or are the first.
+_PLACES = -1, -2, 0
 
 
 def _adds_up(values: np.ndarray, row: int) -> bool:
-    """Whether this row, which is 0 or -1, has the sum of the others."""
-    total, terms = float(values[row]), values[:-1] if row else values[1:]
-    if not np.isfinite(total):
-        return False
+    """Whether this row has the sum of all before it, or if it is the first, of all after it."""
+    total, terms = float(values[row]), values[:row] if row else values[1:]
     for some in (terms[:100], terms):
-        if (
-            not abs(total) >= _LEAST_TIMES * float(np.fmax.reduce(np.abs(some), initial=0))
-            or not total
-        ):
+        if not _LEAST_TIMES * float(np.fmax.reduce(np.abs(some))) <= abs(total) < np.inf:
             return False
     # With many rows, a loose tolerance would let any wild cell pass.
     tolerance = abs(total) * max(_ROUNDING / len(terms) ** 0.5, 1e-6)
-    return bool(abs(np.nansum(terms, dtype=np.float64) - total) <= tolerance)
+    if not np.any(terms % 1 > 0):
+        tolerance = max(tolerance, min(len(terms) ** 0.5, 10 * _ROUNDING * abs(total)))
+    close = abs(np.nansum(terms, dtype=np.float64) - total) <= tolerance
+    return bool(close and np.count_nonzero(terms) >= _FEWEST_TERMS)
 
 
-def total_among_targets(y: np.ndarray) -> int | None:
-    """The row whose numeric targets are the sums of all others, if there is one."""
-    if not y.ndim or len(y) < _FEWEST_ROWS or y.dtype.kind not in "fiu":
-        return None
-    columns = y.reshape(len(y), -1).T
-    return next((row % len(y) for row in (-1, 0) if all(_adds_up(c, row) for c in columns)), None)
+def _with_footer(row: int, n_rows: int) -> list[int]:
+    return list(range(n_rows + row, n_rows)) if row else [0]
+
+
+def totals_among_targets(y: np.ndarray) -> list[int]:
+    """The row in which a numeric target is the sum of the others, with any that follows it."""
+    if not y.ndim or len(y) <= _FEWEST_TERMS or y.dtype.kind not in "fiu":
+        return []
+    found = (row for row in _PLACES if any(_adds_up(c, row) for c in y.reshape(len(y), -1).T))
+    return next((_with_footer(row, len(y)) for row in found), [])
 
 
 def _cell(column: Column, row: int) -> Any:
     return column.values[row if column.codes is None else column.codes[row]]
 
 
-def total_row(X: Any) -> int | None:
+def totals_in_table(X: Any) -> list[int]:
     """The row that alone says "Total" and has a sum or is mostly blank, or that is mostly sums."""
     if sp.issparse(X):
-        return None
+        return []
     with warnings.catch_warnings():  # The encoder will say what is odd about the cells.
         warnings.simplefilter("ignore", UserWarning)
         columns, n_rows, _ = read_table(X)
-    for row in (-1, 0) if n_rows >= _FEWEST_ROWS else ():
+    for row in _PLACES if n_rows > _FEWEST_TERMS else ():
         cells = [_cell(column, row) for column in columns]
         named = any(
             isinstance(cell, str)
@@ -69,18 +73,23 @@ def total_row(X: Any) -> int | None:
         if (named and (blank or any(sums))) or (
             2 * sum(sums) > len(sums) and sum(sums) + blank > 1
         ):
-            return row % n_rows
-    return None
+            return _with_footer(row, n_rows)
+    return []
 
 
-def weights_without(row: int, weights: np.ndarray | None, n_rows: int) -> np.ndarray:
-    """The weights, with zero for the row of totals. The user is told, unless it was zero."""
+def weights_without(rows: list[int], weights: Any, n_rows: int) -> Any:
+    """The weights, with zero for any rows of totals. The user is told, unless they had zero."""
+    if not rows:
+        return weights
     weights = np.ones(n_rows) if weights is None else np.array(weights, dtype=np.float64)
-    if weights[row]:
+    if weights[rows].any():
+        which = (
+            "last two rows hold" if len(rows) > 1 else f"{'last' if rows[0] else 'first'} row holds"
+        )
         warnings.warn(
-            f"The {'last' if row else 'first'} row holds the totals of the others, so it was left "
-            "out. Drop it before you score the model on this table.",
+            f"The {which} the totals of the others, which were fitted alone. Drop the totals "
+            "before you score the model on this table.",
             stacklevel=4,
         )
-    weights[row] = 0
+    weights[rows] = 0
     return weights

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -17,8 +18,8 @@ from skfalkon import (
     GradientKernelSearchCV,
     TableEncoder,
 )
-from skfalkon._tables import encoder as encoder_module
-from skfalkon._tables.totals import total_among_targets, total_row
+from skfalkon._tables import views
+from skfalkon._tables.totals import totals_among_targets, totals_in_table
 
 pytestmark = [pytest.mark.usefixtures("brief"), pytest.mark.filterwarnings("error::UserWarning")]
 RANDOM = np.random.default_rng(0)
@@ -61,6 +62,22 @@ def test_amounts_as_text(model):
 def test_targets_that_are_refused(model, typed, message):
     with pytest.raises(ValueError, match=message):
         clone(model).fit(X, typed)
+
+
+@regressors
+def test_later_targets_are_read_as_those_of_the_fit(model):
+    typed = y.round().astype(int).map(lambda seconds: f"{seconds // 60}:{seconds % 60:02}")
+    fitted, short = clone(model).fit(X, typed), y < 1400
+    assert fitted.score(X[short], typed[short]) == pytest.approx(
+        fitted.score(X[short], y.round()[short])
+    )
+
+
+def test_labels_as_an_arrow_array():
+    assert (
+        FalkonClassifier().fit(X[["area"]], pa.array(LABELS.tolist())).score(X[["area"]], LABELS)
+        > 0.8
+    )
 
 
 @classifiers
@@ -131,35 +148,39 @@ def test_a_row_of_totals_needs_no_label():
 @pytest.mark.parametrize(
     ("values", "row"),
     [
-        (np.r_[y, round(y.sum())], 90),
-        (np.r_[y.sum(), y], 0),
-        (np.r_[y, 1.01 * y.sum()], None),
-        (2.0 ** np.arange(40), None),
-        (np.r_[1, np.zeros(9), 1], None),
-        (np.zeros(9), None),
+        (np.r_[y, round(y.sum())], [90]),
+        (np.r_[y.sum(), y], [0]),
+        (np.r_[y, y.sum(), y.mean()], [90, 91]),
+        (np.r_[y.round(), round(y.sum())], [90]),
+        (np.r_[np.c_[y, y], [[y.mean(), y.sum()]]], [90]),
+        (np.r_[3, np.zeros(9), 1, 1, 1], []),
+        (np.r_[y, 1.01 * y.sum()], []),
+        (2.0 ** np.arange(40), []),
+        (np.r_[1, np.zeros(9), 1], []),
+        (np.zeros(9), []),
     ],
 )
 def test_the_targets_that_are_totals(values, row):
-    assert total_among_targets(values) == row
+    assert totals_among_targets(values) == row
 
 
 @pytest.mark.parametrize(
     ("last", "row"),
     [
-        ({"town": "Grand Total:"}, 90),
-        ({"area": X.area.sum()}, 90),
-        ({"town": "Total", "area": 9}, None),
+        ({"town": "Grand Total:"}, [90]),
+        ({"area": X.area.sum()}, [90]),
+        ({"town": "Total", "area": 9}, []),
     ],
 )
 def test_the_rows_that_are_totals(last, row):
-    assert total_row(with_total(last, 0)[0]) == row
+    assert totals_in_table(with_total(last, 0)[0]) == row
 
 
 def test_prediction_in_blocks(monkeypatch):
     model = AutoFalkonRegressor(cv=2, random_state=0).fit(X, y)
     whole, sizes = (model.predict(X), model.predict_interval(X)), []
-    monkeypatch.setattr(encoder_module, "_BLOCK_VALUES", 1)
-    monkeypatch.setattr(encoder_module, "_FEWEST_BLOCK_ROWS", 40)
+    monkeypatch.setattr(views, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(views, "_FEWEST_BLOCK_ROWS", 40)
     transform = model.encoder_.transform
     model.encoder_.transform = lambda rows: sizes.append(len(rows)) or transform(rows)
     for rows in (X, X.to_dict("records")):

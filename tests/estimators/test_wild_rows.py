@@ -75,6 +75,22 @@ def test_ordinary_rows_give_the_variances(rows, weights):
     assert model.gamma_ == pytest.approx(plain_gamma(rows, weights=weights))
 
 
+def test_a_code_for_missing_that_goes_with_the_target_does_not():
+    model = FalkonRegressor(n_centers=20).fit(spoilt((np.argsort(-y)[:100], 0)), np.exp(3 * y))
+    assert model.gamma_ == pytest.approx(plain_gamma(X), rel=0.05)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_long_tail_counts_in_a_stream_too(order):
+    rows = (np.geomspace(0.01, 100, 1500)[:, None] * np.c_[np.ones(1500), np.tanh(X[:1500, 0])])[
+        ::order
+    ]
+    model, target = FalkonRegressor(n_centers=100, random_state=0), np.sin(rows[:, 0] / 20)
+    for part in np.split(np.arange(1500), 10):
+        model.partial_fit(rows[part], target[part])
+    assert model.score(rows, target) > 0.9
+
+
 def test_far_rows_that_explain_the_target_count():
     rows = spoilt((slice(60), 0), 500 + 100 * X[:60, 1])
     model = FalkonClassifier(n_centers=20).fit(rows, np.arange(3000) < 60)

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 from skfalkon import FalkonClassifier, FalkonRegressor
+from skfalkon._estimators.fitting.streams import following
 from tests.large.test_partial_fit import stream
 from tests.reference import KERNELS, assert_close
 
@@ -46,6 +47,16 @@ def test_fewer_rows_than_centres_give_the_model_of_one_fit(kernel, make):
     model, rows = FalkonRegressor(**KERNELS[kernel]), make(X[::30])
     expected = clone(model).fit(rows, y[::30]).predict(rows)
     assert_close(stream(model, rows, y[::30], [1, 2, 3, 50]).predict(rows), expected, 1e-5)
+
+
+def test_a_sample_stands_in_for_many_more_rows(monkeypatch):
+    monkeypatch.setattr(following, "_FEWEST_ROWS", 0)
+    model, weights = FalkonRegressor(n_centers=50, random_state=0), RANDOM.lognormal(size=3000)
+    stream(model, X, y, range(100, 3000, 100), weights)
+    kept, _, kept_weights = model._stream.kept
+    assert len(kept) < 900 and kept_weights.sum() == pytest.approx(weights.sum(), rel=0.1)
+    same = FalkonRegressor(centers=model.centers_, gamma=model.gamma_).fit(X, y, weights)
+    assert model.score(*TEST) > same.score(*TEST) - 0.01
 
 
 def test_saving_and_predicting_on_the_way_change_nothing():

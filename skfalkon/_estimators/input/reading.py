@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_consistent_length, validate_data
 
 from ..._dask import computed, is_dask
 from ..._data import LocalRows, Rows
-from ..._tables.totals import total_among_targets, weights_without
-from .targets import Tally
+from ..._tables.totals import totals_among_targets, weights_without
+from .targets import Tally, as_at_fit
 from .tasks import Regression, Task, task_type
 from .validation import check_features, check_weights, from_foreign, require_y, to_matrix
 
@@ -40,13 +40,13 @@ def read(
         check_header(estimator, X, reset)
         request = WorkerRequest(estimator.device, estimator.memory_limit)
         return read_chunks(X, y, weights, partial(_validated_chunk, kind), task_for, request)
-    y = require_y(estimator, computed(y))
+    y = as_at_fit(estimator, require_y(estimator, computed(y)), reset)
     X = check_features(estimator, X, reset=reset)
     weights = check_weights(computed(sample_weight), X)
     y = kind.check_y(y, "y")
     check_consistent_length(X, y)
-    if kind is Regression and whole and (total := total_among_targets(y)) is not None:
-        weights = weights_without(total, weights, len(y))
+    if kind is Regression and whole:
+        weights = weights_without(totals_among_targets(y), weights, len(y))
     task = task_for(kind.tally(y, weights))
     return task(X, y, weights), task
 
@@ -80,6 +80,6 @@ def read_validation(estimator: Any, X: Any, y: Any, task: Task) -> LocalRows:
         X, y = fetch_rows(X, y)
     X = check_features(estimator, X, reset=False, name="X_val")
     kind = type(task)
-    y = kind.check_y(computed(y), "y_val")
+    y = kind.check_y(as_at_fit(estimator, computed(y)), "y_val")
     check_consistent_length(X, y)
     return task.for_others(kind.tally(y, None), "y_val")(X, y, None)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_array, column_or_1d
 
+from ..._dask import is_dask
 from ..._data import Moments
 from ..._data.quantiles import quantiles, robust_scales
 from ..._tables import class_labels, target_numbers
@@ -63,6 +65,23 @@ class SignCode:
             return 2.0 * codes - 1
         columns = np.arange(self.n_classes) if self.n_classes > 2 else np.array([1])
         return np.where(codes[:, None] == columns, 1.0, -1.0)
+
+
+def as_at_fit(estimator: Any, y: Any, reset: bool = False) -> Any:
+    """A regressor's targets as numbers. How text was read is kept, so later y is read alike."""
+    if isinstance(estimator, ClassifierMixin):
+        return y
+    styles = {} if reset else dict(vars(estimator).get("_target_styles", {}))
+    if (
+        not (sp.issparse(y) or is_dask(y))
+        and (cells := np.asarray(y)).dtype.kind in "OUSmM"
+        and cells.size
+    ):
+        refuse_masked(y, "y")
+        y = target_numbers(np.atleast_1d(cells), "y", styles)
+    if reset:
+        estimator._target_styles = styles
+    return y
 
 
 def check_numeric_targets(y: Any, name: str = "y") -> np.ndarray:

@@ -22,6 +22,7 @@ from .targets import (
     SignCode,
     Standardise,
     Tally,
+    as_at_fit,
     check_labels,
     check_n_classes,
     check_numeric_targets,
@@ -256,9 +257,9 @@ class Classification(Task):
         return labels
 
 
-def r2_of(y: Any, predicted: np.ndarray, sample_weight: Any = None) -> float:
+def r2_of(estimator: Any, y: Any, predicted: np.ndarray, sample_weight: Any = None) -> float:
     """scikit-learn's, for targets as `fit` reads them."""
-    return float(r2_score(check_numeric_targets(y), predicted, sample_weight=sample_weight))
+    return float(r2_score(as_at_fit(estimator, y), predicted, sample_weight=sample_weight))
 
 
 def loss_of(estimator: Any) -> Loss:

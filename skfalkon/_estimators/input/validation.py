@@ -17,12 +17,22 @@ _REMEDY = "Put skfalkon.TableEncoder() before the model in a Pipeline"
 _NOT_NUMBERS = str, bytes, date, timedelta
 
 
+def _is_foreign(array: Any) -> bool:
+    """Arrow's arrays offer DLPack, but only some of them can give it."""
+    known = isinstance(array, np.ndarray | torch.Tensor) or hasattr(array, "to_pylist")
+    return not known and hasattr(array, "__dlpack__")
+
+
 def from_foreign(array: Any) -> Any:
     """A NumPy view of a torch tensor or another DLPack array; anything else as it is."""
-    if not isinstance(array, np.ndarray | torch.Tensor) and hasattr(array, "__dlpack__"):
+    if _is_foreign(array):
         array = torch.from_dlpack(array)
     if not isinstance(array, torch.Tensor):
-        return array
+        return (
+            np.asarray(array)
+            if hasattr(array, "null_count") and hasattr(array, "to_pylist")
+            else array
+        )
     array = array.detach().cpu()
     if array.dtype == torch.bfloat16:
         array = array.float()
@@ -34,7 +44,7 @@ def from_foreign(array: Any) -> Any:
 
 def _left_on_gpu(X: Any) -> Any:
     """Like `from_foreign`, but a dense matrix on a GPU stays there."""
-    if not isinstance(X, np.ndarray | torch.Tensor) and hasattr(X, "__dlpack__"):
+    if _is_foreign(X):
         X = torch.from_dlpack(X)
     dense = isinstance(X, torch.Tensor) and X.layout == torch.strided and not X.is_complex()
     if dense and X.device.type == "cuda" and X.ndim == 2 and X.numel():

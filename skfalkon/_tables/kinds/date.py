@@ -15,6 +15,14 @@ from .quantity import MANY_VALUES, PERIODS, Quantity, probe
 _LONGEST_STEP = 0.6
 # They must also cover most of one round, or the phase would only repeat the value.
 _LEAST_ROUNDS = 0.6 / 0.71
+# A month and two digits, which alone may well be something else.
+_SHORT = re.compile(r"\d\d\W(\d\d|[^\W\d]{3})|[^\W\d]{3}\W?\d\d")
+
+
+def _is_season(text: str) -> bool:
+    """Whether it is like "2019-20"."""
+    match = re.fullmatch(r"(\d{4})[-/](\d\d)", text)
+    return bool(match and (int(match[1]) + 1) % 100 == int(match[2]))
 
 
 class Date(Quantity):
@@ -25,13 +33,17 @@ class Date(Quantity):
     def is_lookalike(cls, column: Column, reading: Reading) -> bool:
         """Bare numbers such as 20210304 are left to `Number`, which asks `are_compact_dates`."""
         texts = [str(cell).strip() for cell in column.values[~np.isnan(reading.numbers)][:1000]]
-        if all(re.fullmatch(r"[\d.]+", text) and text.count(".") < 2 for text in texts):
+        if all(re.fullmatch(r"\d+", text) or _is_season(text) for text in texts):
             return True
-        # "05-Mar" and "03/21" are months only if their years do not run as a month's days do.
-        short = all(re.fullmatch(r"\d\d\W\w+|\w+\W?\d\d", text) and len(text) < 7 for text in texts)
-        years = 1970 + reading.numbers / PERIODS["year"]
-        like_days = 2000 < np.nanmin(years) < 2002.9 and 2030 < np.nanmax(years) < 2032
-        return short and bool(like_days or ("/" in texts[0] and reading.n_read < MANY_VALUES))
+        if not all(_SHORT.fullmatch(text) for text in texts):
+            return False
+        # Labels such as "SET01", and days without a year such as "05-Mar", pass for months too.
+        months = np.unique(
+            reading.numbers[~np.isnan(reading.numbers)].astype("M8[s]").astype("M8[M]")
+        )
+        years, in_year = np.divmod(months.astype(int), 12)
+        like_days = years.min() + 1970 == 2001 and 2028 <= years.max() + 1970 <= 2031
+        return bool(len(months) < MANY_VALUES or like_days or not np.ptp(in_year))
 
     @staticmethod
     def phases_of(distinct: np.ndarray) -> tuple[str, ...]:

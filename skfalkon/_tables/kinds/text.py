@@ -130,7 +130,7 @@ class Text(Coding):
         texts, codes = _texts_of(column)
         terms = self.bag.weighted(_counts(texts, self.in_pieces))
         # A new text is no misspelled level, so it draws no warning.
-        levels = self.category and self.category.places_of(column.distinct())
+        levels = self.category.places_of(column.distinct()) if self.category else None
         return Texts(terms[codes] if len(codes) > 1 else terms, _lengths(texts)[codes], levels)
 
     def write(self, texts: Texts, out: np.ndarray) -> None:

@@ -21,6 +21,8 @@ _TIME = re.compile(
     rf" ?(?P<zone>{'|'.join(_ZONES)})?"
     r" ?(?:(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?(?: ?[(\[].*[)\]])?(?=$|\b| )"
 )
+# Databases also write a time as "133000" or "01.30.00".
+_WITHOUT_COLONS = re.compile(r"(?<=\d )(\d\d)\.?(\d\d)\.?(\d\d)(?=(\.\d+)?( ?[ap]m)?$)")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 # pandas writes a week as its first and its last day.
 _LAST_DAY = re.compile(r"(?<=\d{4}-\d\d-\d\d)(/\d{4}-\d\d-\d\d|z)$")
@@ -44,7 +46,7 @@ def seconds_of(times: np.ndarray) -> np.ndarray:
 
 def _split(text: str) -> tuple[str, float, str]:
     """The text of the day, the seconds from its start in UTC, and the time's kind of zone."""
-    if not (time := _TIME.search(text := text.lower())):
+    if not (time := _TIME.search(text := _WITHOUT_COLONS.sub(r"\1:\2:\3", text.lower()))):
         return text, 0.0, "utc"
     hour, minute, second, half, zone, sign, hours, minutes = time.groups("0")
     clock = int(hour) if half == "0" else int(hour) % 12 + 12 * (half == "p")

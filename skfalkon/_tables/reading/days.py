@@ -37,8 +37,10 @@ _MONTHS = {
 ORDERS = "month", "day", "year", "week"
 #: The last year that two digits stand for, in a model whose fit met no date or did not store one.
 LAST_YEAR = 2075
-# A run of two-digit years, such as 45 to 99, is put in the century in which it ends by this year.
-_LATEST_END = 2040
+# A run of two-digit years, such as 45 to 99, is put in the century in which its middle is no later
+# than the first of these. Few tables reach the second.
+_LATEST_MIDDLE, _NEAR_FUTURE = 2040, 2032
+_FEWEST_REGULAR = 4
 # One order is clearly right if it gives at least so many days, so many times as regular.
 _ENOUGH_DAYS, _CLEARLY = 10, 3
 # In a form, each of these capitals stands for a field, and "S" repeats the separator "P".
@@ -61,12 +63,12 @@ _FIELDS = {
 _FORMS = {
     ORDERS: (
         *(r"Y[-/.] ?M[-/.] ?D", r"Y(?=\d{4})MD", r"Y ?[年년] ?M ?[月월] ?(?:D ?[日일])?"),
-        *(r"Y_N(?:_D)?", r"D_N_Y", r"N_D[-/., ]+A", r"N_A", r"M[-/]Y", r"C ?mM"),
-        *(r"C_w(?:eek|k)? ?W(?:-E)?", r"w(?:eek|k)? ?W[-/, ]+C"),
-        *(r"A_qQ", r"qQ_A", r"QqA"),
+        *(r"Y_N(?:_D)?", r"D_N_Y", r"N_D[-/., ]+A", r"N_A", r"M[-/]Y", r"(?=\d\d)M\.C", r"C ?mM"),
+        *(r"A_w(?:eek|k)? ?W(?:-E)?", r"[ck]?w(?:eek|k)? ?W[-/, ]+A"),
+        *(r"(?:fy)?A_qQ", r"qQ_A", r"QqA"),
     ),
     ("month", "day"): (r"D_N_Z", r"(?=\d\d/)M/Z"),
-    ("month", "day", "year"): (r"Y[-/](?=\d\d)M", r"C(?=\d\d)M", r"Z-N"),
+    ("month", "day", "year"): (r"Y[-/]M", r"C(?=\d\d)M", r"Z-N"),
     ("month",): (r"MPDSA",),
     ("day",): (r"DPMSA",),
     ("year",): (r"ZPMS(?=\d\d)D", r"Z-N-D"),
@@ -121,16 +123,23 @@ def last_year_of(cells: Collection[Fields], order: str) -> int:
         return full[len(full) // 2] + 49
     if not years:
         return LAST_YEAR
-    # The run of years ends before its widest gap, and of equal gaps before the latest.
+    # The run of years ends at its widest gap. One that has the near future in it counts double.
     gaps = {a: (b - a - 1) % 100 for a, b in zip(years, [*years[1:], years[0]], strict=True)}
-    end = max(gaps, key=lambda year: (gaps[year], (year - _LATEST_END + 9) % 100))
-    return _LATEST_END - (_LATEST_END - end) % 100 + gaps[end] // 2
+    soon = {year: (_NEAR_FUTURE - year) % 100 for year in years}
+    end = max(gaps, key=lambda y: (gaps[y] * (1 + (soon[y] <= gaps[y])), -soon[y]))
+    half = (99 - gaps[end]) // 2
+    middle = _LATEST_MIDDLE - (_LATEST_MIDDLE - end + half) % 100
+    return middle + half + gaps[end] // 2
 
 
 def _regularity(days: np.ndarray) -> float:
     """The least step over the span. Months that are misread as days of January have a low one."""
     days = np.unique(days[~np.isnan(days)])
-    return float(min(np.diff(days).min(), 28) / np.ptp(days)) if len(days) > 1 else 1.0
+    if len(days) < _FEWEST_REGULAR:  # So few have no rhythm, and are likelier the closer they lie.
+        return float(np.diff(days).min(initial=28) / max(np.ptp(days), 1)) if len(days) else 1.0
+    dates = days.astype("M8[D]")
+    monthly = (dates == dates.astype("M8[M]")).all()
+    return float(np.diff(days).min() / np.ptp(days)) * (_CLEARLY**2 if monthly else 1)
 
 
 def order_of(cells: Collection[Fields], usual: Sequence[str]) -> tuple[str, bool]:

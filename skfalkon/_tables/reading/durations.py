@@ -14,12 +14,16 @@ from .cells import Reading, Style, sort_cells, unread
 from .dates import seconds_of
 
 _CLOCK = re.compile(r"(-?\d+)(:[0-5]\d)(:[0-5]\d)?(\.\d+)?(?: ?([ap])\.?m\.?)?", re.IGNORECASE)
-_UNIT = r"(days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s|ms)"
-# A lone "5m" is more often metres or millions.
-_SPAN = re.compile(
-    rf"(?![\d. ]+m$)-?(\d+(\.\d+)? ?{_UNIT},? ?)+(\+?\d+:\d\d:\d\d(\.\d+)?)?"
-    r"|P(?=.*\d)(\d+D)?(T(\d+H)?(\d+M)?([\d.]+S)?)?"
-)
+_SECONDS = {
+    **{"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60},
+    **{"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400},
+    **dict.fromkeys(["w", "wk", "week"], 7 * 86400),
+    **dict.fromkeys(["mo", "month"], 365.25 / 12 * 86400),
+    **dict.fromkeys(["y", "yr", "year"], 365.25 * 86400),
+}
+_PART = re.compile(rf"(\d+(?:\.\d+|,\d\d?)?) ?({'|'.join(_SECONDS)})s?(?![a-z]),? ?(?:and )?")
+_SPAN = re.compile(rf"(-?)((?:{_PART.pattern})+)\+?(?P<clock>\d+:[0-5]\d:[0-5]\d(?:\.\d+)?)?")
+_ISO = re.compile(r"P(?=.*\d)(\d+D)?(T(\d+H)?(\d+M)?([\d.]+S)?)?")
 
 
 def _clock_seconds(clock: re.Match[str], minutes_first: bool) -> float:
@@ -39,19 +43,25 @@ def _minutes_first(clocks: Collection[re.Match[str]]) -> tuple[bool, bool]:
     """
     short = [int(clock[1]) for clock in clocks if not clock[3]]
     long = [clock for clock in clocks if clock[3]]
-    if not short or max(short) > 59 or any(clock[5] for clock in clocks):
+    if not short or any(clock[5] for clock in clocks):
         return False, False
-    beyond_a_day, least_hour = max(short) > 24, min((int(c[1]) for c in long), default=None)
-    if least_hour is None or all(clock[3] == ":00" and int(clock[1]) > 1 for clock in long):
-        return beyond_a_day and not long, False
-    return beyond_a_day or least_hour == 1, beyond_a_day and least_hour == 0
+    beyond_a_day, hours = max(short) > 24, [int(clock[1]) for clock in long]
+    if not long or (min(hours) > 1 and all(clock[3] == ":00" for clock in long)):
+        return beyond_a_day and max(short) < 60 and not long, False
+    if beyond_a_day:
+        return max(hours) < 24, min(hours) == 0
+    return min(hours) == 1 and max(hours) <= 3, False
 
 
-def _for_pandas(text: str) -> str | None:
-    """The text as pandas takes a duration, or None if it is not one."""
-    if not _SPAN.fullmatch(text):
-        return None
-    return re.sub(r"(hr|min|sec)s", r"\1", re.sub(r"d(?!ay)(?<!ond)", "D", text))
+def _span_seconds(text: str) -> float:
+    text = re.sub("[PT]", "", text) if _ISO.fullmatch(text) else text
+    if not (span := _SPAN.fullmatch(text.lower())):
+        return math.nan
+    parts = _PART.findall(span[2])
+    seconds = sum(float(number.replace(",", ".")) * _SECONDS[unit] for number, unit in parts)
+    clock = _CLOCK.fullmatch(span["clock"] or "")
+    # pandas and Python write a negative span as whole days back and a time forward.
+    return (-seconds if span[1] else seconds) + (_clock_seconds(clock, False) if clock else 0)
 
 
 def _object_seconds(cell: Any) -> float:
@@ -70,10 +80,7 @@ def read_durations(column: Column, known: Style | None = None) -> Reading:
     texts, others = sort_cells(cells)
     seconds = np.full(len(cells), np.nan)
     seconds[list(others)] = list(map(_object_seconds, others.values()))
-    spans = {place: span for place, text in texts.items() if (span := _for_pandas(text))}
-    if spans:
-        parsed = pd.to_timedelta(list(spans.values()), errors="coerce")
-        seconds[list(spans)] = seconds_of(parsed.to_numpy())
+    seconds[list(texts)] = list(map(_span_seconds, texts.values()))
     clocks = {place: clock for place, text in texts.items() if (clock := _CLOCK.fullmatch(text))}
     minutes, doubtful = _minutes_first(clocks.values())
     if (style := known) is None:

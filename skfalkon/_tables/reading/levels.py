@@ -72,6 +72,10 @@ def _case_matters(twins: list[list[str]], counts: Mapping[str, float]) -> bool:
     return meant and not all(folded(group[0]) in _ANSWERS for group in twins)
 
 
+def _is_mixed(text: str) -> bool:
+    return " " not in text.strip() and text not in (text.lower(), text.upper(), text.capitalize())
+
+
 def _groups(texts: Collection[str], spelling: Callable[[str], str]) -> list[list[str]]:
     """The sets of several texts that share a spelling."""
     groups: dict[str, list[str]] = {}
@@ -84,7 +88,7 @@ def merged_spellings(counts: Mapping[str, float]) -> dict[str, str]:
     """For each text that only respells another, the commonest spelling of their level.
 
     Spaces never matter. Case and a final stop matter only in codes: texts of one or two
-    characters, or a column of words that mix their cases as "aB3x" does.
+    characters, or words that mix their cases in several ways, as "AaBb" and "AABb" do.
     """
     if not (alike := _groups(counts, folded)):
         return {}
@@ -94,8 +98,9 @@ def merged_spellings(counts: Mapping[str, float]) -> dict[str, str]:
     for text in texts:
         totals[merged.get(text, text)] += counts[text]
     twins = _groups(sorted(totals, key=lambda text: -totals[text]), folded)
-    mixed = 2 * sum(bool(re.match(r"\S*[a-z]\d*[A-Z]\S*$", t[:99])) for t in counts) > len(counts)
-    codes = [group for group in twins if mixed or len(as_text(group[0])) <= 2]
+    codes = [
+        group for group in twins if len(as_text(group[0])) <= 2 or sum(map(_is_mixed, group)) > 1
+    ]
     apart = {group[0] for group in codes} if _case_matters(codes, totals) else set()
     cased = {text: group[0] for group in twins if group[0] not in apart for text in group[1:]}
     return {text: cased.get(level, level) for text, level in merged.items()} | cased

@@ -41,8 +41,8 @@ _FORMATS = (
         lambda m: m[0] if (part := int(m[2] or m[3]) / int(m[4])) > 1 else _sum(m[1], part),
     ),
     (
-        re.compile(r"^(\d) ?(?:'|ft) ?(\d\d?) ?(?:in)?$"),
-        lambda m: f"{12 * int(m[1]) + int(m[2])}in",
+        re.compile(r"^(\d) ?(?:'|ft) ?(\d\d?)? ?(?:in)?$"),
+        lambda m: f"{12 * int(m[1]) + int(m[2] or 0)}in",
     ),
 )
 # Thousands come in threes, or in India in twos before the last three.
@@ -51,6 +51,18 @@ _WITH_COMMA = re.compile(r"(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d+)?")
 _PLAIN_MARKS = str.maketrans("−–’", "--'")
 _WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "+inf": math.inf, "-inf": -math.inf}
 _ANSWERS = {"yes": 1.0, "y": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "f": 0.0}
+_SIGNS = {
+    "US$": "$",
+    "USD": "$",
+    "EUR": "€",
+    "GBP": "£",
+    "JPY": "¥",
+    "INR": "₹",
+    "Rs": "₹",
+    "Rs.": "₹",
+}
+# A cell's suffix and its column's, where the first can only be a multiplier.
+_ALWAYS_MULTIPLY = frozenset([("M", ""), ("b", "m"), ("m", "b")])
 # Amounts in these are never written with a decimal comma.
 _POINT_CURRENCIES = frozenset(["$", "US$", "USD", "£", "GBP", "¥", "₹"])
 
@@ -71,10 +83,11 @@ class _Spelled(NamedTuple):
 
     def factor(self, style: Style) -> float:
         """What gives the value in the column's unit. It is NaN if the two cannot be compared."""
-        if self.currency and self.currency != style.get("currency", self.currency):
+        currencies = self.currency, style.get("currency", "")
+        if all(currencies) and len({_SIGNS.get(each, each) for each in currencies}) > 1:
             return math.nan
         unit, own, times = style.get("unit", ""), self.unit, MULTIPLIERS.get(self.multiplier)
-        multiplies = "multiplies" in style or unit in MULTIPLIERS
+        multiplies = "multiplies" in style or unit == "k" or (own, unit) in _ALWAYS_MULTIPLY
         if multiplies and own in ALSO_UNITS and math.isnan(conversion(own, unit)):
             own, times = "", MULTIPLIERS[own]
         scale = times / MULTIPLIERS.get(unit, 1) if times else 1.0
@@ -88,7 +101,8 @@ def _sum(whole: str | None, part: float) -> str:
 def _parse(text: str) -> _Spelled | None:
     if (word := _WORDS.get(text.lower())) is not None:
         return _Spelled(word, word)
-    text = text.translate(_PLAIN_MARKS).lstrip("=").strip("'\"")
+    text = text.translate(_PLAIN_MARKS).lstrip("='\"").rstrip('"')
+    text = re.sub(r"(?<=\d\d)'$|(?<=\d),--?(?= |$)", "", text)
     if " or " not in text and (plain := _parse_plain(text)):
         return plain
     side = next((side for side, words in _BOUNDS.items() if words.search(text)), None)
@@ -109,7 +123,7 @@ def _parse_plain(text: str, side: int = 0) -> _Spelled | None:
             return math.nan
         plain = re.sub(f"[{thousands} ']", "", digits).replace(",", ".")
         # A bound is moved by half of its last digit, which keeps "<1" apart from "1".
-        step = side * 0.5 * 0.1 ** len(plain.partition(".")[2])
+        step = side * 0.5 * float(f"1{exponent}") / 10 ** len(plain.partition(".")[2])
         return factor * float(plain + exponent) + step
 
     point, comma = value(_WITH_POINT, ","), value(_WITH_COMMA, ".")
@@ -119,9 +133,10 @@ def _parse_plain(text: str, side: int = 0) -> _Spelled | None:
         comma = point
     elif before in _POINT_CURRENCIES and not math.isnan(point):
         comma = math.nan
-    if times.lower() in ALSO_UNITS and times != "M" and not (before or after):
+    times, unit, currency = times if times == "M" else times.lower(), unit.lower(), before or after
+    if times in ALSO_UNITS and (times == "cr" or not (currency or (times == "M" and unit))):
         times, unit = "", f"{times} {unit}".strip()
-    return _Spelled(point, comma, before or after, times.lower(), unit.lower(), bool(side))
+    return _Spelled(point, comma, currency, times, unit, bool(side))
 
 
 def _decimal_mark(
@@ -160,13 +175,16 @@ def _measure(cells: Collection[_Spelled], mark: str | None) -> dict[str, str]:
     unit = max(common, key=reach.__getitem__, default="")
     multiplies = any(each.multiplier for each in cells)
     bare = [each.value(mark) for each in cells if not (each.unit or each.multiplier)]
-    if unit in ALSO_UNITS and bare and not multiplies:
+    multiplies |= "M" in units and units.keys() <= {"M", "m", "b"}
+    if unit in ("m", "mm", "%", "‰") and bare and not multiplies:
         # It multiplies if that brings its cells nearer to the bare ones, as "45%" is to 0.5.
         apart = _log_size([c.value(mark) for c in cells if c.unit == unit]) - _log_size(bare)
         multiplies = abs(apart + math.log(MULTIPLIERS[unit])) < abs(apart)
+    elif len(unit) == 1 and unit.isalpha() and units[unit] <= len(bare):
+        unit = ""  # It is a part of a label, as in "12A".
     return {
         "currency": max(currencies, key=currencies.__getitem__, default=""),
-        "unit": "" if multiplies and unit in ALSO_UNITS else unit,
+        "unit": "" if multiplies and unit in ALSO_UNITS else unit.lower(),
         "multiplies": "yes" * multiplies,
         "bare": "yes" * bool(bare and unit in ALSO_UNITS),
     }

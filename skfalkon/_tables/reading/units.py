@@ -8,17 +8,17 @@ from functools import lru_cache
 MULTIPLIERS = {
     **dict.fromkeys(["k", "thousand"], 1e3),
     **dict.fromkeys(["lakh", "lac"], 1e5),
-    **dict.fromkeys(["m", "mm", "mn", "mio", "million"], 1e6),
+    **dict.fromkeys(["m", "M", "mm", "mn", "mio", "million"], 1e6),
     **dict.fromkeys(["cr", "crore"], 1e7),
-    **dict.fromkeys(["b", "bn", "billion"], 1e9),
+    **dict.fromkeys(["b", "g", "bn", "billion"], 1e9),
     **dict.fromkeys(["t", "tn", "trillion"], 1e12),
     **{"%": 1e-2, "‰": 1e-3},
 }
 #: These multipliers can also be a column's unit, as "m" is for metres.
-ALSO_UNITS = frozenset(["m", "mm", "b", "t", "%", "‰"])
+ALSO_UNITS = frozenset(["m", "M", "mm", "b", "g", "t", "cr", "%", "‰"])
 # Each has the units of one measure, by their size. The names in one key mean the same.
 _MEASURES: tuple[dict[str, float], ...] = (
-    {"day d": 1, "week wk": 7, "month mo mth": 365.25 / 12, "year yr y": 365.25},
+    {"day d": 1, "week wk": 7, "month mo mth m": 365.25 / 12, "year yr y": 365.25},
     {"mg": 1e-3, "g gram": 1, "kg kilo": 1e3, "t tonne": 1e6, "oz": 28.3495, "lb pound": 453.592},
     {"mm": 1e-3, "cm": 1e-2, "m metre meter": 1, "km": 1e3}
     | {"in inch": 0.0254, "ft foot feet": 0.3048, "yd yard": 0.9144, "mi mile": 1609.344},

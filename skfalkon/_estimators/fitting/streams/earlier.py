@@ -24,8 +24,10 @@ class Earlier(NamedTuple):
     weight: float
     alpha: Any
 
-    def summed(self, empty: RunningSums, basis: Basis, compute: Compute) -> RunningSums:
-        """Sums of stand-in rows, which alone give the fitted model again.
+    def summed(
+        self, empty: RunningSums, basis: Basis, compute: Compute
+    ) -> tuple[RunningSums, LocalRows]:
+        """Sums that alone give the fitted model again, and the rows that stand in for the fit's.
 
         The centres are a sample of the rows, so they stand in for them, with equal shares of
         their weight and with the model's values as targets. The residuals' part of the sums is
@@ -42,14 +44,16 @@ class Earlier(NamedTuple):
         values = make_operator(rows, model.basis(), compute).predict(dual).numpy()
         weights = np.full(len(coef), self.weight / len(coef))
         rows = LocalRows(model.centers, values + model.intercept, weights)
-        operator = make_operator(rows := rows.reencoded(empty.standardise), basis, compute)
-        sums = replace(empty.extended(rows, operator), n_rows=self.n_rows)
+        operator = make_operator(coded := rows.reencoded(empty.standardise), basis, compute)
+        sums = replace(empty.extended(coded, operator), n_rows=self.n_rows)
         dual = torch.nn.functional.pad(dual, (0, 0, 0, basis.intercept))
         if not np.allclose(operator.predict(dual), values, 0, 1e-2 * np.abs(values).max()):
-            return sums  # The kernel has been changed since, so its penalty says nothing.
+            return sums, rows  # The kernel has been changed since, so its penalty says nothing.
         dual = dual / compute.tensor(np.array(empty.scale))
         pull = (operator.penalty.matmul(dual) * compute.tensor(np.array(self.alpha, float))).cpu()
         minimum = self.n_rows * self.noise_variance / empty.scale**2
         squares = sums.squares + (dual.cpu() * pull).sum(0).numpy() + minimum
         pull = pull if sums.whitener is None else solve_lower(torch.from_numpy(sums.whitener), pull)
-        return replace(sums, rhs=sums.rhs + pull.numpy(), squares=squares)
+        if self.n_rows == len(coef):  # A row's residual is then in proportion to its coefficient.
+            rows = replace(rows, y=rows.y + self.alpha * coef / weights[0])
+        return replace(sums, rhs=sums.rhs + pull.numpy(), squares=squares), rows

@@ -11,7 +11,6 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from ...._data import LocalRows, Rows
-from ...._kernels import Matrix
 from ...._model import Basis, KernelModel, Link
 from ...._operators import Compute, make_operator
 from ...._runtime import Budget, resolve_devices
@@ -24,13 +23,15 @@ from ..size import automatic_n_centers
 from ..training import Fit
 from ..training_data import Data
 from .earlier import Earlier
-from .following import merged_sample, plan_on, serves_better
+from .following import needs_new_centers, sample_size, sample_with
 from .running_sums import N_MATRICES, RunningSums, check_sums
 from .samples import SAMPLE_KINDS, StratifiedSample, StreamSample, UniformSample
 
 # The sums depend on these, so they cannot change once there are any.
 _FIXED = ("kernel", "gamma", "nu", "degree", "coef0", "n_centers", "centers", "fit_intercept")
 _USERS_FRAME = 4
+# The centres are checked again when the stream has grown by this factor.
+_CHECKED_GROWTH = 1.01
 #: The model without its coefficients, and its gamma.
 Shown = tuple[KernelModel, Any]
 
@@ -66,11 +67,7 @@ def _for_stream(parameters: Parameters) -> Parameters:
 
 @dataclass(frozen=True)
 class Stream:
-    """The sums so far, the last chunk's alpha, and the parameters that must not change.
-
-    Where the centres are drawn, small chunks wait until there are as many rows as centres. Only
-    then are they summed, on centres that suit them.
-    """
+    """The sums so far, the last chunk's alpha, and the parameters that must not change."""
 
     sums: RunningSums
     alpha: np.ndarray
@@ -80,11 +77,12 @@ class Stream:
     uncertainty: bool = False
     #: The number of centres that the stream may draw, or 0 if they stay as they are.
     n_drawn: int = 0
-    #: A sample of the summed rows, which new centres would come from.
-    pool: Matrix = None
-    #: The features, targets and weights of the waiting rows; and the sums' model and gamma.
-    waiting: tuple[Any, ...] | None = None
-    summed: tuple[dict[str, Any], Any] | None = None
+    #: The features, targets and weights of a sample of the rows, which new centres come from.
+    kept: tuple[Any, ...] | None = None
+    #: The number of rows when the centres were last checked.
+    n_checked: int = 0
+    #: If the sums are not yet those of the present centres, the number of rows when these came.
+    stale_since: int | None = None
     #: After a classifier's `fit`, its link and its number of rows.
     fitted: tuple[Any, int] | None = None
 
@@ -116,7 +114,9 @@ class Stream:
         if earlier is None:
             return stream
         fitted = earlier.link and (earlier.link.state(), earlier.n_rows)
-        return replace(stream, sums=earlier.summed(sums, basis, compute), fitted=fitted)
+        sums, stand_ins = earlier.summed(sums, basis, compute)
+        kept = (stand_ins.X, stand_ins.y, stand_ins.sample_weight) if n_drawn else None
+        return replace(stream, sums=sums, fitted=fitted, kept=kept)
 
     def _check_unchanged(self, parameters: Parameters, rows: Rows) -> None:
         now = _fixed_parameters(parameters)
@@ -131,43 +131,32 @@ class Stream:
                 f"{len(self.sums.mean)}. Give every chunk the same targets."
             )
 
-    def _sums_with(self, pieces: list[Rows], basis: Basis, compute: Compute) -> RunningSums:
-        """The sums on this basis, with the `pieces` too."""
-        sums, compute = self.sums, _beside_sums(compute, basis.n_centers)
-        if self.summed is not None:
-            sums = sums.moved(
-                KernelModel.from_state(self.summed[0]).basis(sums.intercept), basis, compute
-            )
-        for rows in pieces:
-            rows = rows.reencoded(sums.standardise)
-            sums = sums.extended(rows, make_operator(rows, basis, compute))
-        return sums
-
-    @property
-    def _waiting_rows(self) -> list[Rows]:
-        return [LocalRows(*self.waiting)] if self.waiting else []
+    def _sums_on(self, basis: Basis, compute: Compute) -> RunningSums:
+        """The sums, or if they are stale those of the kept rows."""
+        if self.stale_since is None or self.kept is None:
+            return self.sums
+        rows = LocalRows(*self.kept).reencoded(standardise := self.sums.standardise)
+        empty = RunningSums.empty(basis, compute, standardise, self.sums.seed)
+        sums = empty.extended(rows, make_operator(rows, basis, compute))
+        return replace(sums, n_rows=self.sums.n_rows)
 
     def _followed(
-        self, parameters: Parameters, shown: Shown, pieces: list[Rows], task: Task
-    ) -> tuple["Stream", Shown, Matrix]:
-        """The stream and the model that suit the `pieces`, and a sample of all rows so far."""
-        sums = self.sums
-        model, gamma = (
-            (KernelModel.from_state(self.summed[0]), self.summed[1]) if self.summed else shown
+        self, parameters: Parameters, shown: Shown, kept: LocalRows, n_rows: int, task: Task
+    ) -> tuple["Stream", Shown]:
+        """The stream and the model for a sample of so many rows. It does not take them in."""
+        model, seed = shown[0], self.sums.seed
+        full = model.centers.shape[0] >= self.n_drawn
+        if not self.sums.n_rows or (full and n_rows < _CHECKED_GROWTH * self.n_checked):
+            return self, shown
+        if not needs_new_centers(model, kept, self.n_drawn, kept.n_rows == n_rows, seed):
+            return replace(self, n_checked=n_rows), shown
+        parameters = replace(_for_stream(parameters), n_centers=self.n_drawn, random_state=seed)
+        plan = make_plan(
+            parameters,
+            Data.of(kept, task, parameters.fit_intercept, merge=kept.n_rows <= self.n_drawn),
         )
-        pool = model.centers if self.pool is None else self.pool
-        pool = merged_sample(pool, sums.weight, pieces, task, self.n_drawn, sums.seed + sums.n_rows)
-        # Sums can be moved only by interpolation with a positive definite kernel.
-        movable = model.kernel.build().definite or not sums.weight
-        if not (movable and serves_better(pool, model, pieces)):
-            return replace(self, summed=None), (model, gamma), pool
-        parameters = replace(_for_stream(parameters), random_state=sums.seed)
-        plan = plan_on(pool, parameters, pieces[0], task, gamma if sums.weight else None)
-        return (
-            replace(self, summed=(model.state(), gamma)),
-            (plan.model(model.dtype), plan.gamma),
-            pool,
-        )
+        stream = replace(self, n_checked=n_rows, stale_since=self.sums.n_rows)
+        return stream, (plan.model(model.dtype), plan.gamma)
 
     def extended(
         self, parameters: Parameters, shown: Shown, rows: Rows, task: Task
@@ -183,26 +172,33 @@ class Stream:
                     "uncertainty=True needs a stream's sums in float64. Start again with "
                     "dtype='auto'."
                 )
-        pieces, sample, seed = [*self._waiting_rows, rows], self.sample, self.sums.seed
-        n_new = sum(each.n_rows for each in pieces)
-        n_before = self.sums.n_rows + n_new - rows.n_rows
-        stream, pool = self, None
-        if self.n_drawn and n_before:
-            stream, shown, pool = self._followed(parameters, shown, pieces, task)
+        sample, seed, n_before = self.sample, self.sums.seed, self.sums.n_rows
+        stream, n_rows, size = self, n_before + rows.n_rows, sample_size(self.n_drawn, rows)
+        if self.n_drawn:
+            kept = sample_with(
+                LocalRows(*self.kept) if self.kept else None, rows, size, seed + n_before
+            )
+            stream, shown = self._followed(parameters, shown, kept, n_rows, task)
         basis = shown[0].basis(self.sums.intercept)
         budget = Budget.of(parameters.memory_limit, devices, rows.n_targets)
-        n_entries = (n_before + rows.n_rows) * basis.n_centers
-        compute = Compute(devices, parameters.backend, shown[0].dtype, budget, n_entries)
-        operator = make_operator(rows.reencoded(self.sums.standardise), basis, compute)
-        if n_new < self.n_drawn:
-            # A chunk that cannot be summed later must be refused now.
+        compute = Compute(
+            devices, parameters.backend, shown[0].dtype, budget, n_rows * basis.n_centers
+        )
+        compute, coded = (
+            _beside_sums(compute, basis.n_centers),
+            rows.reencoded(self.sums.standardise),
+        )
+        operator = make_operator(coded, basis, compute)
+        # Summing the kept rows again takes long, so that waits until the centres have settled.
+        if stream.stale_since is not None and n_rows - stream.stale_since < size / 2:
             ones = torch.ones((basis.size, rows.n_targets), dtype=torch.float64, device=devices[0])
             check_sums(*(each.cpu().numpy() for each in operator.residual_product(ones)))
-            held = UniformSample.of(*(each.sample(each.n_rows, 0) for each in pieces))
-            stream = replace(stream, waiting=tuple(held))
+            stream = replace(stream, sums=replace(self.sums, n_rows=n_rows))
         else:
-            sums = stream._sums_with(pieces, basis, compute)
-            stream = replace(stream, sums=sums, pool=pool, waiting=None, summed=None)
+            sums = stream._sums_on(basis, compute).extended(coded, operator)
+            stream = replace(stream, sums=sums, stale_since=None)
+        if self.n_drawn:
+            stream = replace(stream, kept=(kept.X, kept.y, kept.sample_weight))
         if sample is not None:
             sample = sample.extended(rows, n_before, seed)
         elif task.needs_link:
@@ -221,8 +217,8 @@ class Stream:
         """The model of the rows so far, solved for where it is about to predict."""
         model = predictor.model
         basis, compute = model.basis(self.sums.intercept), predictor.compute(model.centers.shape[0])
-        sums = self._sums_with(self._waiting_rows, basis, compute)
-        compute, link = _beside_sums(compute, basis.n_centers), self._fitted_link(sums.n_rows)
+        compute = _beside_sums(compute, basis.n_centers)
+        sums, link = self._sums_on(basis, compute), self._fitted_link(self.sums.n_rows)
         sample = held_out = None
         if self.sample is not None and link is None:
             sample = self.sample.to_score(basis, compute.budget, self.sums.seed)

@@ -8,7 +8,6 @@ import torch
 from ...._data import LocalRows, Rows
 from ...._model import Basis, Spread
 from ...._operators import Compute, LocalOperator, NormalEquations, Operator, Penalty
-from ...._runtime.linalg import solve_lower, symmetric_product
 from ...._solvers import Attempt, DirectSolver, HeldOut, NormalSystem, Solution
 from ...._solvers.base import rounding_shows
 from ...._solvers.cholesky import Cholesky
@@ -78,30 +77,6 @@ class RunningSums:
         check_sums(gram.diagonal(), rhs, squares)
         n_rows = self.n_rows + rows.n_rows
         return replace(self, gram=gram, rhs=rhs, squares=squares, n_rows=n_rows, weight=weight)
-
-    def moved(self, old: Basis, new: Basis, compute: Compute) -> "RunningSums":
-        """The sums for other centres and another gamma, without the rows.
-
-        At the summed rows, the new features are interpolated from their values at the old
-        centres (Bui et al. 2017). That is exact for a centre that stays, or a row that was one.
-        """
-        fresh = self.empty(new, compute, self.standardise, self.seed)
-        if not self.weight:
-            return fresh
-        compute = replace(compute, devices=(compute.device,), dtype=torch.float64)
-        values = LocalOperator(LocalRows(old.centers), new, compute).design_matrix().cpu()
-        if self.intercept:  # The constant is the same feature in both.
-            values = torch.nn.functional.pad(values, (0, 0, 0, 1))
-            values[:, -1], values[-1, -1] = 0, 1
-        if fresh.whitener is not None and self.whitener is not None:
-            values = solve_lower(torch.from_numpy(fresh.whitener), values.T).T
-            values = solve_lower(torch.tensor(self.whitener), values)
-        else:
-            factor = Cholesky.of_penalty(Penalty(old, compute), torch.float64, old.size)
-            values = factor.factorise(least_jitter=1e-7).solve(values.to(compute.device)).cpu()
-        gram = (values.T @ symmetric_product(torch.tensor(self.gram), values)).numpy()
-        rhs = values.numpy().T @ self.rhs
-        return replace(self, gram=gram, rhs=rhs, whitener=fresh.whitener, jitter=fresh.jitter)
 
     def solve(
         self, alpha: np.ndarray, basis: Basis, compute: Compute, held_out: HeldOut | None
