@@ -23,7 +23,14 @@ from .._estimators.fitting import draw_seed
 from .._estimators.input import Measure
 from .._runtime import DeviceSpec
 from .._state import VersionedState, fitted_afresh
-from .._tables import TableEncoder, encoded_blocks, output_groups, outputs_of, positions_of
+from .._tables import (
+    TableEncoder,
+    encoded_blocks,
+    first_equal_cells,
+    output_groups,
+    outputs_of,
+    positions_of,
+)
 from .._tuning import Clock
 from .._validation import Dataset, Scorer, measure_of
 from .._validation.folds import encode_as_new, encode_table, table_fold
@@ -214,7 +221,8 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     def _record_recall(self, table: Dataset, scorer: Scorer) -> None:
         recall = None
         if table.copies is not None:
-            recall = Recall.of(encode_as_new(table, self.encoder_), scorer.as_outputs(table.y))
+            encoded, targets = encode_as_new(table, self.encoder_), scorer.as_outputs(table.y)
+            recall = Recall.of(encoded, targets, first_equal_cells(table.X))
         self._recall = vars(recall) if recall else None
 
     def _blend(self, encoded: np.ndarray) -> np.ndarray:

@@ -36,16 +36,22 @@ class Recall:
     trust: float
 
     @classmethod
-    def of(cls, X: np.ndarray, targets: np.ndarray) -> "Recall | None":
-        """For rows as `transform` encodes them. Rows whose equals disagree are left out."""
+    def of(cls, X: np.ndarray, targets: np.ndarray, firsts: np.ndarray) -> "Recall | None":
+        """For rows as `transform` encodes them. Rows whose equals disagree are left out.
+
+        `firsts` has each row's first equal in the raw table. The trust comes from those, since
+        target encodings make rows look equal only if their targets are.
+        """
+        counts = np.bincount(firsts)
+        differ = np.bincount(firsts, (targets != targets[firsts]).any(axis=1)) > 0
+        n_for, single = np.sum((counts > 1) & ~differ), np.mean(counts[counts > 0] == 1)
+        trust = float(n_for / (n_for + differ.sum() / max(_LEAST_SINGLE, single) + 1))
         directions = np.random.default_rng(0).standard_normal((X.shape[1], 2)) / np.sqrt(X.shape[1])
         order = np.argsort((keys := X @ directions)[:, 0])
         keys, targets = keys[order], targets[order]
         starts = np.flatnonzero(np.diff(keys[:, 0], prepend=-np.inf) > _ROUNDING)
         least, most = (each.reduceat(targets, starts) for each in (np.minimum, np.maximum))
-        agree, repeated = (least == most).all(axis=1), np.diff(starts, append=len(keys)) > 1
-        n_for, n_against = np.sum(agree & repeated), np.sum(~agree)
-        trust = float(n_for / (n_for + n_against / max(_LEAST_SINGLE, 1 - repeated.mean()) + 1))
+        agree = (least == most).all(axis=1)
         return cls(directions, keys[starts[agree]], least[agree], trust) if trust > 0.5 else None
 
     @property

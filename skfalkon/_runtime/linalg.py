@@ -32,7 +32,9 @@ def _threads_for(flops: float) -> AbstractContextManager[None]:
 
 def _tiling_for(matrix: Tensor, given: Tiling | None, largest: float = math.inf) -> Tiling | None:
     if given is None and (matrix.device.type != "cpu" or len(matrix) > largest):
-        return Tiling((matrix.device,), 2**30, out_of_core=False)
+        # A CPU is at full speed on smaller tiles, which waste less beside the diagonal.
+        memory = 2**26 if matrix.device.type == "cpu" else 2**30
+        return Tiling((matrix.device,), memory, out_of_core=False)
     return given
 
 

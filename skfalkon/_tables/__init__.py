@@ -1,7 +1,7 @@
 """Raw tables: what kind each column is, how its cells are read, and `TableEncoder`."""
 
 from .columns import as_frame
-from .copies import copies_in
+from .copies import copies_in, first_equal_cells
 from .encoder import TableEncoder
 from .labels import class_labels, class_places, target_numbers
 from .outputs import Output

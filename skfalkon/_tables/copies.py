@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from .._data.copies import find_copies
+from .._data.duplicates import first_equal_row
 from .columns import Column, Table, as_frame, read_table
 
 # Longer cells than this are usually free text, which recurs only as a copy.
@@ -56,6 +57,17 @@ def copies_in_table(table: Table, y: Any) -> np.ndarray | None:
 
     are_levels = np.array([_holds_levels(column) for column in table.columns])
     return find_copies(read, table.n_rows, _as_targets(y), are_levels)
+
+
+def first_equal_cells(X: Any) -> np.ndarray:
+    """For each row of a raw table, the position of the first that has the same cells."""
+    if sp.issparse(X):
+        return first_equal_row(sp.csr_array(X))
+    firsts = np.zeros((table := read_table(X)).n_rows, np.int64)
+    for column in table.columns:
+        codes = column.by_row(pd.factorize(column.values, use_na_sentinel=False)[0])
+        firsts = pd.factorize(firsts * (codes.max() + 1) + codes)[0]
+    return np.asarray(np.unique(firsts, return_index=True)[1][firsts])
 
 
 def copies_in(X: Any, y: Any) -> np.ndarray | None:

@@ -17,6 +17,8 @@ from skfalkon import (
     GradientKernelSearchCV,
     TableEncoder,
 )
+from skfalkon._auto.recall import Recall
+from skfalkon._tables import first_equal_cells
 from skfalkon._validation import Dataset, given_splits
 
 pytestmark = pytest.mark.usefixtures("short_walks")
@@ -144,3 +146,14 @@ def test_later_folds_do_not_change_the_score_of_a_forward_split():
     before, after = scores(Y), scores(np.r_[Y[: FORWARD[2][1][0]], -5 * Y[FORWARD[2][1]]])
     assert_allclose(after[:2], before[:2], rtol=1e-3)
     assert (after[2] < before[2] - 0.3).all()
+
+
+def test_rows_that_only_their_target_encodings_make_equal_earn_no_trust():
+    encoded, targets = (
+        np.repeat([[0.0], [1.0], [2.0]], 20, axis=0),
+        np.repeat([[0], [1], [0]], 20, 0),
+    )
+    table = pd.DataFrame({"ticket": [f"t{i}" for i in range(60)], "age": np.nan})
+    assert Recall.of(encoded, targets, first_equal_cells(table)) is None
+    copies = table.assign(ticket=encoded[:, 0].astype(str))
+    assert Recall.of(encoded, targets, first_equal_cells(copies)).trust == 0.75
