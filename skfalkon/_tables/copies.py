@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from .._data.copies import find_copies
 from .._data.duplicates import first_equal_row
 from .columns import Column, Table, as_frame, read_table
+from .reading.levels import folded, level_of
 
 # Longer cells than this are usually free text, which recurs only as a copy.
 _LONGEST_LEVEL = 25
@@ -32,7 +33,9 @@ def _as_numbers(column: Column, random: np.random.Generator) -> np.ndarray:
     """A number for each of the column's `values`. Text gets a random one, and a gap NaN."""
     values = column.values
     if _holds_text(column):
-        return random.standard_normal(len(values))
+        # Texts that differ only in case or spaces are encoded alike, so they are copies too.
+        codes = pd.factorize(np.array([folded(level_of(cell)) for cell in values], dtype=object))[0]
+        return random.standard_normal(len(values))[codes]
     if values.dtype.kind in "mM":
         return np.where(np.isnat(values), np.nan, values.view(np.int64))
     if values.dtype.kind == "O":

@@ -193,7 +193,8 @@ class Target:
         The scores are in the target's standard deviations from its mean. Such a fit costs more than
         a level's mean, so the folds are taken two at a time.
         """
-        folds, numbers = self._folds[:, None] // 2, np.arange(_FOLDS // 2 + 1)
+        folds = (self._folds // 2 if self._ordered else self._folds % (_FOLDS // 2))[:, None]
+        numbers = np.arange(_FOLDS // 2 + 1)
         weights = 1.0 * (folds < numbers if self._ordered else folds != numbers)
         weights *= 1 if self._weights is None else self._weights[:, None]
         shares = weights / weights.sum(axis=0).clip(1e-300)
@@ -206,7 +207,8 @@ class Target:
             )
             tables.append(coef[:, -1])
             crossed.append(np.take_along_axis(X @ coef[:-1] + coef[-1], folds, 1)[:, 0])
-        return np.stack(tables, axis=1), np.stack(crossed, axis=1)
+        # If no row got a score, as with one group, a model cannot learn to use it.
+        return np.stack(tables, axis=1) * np.any(crossed, axis=1), np.stack(crossed, axis=1)
 
     def encode(self, rows: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
         """Encode the levels of `rows`: a table for new rows, and the values for these ones.

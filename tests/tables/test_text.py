@@ -84,6 +84,7 @@ def test_no_row_is_shown_its_own_target_or_its_groups(ordered):
             "category",
         ),
         (["very good", "good", "not so good", "not good at all"] * 9, "category"),
+        ([f"New {a}{b}town" for a in "abcdef" for b in "abcde"] * 4, "category"),
         ([f"town{i}" for i in range(60)] * 2, "category"),
         ([f"{i} sq ft" for i in range(60)], "number"),
         (pd.Categorical(TABLE["c"][:40].tolist() * 2), "category"),
@@ -158,12 +159,37 @@ def test_a_sparse_matrix():
     X = sp.hstack([words, price, sp.csr_array((600, 100_000))], "csc")
     encoder = TableEncoder().fit(X[:500], y[:500])
     assert encoder.column_to_kind_ == {"x200": "number", "sparse": "sparse"}
-    assert encoder.get_feature_names_out()[[0, -1]].tolist() == ["x200", "sparse_terms_target"]
+    assert encoder.get_feature_names_out()[[0, -2]].tolist() == ["x200", "sparse_terms_target"]
     out = pickle.loads(pickle.dumps(encoder)).transform(X[500:].tocoo())
-    assert np.corrcoef(out[:, -1], y[500:])[0, 1] > 0.8
+    assert np.corrcoef(out[:, -2], y[500:])[0, 1] > 0.8
     assert_allclose(encoder.transform(X[500:502].toarray()), out[:2], atol=1e-6)
     with pytest.raises(ValueError, match="features"):
         encoder.transform(X[:, :9])
+
+
+def test_the_amounts_of_a_sparse_matrix_count():
+    amounts = np.random.default_rng(0).uniform(1, 100, 400)
+    X = sp.csr_array((amounts, np.arange(400) % 20, np.arange(401)))
+    encoder = TableEncoder()
+    assert np.corrcoef(encoder.fit_transform(X, amounts)[:, -1], amounts)[0, 1] > 0.8
+    twice = sp.csr_array(([20.0, 30.0], [3, 3], [0, 2]), (1, 20))
+    assert_allclose(encoder.transform(twice), encoder.transform(twice.toarray()))
+
+
+def test_respelled_copies_do_not_give_their_target_away():
+    noise = np.tile(np.random.default_rng(1).standard_normal(100), 2)
+    X = pd.concat([TABLE[:100], TABLE[:100].map(lambda text: text.capitalize() + " ")])
+    assert np.corrcoef(encoded(X, noise)[1]["c_terms_target"], noise)[0, 1] < 0.3
+
+
+def test_two_groups_score_each_other():
+    out = encoded(TABLE, KnownTargets(Y, Structure(600, groups=np.arange(600) // 300)))[1]
+    assert np.corrcoef(out["c_terms_target"], Y)[0, 1] > 0.8
+
+
+def test_half_an_emoji():
+    later = pd.DataFrame({"c": pd.Series(["good \ud83d"], dtype=object)})
+    assert np.isfinite(TableEncoder().fit(TABLE).transform(later)).all()
 
 
 def test_the_ridge_fits_are_scikit_learns(monkeypatch):

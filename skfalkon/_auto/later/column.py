@@ -25,6 +25,8 @@ def named_time(encoder: TableEncoder, X: np.ndarray, asked: Any) -> list[int]:
     known = {
         key: place for keys in (positions_of(encoder), names) for place, key in enumerate(keys)
     }
+    if asked not in known and "sparse" in encoder.schema_:
+        raise ValueError(f"In a sparse X, time_feature must be among {names[:-1]}, or None.")
     if asked not in known or isinstance(asked, bool):
         raise ValueError(
             f"time_feature={asked!r} is no column of X. Give a name such as {names[0]!r}, a "

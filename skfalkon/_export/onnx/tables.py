@@ -15,6 +15,10 @@ from .spellings import known_spellings, near_spellings
 _LARGEST = np.finfo(np.float64).max
 # The place of a level that fit did not see, and that of a text that the graph has no entry for.
 _UNSEEN, _UNLISTED = -1, -2
+_NO_COLUMN = {
+    "text": "holds free text (categorical_features would keep it a category)",
+    "sparse": "is a sparse matrix",
+}
 
 
 def encoded_table(graph: Graph, encoder: TableEncoder) -> Symbol:
@@ -61,8 +65,8 @@ def _problem(name: str, coding: Coding) -> str | None:
         return "has no name"
     if isinstance(coding, Category | Constant):
         return None
-    if coding.kind in ("text", "sparse"):
-        return "holds free text" if coding.kind == "text" else "is a sparse matrix"
+    if coding.kind in _NO_COLUMN:
+        return _NO_COLUMN[coding.kind]
     if not isinstance(coding, Number):
         return f"holds {coding.kind}s"
     if words := [word for word in coding.words if word not in ("inf", "-inf")]:

@@ -21,8 +21,8 @@ _TOPIC_TERMS, _TOPIC_ROWS = 20_000, 10_000
 _N_TOPICS, _N_TOPICS_WITHOUT_Y = 12, 32
 # A schema names each topic by this many of its terms. Other rows look for it among so many more.
 _N_ANCHORS, _N_SPARE = 8, 6
-# The penalty of the ridge fit, on rows of length 1.
-_ALPHA = 1.0
+#: The penalty of the ridge fit, on rows of length 1.
+ALPHA = 1.0
 
 
 def _topics(rows: sp.csr_array, n_topics: int) -> np.ndarray:
@@ -75,7 +75,7 @@ class Bag:
         spread = np.sqrt((some @ topics).var(axis=0).sum())
         bag = replace(bag, topics=topics / np.float32(spread or 1))
         if target is not None and (entry is None or entry["score"]):
-            coef, crossed = target().regress(rows, _ALPHA)
+            coef, crossed = target().regress(rows, ALPHA)
             bag = replace(bag, coef=coef)
         return bag, rows, crossed
 

@@ -8,62 +8,80 @@ import scipy.sparse as sp
 
 from ..columns import Column
 from ..outputs import Output
-from .bag import Bag
-from .base import Coding, Entry, Fitted, LazyTarget
+from .bag import ALPHA, Bag
+from .base import Coding, Constant, Entry, Fitted, LazyTarget
+
+# Beyond this many times its column's mean, a value grows only as a logarithm.
+_LARGE = 10.0
 
 
 def _stored(column: Column) -> sp.csr_array:
     """The matrix, with its gaps as zeros."""
     matrix = sp.csr_array(column.values, dtype=np.float64, copy=True)
+    matrix.sum_duplicates()
     matrix.data[~np.isfinite(matrix.data)] = 0
     matrix.eliminate_zeros()
     return matrix
 
 
+def _in_units(matrix: sp.csr_array, units: np.ndarray) -> sp.csr_array:
+    values = _LARGE * np.arcsinh(matrix.data / units[matrix.indices] / _LARGE)
+    return sp.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Sparse(Coding):
-    """Each column counts in `units` of its mean value, so that no large one drowns the others."""
+    """Each column counts in `units` of its mean value, so that no large one drowns the others.
+
+    The `bag` suits counts of words, but is blind to a row's size. So for amounts there are also
+    the scores of a linear fit, whose `coef` has a row for each term and one for the intercept.
+    """
 
     units: np.ndarray
     bag: Bag
+    coef: np.ndarray
 
     kind = "sparse"
 
     @classmethod
     def take(cls, column: Column, target: LazyTarget) -> Fitted | None:
-        return cls.refit(column, None, target) if sp.issparse(column.values) else None
+        if not sp.issparse(column.values):
+            return None
+        return cls.refit(column, None, target) if _stored(column).nnz else Constant.take(column)
 
     @classmethod
     def refit(cls, column: Column, entry: Entry | None, target: LazyTarget) -> Fitted:
         """Without an `entry`, it chooses the outputs."""
-        matrix = _stored(column)
-        n_rows, width = matrix.shape
+        n_rows, width = (matrix := _stored(column)).shape
         sums, counts = (np.bincount(matrix.indices, v, width) for v in (abs(matrix.data), None))
-        units = np.where(counts, sums / counts.clip(1), 1)
-        matrix.data /= units[matrix.indices]
-        bag, terms, crossed = Bag.fit(matrix, np.arange(n_rows), entry, target)
-        return Fitted(cls(units, bag), terms, crossed)
+        matrix = _in_units(matrix, units := np.where(counts, sums / counts.clip(1), 1))
+        bag, _, crossed = Bag.fit(matrix, np.arange(n_rows), entry, target)
+        coef = np.zeros((len(bag.terms) + 1, 0))
+        if target is not None and crossed is not None:
+            coef, linear = target().regress(
+                matrix[:, bag.terms], ALPHA * max(1, matrix.nnz / n_rows)
+            )
+            crossed = np.c_[crossed, linear]
+        return Fitted(cls(units, bag, coef), matrix, crossed)
 
     def entry(self) -> Entry:
         return {"kind": self.kind} | self.bag.entry()
 
     def outputs(self, target_suffixes: list[str]) -> list[Output]:
-        return self.bag.outputs(target_suffixes)
+        linear = (Output(f"_values{s}", "target") for s in target_suffixes[: self.coef.shape[1]])
+        return [*self.bag.outputs(target_suffixes), *linear]
 
     def read(self, column: Column) -> sp.csr_array:
-        matrix = _stored(column)
-        matrix.data /= self.units[matrix.indices]
-        return self.bag.weighted(matrix)
+        return _in_units(_stored(column), self.units)
 
-    def write(self, terms: sp.csr_array, out: np.ndarray) -> None:
-        out[:] = self.bag(terms)
+    def write(self, matrix: sp.csr_array, out: np.ndarray) -> None:
+        linear = matrix[:, self.bag.terms] @ self.coef[:-1] + self.coef[-1]
+        out[:] = np.c_[self.bag(self.bag.weighted(matrix)), linear]
 
     def shares(self) -> np.ndarray:
         """Each column's share in the scores, as its coefficient and its number of rows suggest."""
-        bag, shares = self.bag, np.zeros(len(self.units))
-        shares[bag.terms] = (
-            np.square(bag.coef[:-1]).sum(axis=1) * bag.rarity**2 * np.exp(-bag.rarity)
-        )
+        shares = np.zeros(len(self.units))
+        shares[self.bag.terms] = np.square(self.coef[:-1]).sum(axis=1) * np.exp(-self.bag.rarity)
         return np.asarray(shares / (shares.sum() or 1))
 
     def state(self) -> dict[str, Any]:
@@ -71,4 +89,4 @@ class Sparse(Coding):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Coding:
-        return cls(state["units"], Bag(**state["bag"]))
+        return super().from_state(state | {"bag": Bag(**state["bag"])})

@@ -23,7 +23,7 @@ from .quantity import probe
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 # Python's \w leaves out the vowel signs of Indian scripts and other combining marks.
 _WORD = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]+|[\u0300-\u036f\u0591-\u065f\u0900-\u0dff]+)+|[^\s,.]"
-_LETTERS = re.compile(rf"[{_UNSPACED}]{{1,2}}|\S*[^\W\d_]\S*")
+_WORD_WITH_LETTERS = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_]\S*")
 # Terms are kept as hashes, of so many values that few collide.
 _HASHER = FeatureHasher(2**22, input_type="string", dtype=np.float32, alternate_sign=False)
 _WORDS = CountVectorizer(token_pattern=_WORD, ngram_range=(1, 2)).build_analyzer()
@@ -31,8 +31,8 @@ _PIECES = CountVectorizer(analyzer="char_wb", ngram_range=(3, 4)).build_analyzer
 # Pieces of words serve codes, endings and typing errors. They take several times as long as words,
 # so they are left out of a column with more characters than this, unless its cells are this short.
 _MOST_IN_PIECES, _SHORT = 5_000_000, 30
-# A column is text if its cells have this many words on average, or the second if it has few levels.
-_FEWEST_WORDS, _SENTENCE_WORDS = 2.0, 5.0
+# With more levels than the first number of a pair, the second number of words a cell makes a text.
+_FEWEST_WORDS = (100, 2.0), (MOST_INDICATORS, 2.5), (FEW_LEVELS, 5.0)
 # Up to this many levels, with this many rows each on average, are well known without their words.
 _WELL_KNOWN = 50
 # Only so many characters of a cell are read.
@@ -59,7 +59,8 @@ class Texts:
 def _texts_of(column: Column) -> tuple[list[str], np.ndarray]:
     """The distinct texts, and each row's place among them."""
     column = column.distinct()
-    texts = [as_text(level_of(cell)[:_LONGEST]) for cell in column.values]
+    # Half an emoji, as a cut can leave, has no bytes to hash.
+    texts = [as_text(level_of(cell)[:_LONGEST].encode(errors="replace")) for cell in column.values]
     return texts, column.by_row(np.arange(len(texts))) % len(texts)
 
 
@@ -90,9 +91,9 @@ class Text(Coding):
         if len(column.values) <= min(_WELL_KNOWN, column.counts().sum() / _WELL_KNOWN):
             return None
         texts = [cell[:1000] for cell in probe(column).values if isinstance(cell, str)]
-        n_words = sum(len(_LETTERS.findall(text)) for text in texts) / max(1, len(texts))
-        fewest = _FEWEST_WORDS if len(column.values) > MOST_INDICATORS else _SENTENCE_WORDS
-        return cls.refit(column, None, target) if n_words >= fewest else None
+        n_words = sum(len(_WORD_WITH_LETTERS.findall(text)) for text in texts) / max(1, len(texts))
+        wordy = any(len(column.values) > n and n_words >= fewest for n, fewest in _FEWEST_WORDS)
+        return cls.refit(column, None, target) if wordy else None
 
     @classmethod
     def refit(cls, column: Column, entry: Entry | None, target: LazyTarget) -> Fitted:

@@ -151,10 +151,8 @@ class Stream:
         if not needs_new_centers(model, kept, self.n_drawn, kept.n_rows == n_rows, seed):
             return replace(self, n_checked=n_rows), shown
         parameters = replace(_for_stream(parameters), n_centers=self.n_drawn, random_state=seed)
-        plan = make_plan(
-            parameters,
-            Data.of(kept, task, parameters.fit_intercept, merge=kept.n_rows <= self.n_drawn),
-        )
+        few = kept.n_rows <= self.n_drawn
+        plan = make_plan(parameters, Data.of(kept, task, parameters.fit_intercept, merge=few))
         stream = replace(self, n_checked=n_rows, stale_since=self.sums.n_rows)
         return stream, (plan.model(model.dtype), plan.gamma)
 
@@ -181,13 +179,9 @@ class Stream:
             stream, shown = self._followed(parameters, shown, kept, n_rows, task)
         basis = shown[0].basis(self.sums.intercept)
         budget = Budget.of(parameters.memory_limit, devices, rows.n_targets)
-        compute = Compute(
-            devices, parameters.backend, shown[0].dtype, budget, n_rows * basis.n_centers
-        )
-        compute, coded = (
-            _beside_sums(compute, basis.n_centers),
-            rows.reencoded(self.sums.standardise),
-        )
+        n_entries, coded = n_rows * basis.n_centers, rows.reencoded(self.sums.standardise)
+        compute = Compute(devices, parameters.backend, shown[0].dtype, budget, n_entries)
+        compute = _beside_sums(compute, basis.n_centers)
         operator = make_operator(coded, basis, compute)
         # Summing the kept rows again takes long, so that waits until the centres have settled.
         if stream.stale_since is not None and n_rows - stream.stale_since < size / 2:
