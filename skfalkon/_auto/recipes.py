@@ -12,6 +12,8 @@ from .._tuning.screening import FEWEST_SCREENED
 # With more columns than this, given or encoded, most of a descent would go to those that say
 # nothing. It then takes only the best so many.
 _MOST_INPUTS, _MOST_OUTPUTS, _MOST_SCREENED = 100, 1000, 64
+# A recipe on only the best so many errs in other ways than those, which the blend gains from.
+_FEW_SCREENED = 24
 # It takes this many rows for each column to learn its scale, and so many to learn a matrix.
 _ROWS_FOR_A_SCALE, _ROWS_FOR_A_MATRIX = 5, 20
 # A matrix for more encoded columns than this would be large, even if nearly all of it is zero.
@@ -76,6 +78,9 @@ def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
     if size.wide:
         screened = (replace(r, n_screened=n_columns, name=f"{r.name}, screened") for r in recipes)
         recipes = [one_width, *screened]
+        if n_columns == _MOST_SCREENED:
+            narrow = _recipe(model, "laplacian", "diagonal", log_steps)
+            recipes.append(replace(narrow, n_screened=_FEW_SCREENED, name=f"{narrow.name}, narrow"))
     # With a seed, and so with centres, of its own, each adds more to the blend.
     seed = model.get_params()["random_state"]
     for place, recipe in enumerate(recipes):

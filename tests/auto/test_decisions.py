@@ -46,6 +46,7 @@ def test_recipes(size, shapes, loss):
 def test_recipes_for_wide_tables(size, shape, n_screened):
     recipes = recipes_for(size, FalkonRegressor(random_state=3))
     expected = [("untuned", None), ("diagonal", n_screened), (shape, n_screened)]
+    expected += [("diagonal", 24)] * (n_screened == 64)
     assert [(each.shape, each.n_screened) for each in recipes] == expected
 
 
