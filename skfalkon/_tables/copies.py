@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from .._data.copies import find_copies
 from .._data.duplicates import first_equal_row
 from .columns import Column, Table, as_frame, read_table
-from .reading.levels import folded, level_of
 
 # Longer cells than this are usually free text, which recurs only as a copy.
 _LONGEST_LEVEL = 25
@@ -34,7 +33,8 @@ def _as_numbers(column: Column, random: np.random.Generator) -> np.ndarray:
     values = column.values
     if _holds_text(column):
         # Texts that differ only in case or spaces are encoded alike, so they are copies too.
-        codes = pd.factorize(np.array([folded(level_of(cell)) for cell in values], dtype=object))[0]
+        texts = [" ".join(str(cell).casefold().split()) for cell in values]
+        codes = pd.factorize(np.array(texts, dtype=object))[0]
         return random.standard_normal(len(values))[codes]
     if values.dtype.kind in "mM":
         return np.where(np.isnat(values), np.nan, values.view(np.int64))

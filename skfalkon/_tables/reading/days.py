@@ -79,6 +79,7 @@ _PATTERNS = [
     for orders, forms in _FORMS.items()
     for form in forms
 ]
+_LONG_WORD = re.compile(r"[^\W\d_]{5,}")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 #: For each order in which a text can be read, the texts of its fields.
 Fields = dict[str, dict[str, str]]
@@ -86,6 +87,8 @@ Fields = dict[str, dict[str, str]]
 
 def fields_of(text: str) -> Fields:
     """The text is in lower case, and has no time of day."""
+    if any(word not in _MONTHS for word in _LONG_WORD.findall(text)):  # Most other text ends here.
+        return {}
     matches = ((orders, pattern.fullmatch(text)) for orders, pattern in _PATTERNS)
     valid = ((orders, match.groupdict("")) for orders, match in matches if match)
     # With two digits, this takes every fourth year for a leap year.
