@@ -177,9 +177,9 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         if hasattr(encoder, "feature_names_in_"):
             self.feature_names_in_ = encoder.feature_names_in_
         n_classes = len(self.classes_) if is_classifier(self) else 0
-        return rows, TableSize(
-            rows.n_rows, len(encoder.column_to_kind_), rows.X.shape[1], n_classes
-        )
+        n_distinct = rows.n_rows if rows.copies is None else len(np.unique(rows.copies))
+        shape = rows.n_rows, len(encoder.column_to_kind_), rows.X.shape[1]
+        return rows, TableSize(*shape, n_classes, n_distinct)
 
     def _scorer(self, tested: Dataset, measure: Measure) -> Scorer:
         # The built-in scores also serve a split that lacks a class, or has one row.

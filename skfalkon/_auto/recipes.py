@@ -1,5 +1,6 @@
 """Which models are worth trying on a table of a given size."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ _MOST_INPUTS, _MOST_OUTPUTS, _MOST_SCREENED = 100, 1000, 64
 _FEW_SCREENED = 24
 # It takes this many rows for each column to learn its scale, and so many to learn a matrix.
 _ROWS_FOR_A_SCALE, _ROWS_FOR_A_MATRIX = 5, 20
+# On fewer distinct rows than this, no column can stand out from noise.
+_FEWEST_TO_SCREEN = 25
 # A matrix for more encoded columns than this would be large, even if nearly all of it is zero.
 _WIDEST_MATRIX = 2000
 # A step under the log loss takes several solves. For two classes and few rows it learns a better
@@ -36,6 +39,8 @@ class TableSize(NamedTuple):
     n_inputs: int
     n_outputs: int
     n_classes: int = 0
+    #: The rows that are no copies of others.
+    n_distinct: float = math.inf
 
     @property
     def wide(self) -> bool:
@@ -65,6 +70,8 @@ def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
     alike, as in spectra and embeddings.
     """
     one_width, n_columns = _recipe(model, "matern", "untuned"), size.n_outputs
+    if size.wide and size.n_distinct < _FEWEST_TO_SCREEN:
+        return [one_width]
     if size.wide:
         n_columns = min(_MOST_SCREENED, max(FEWEST_SCREENED, size.n_rows // _ROWS_FOR_A_SCALE))
     if 0 < size.n_classes <= _MOST_CLASSES_FOR_LOG_FITS:

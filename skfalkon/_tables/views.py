@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from .._compat import count_rows
 from .columns import as_later_frame, part_of
 from .encoder import TableEncoder
-from .kinds import Coding, Sparse
+from .kinds import Coding, SparseMatrix
 from .outputs import Output
 from .pairs import PairCoding
 
@@ -50,8 +50,10 @@ def output_groups(encoder: TableEncoder) -> tuple[np.ndarray, sp.csr_array]:
     for place, output in enumerate(outputs):
         masks[[-1] if output.kind == "score" else list(output.sources), place] = True
     shares = [sp.eye_array(encoder.n_features_in_, format="csr")[list(places)]]
-    if isinstance(whole := layout.codings[-1], Sparse):
+    if isinstance(whole := layout.codings[-1], SparseMatrix):
         shares.append(sp.csr_array(whole.shares()[None]))
+    elif "sparse" in encoder.schema_:
+        masks = masks[:-1]
     if layout.score is not None:
         shares.append(sp.csr_array(layout.score.shares[None]))
     return masks, sp.vstack(shares, "csr")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -80,3 +81,10 @@ def test_columns_with_a_gamma_of_zero_are_left_out(kernel):
         to_onnx(model).SerializeToString()
     )
     assert_allclose(session.run(None, {"X": X})[0], expected, atol=1e-5)
+
+
+def test_a_sparse_matrix_that_is_full_gives_the_dense_model():
+    X, model = WIDE[:80, 5:9], AutoFalkonRegressor(cv=2, random_state=0)
+    dense = model.fit(X, OF_FEW[:80]).predict(X), model.feature_importances_
+    assert_allclose(model.fit(sp.csr_array(X), OF_FEW[:80]).predict(sp.csr_array(X)), dense[0])
+    assert_allclose(model.feature_importances_, dense[1])

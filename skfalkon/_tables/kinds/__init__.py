@@ -9,11 +9,11 @@ from .date import Date
 from .duration import Duration
 from .number import Number
 from .quantity import Quantity
-from .sparse import Sparse
+from .sparse import SparseMatrix
 from .text import Text
 
 #: A column is offered to these in turn. The last one takes any column.
-KINDS: tuple[type[Coding], ...] = Sparse, Date, Duration, Number, Text, Category
+KINDS: tuple[type[Coding], ...] = SparseMatrix, Date, Duration, Number, Text, Category
 _BY_NAME = {coding.kind: coding for coding in KINDS} | {Constant.kind: Constant}
 
 

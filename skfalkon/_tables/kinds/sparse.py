@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..columns import Column
+from ..columns import Column, fullest_columns
 from ..outputs import Output
 from .bag import ALPHA, Bag
 from .base import Coding, Constant, Entry, Fitted, LazyTarget
@@ -30,7 +30,7 @@ def _in_units(matrix: sp.csr_array, units: np.ndarray) -> sp.csr_array:
 
 
 @dataclass(frozen=True, eq=False)
-class Sparse(Coding):
+class SparseMatrix(Coding):
     """Each column counts in `units` of its mean value, so that no large one drowns the others.
 
     The `bag` suits counts of words, but is blind to a row's size. So for amounts there are also
@@ -47,7 +47,10 @@ class Sparse(Coding):
     def take(cls, column: Column, target: LazyTarget) -> Fitted | None:
         if not sp.issparse(column.values):
             return None
-        return cls.refit(column, None, target) if _stored(column).nnz else Constant.take(column)
+        # Where every column that has values is read as a number, the whole adds nothing.
+        used = np.flatnonzero(np.bincount(_stored(column).indices))
+        thin = np.setdiff1d(used, fullest_columns(column.values))
+        return cls.refit(column, None, target) if len(thin) else Constant.take(column)
 
     @classmethod
     def refit(cls, column: Column, entry: Entry | None, target: LazyTarget) -> Fitted:
