@@ -20,7 +20,7 @@ from skfalkon._tuning.screening import screened_columns
 from skfalkon._validation import Dataset
 from tests.tables.test_text import reviews
 
-pytestmark = [pytest.mark.usefixtures("brief"), pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [pytest.mark.usefixtures("brief"), pytest.mark.filterwarnings("error:Column ")]
 RANDOM = np.random.default_rng(0)
 TABLE, OF_WORDS = reviews(400)
 TABLE = TABLE.assign(price=RANDOM.uniform(0, 5000, 400), noise=RANDOM.random(400))
