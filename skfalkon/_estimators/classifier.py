@@ -97,10 +97,10 @@ class FalkonClassifier(ClassifierMixin, BaseFalkon):
     ) -> "FalkonClassifier":
         """Add a chunk of rows to a stream. If that fails, the estimator stays as it was.
 
-        However the rows are chunked, the scores are those of one `fit` on all of them
-        with the same centres and gamma. Unless the constructor gives those, they come
-        from the first chunk. The model is solved for when it is next used, and its
-        probabilities are calibrated on a sample of at most 4000 rows that it keeps.
+        With given `centers` and `gamma`, any chunking gives the scores of one `fit`. Otherwise
+        they keep up with the stream. After `fit` it goes on from that model. The model is
+        solved for when it is next used, and its probabilities are calibrated on a sample of at
+        most 4000 rows that it keeps.
         Only the squared loss has this method, and ``n_centers="all"`` has not.
 
         Parameters

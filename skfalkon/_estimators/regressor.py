@@ -142,10 +142,10 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     ) -> "FalkonRegressor":
         """Add a chunk of rows to a stream. If that fails, the estimator stays as it was.
 
-        However the rows are chunked, the model is that of one `fit` on all of them with
-        the same centres and gamma. Unless the constructor gives those, they come from
-        the first chunk. The model is solved for when it is next used. With
-        ``n_centers="all"``, or another loss than the squared one, there is no such method.
+        With given `centers` and `gamma`, any chunking gives the model of one `fit`. Otherwise
+        they keep up with the stream. After `fit` it goes on from that model. The model is
+        solved for when it is next used. With ``n_centers="all"``, or another loss than the
+        squared one, there is no such method.
 
         Parameters
         ----------

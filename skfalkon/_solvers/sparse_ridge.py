@@ -17,7 +17,7 @@ def sparse_ridge(
     """
     X = sp.hstack([X, np.ones((X.shape[0], 1))], "csr", np.float32)
     weights, penalty = weights.astype(np.float32), np.float32(alpha)
-    # Common columns are scaled down only by a root, which does best on the counts of words.
+    # The preconditioner is the root of the diagonal, which scales common columns down in part.
     scales = 1 / np.sqrt(X.power(2).T @ weights + penalty)
     residual = X.T @ (weights * targets.astype(np.float32))
     coef, direction = np.zeros_like(residual), scales * residual

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._data.copies import find_copies
+from .._data.copies import find_copies, firsts_of
 from .._data.duplicates import first_equal_row
 from .columns import Column, Table, as_frame, read_table
 
@@ -70,7 +70,7 @@ def first_equal_cells(X: Any) -> np.ndarray:
     for column in table.columns:
         codes = column.by_row(pd.factorize(column.values, use_na_sentinel=False)[0])
         firsts = pd.factorize(firsts * (codes.max() + 1) + codes)[0]
-    return np.asarray(np.unique(firsts, return_index=True)[1][firsts])
+    return firsts_of(firsts)
 
 
 def copies_in(X: Any, y: Any) -> np.ndarray | None:

@@ -195,7 +195,8 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         with undone_on_failure(self):
             if sp.issparse(X):
                 X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=False)
-                sparse["sparse"] = (self.schema or {}).get("sparse", fullest_columns(X))
+                full = (self.schema or {}).get("sparse")
+                sparse["sparse"] = fullest_columns(X) if full is None else full
                 if max(sparse["sparse"], default=0) >= X.shape[1]:
                     raise ValueError("The schema is for a wider matrix than X. Use schema=None.")
                 table = sparse_table(X, sparse["sparse"])

@@ -1,4 +1,4 @@
-"""Names a frame's columns, and finds them again by those names."""
+"""Finds a frame's columns again by their headers."""
 
 import difflib
 from collections.abc import Sequence

@@ -61,7 +61,7 @@ class LinearScore(NamedTuple):
 
 
 def could_help(fitted: Sequence[Fitted]) -> bool:
-    """On tables of only levels and numbers, the kernel finds what this score would tell it."""
+    """Only tables with text get it: on one of many levels and no text, it raised the error."""
     return 1 < len(fitted) <= _MOST_COLUMNS and any(isinstance(f.coding, Text) for f in fitted)
 
 

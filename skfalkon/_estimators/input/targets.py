@@ -14,6 +14,7 @@ from ..._dask import is_dask
 from ..._data import Moments
 from ..._data.quantiles import quantiles, robust_scales
 from ..._tables import class_labels, target_numbers
+from ..._tables.labels import TargetStyles
 from .validation import check_finite, refuse_masked
 
 # Every class has a score for each row, so time and memory grow with their number. Beyond the
@@ -67,18 +68,20 @@ class SignCode:
         return np.where(codes[:, None] == columns, 1.0, -1.0)
 
 
+def _read_cells(y: Any, name: str, styles: TargetStyles | None = None) -> Any:
+    """Targets that are text, objects or times as numbers, and all others as they are."""
+    if sp.issparse(y) or (cells := np.asarray(y)).dtype.kind not in "OUSmM" or not cells.size:
+        return y
+    refuse_masked(y, name)
+    return target_numbers(np.atleast_1d(cells), name, styles)
+
+
 def as_at_fit(estimator: Any, y: Any, reset: bool = False) -> Any:
     """A regressor's targets as numbers. How text was read is kept, so later y is read alike."""
     if isinstance(estimator, ClassifierMixin):
         return y
     styles = {} if reset else dict(vars(estimator).get("_target_styles", {}))
-    if (
-        not (sp.issparse(y) or is_dask(y))
-        and (cells := np.asarray(y)).dtype.kind in "OUSmM"
-        and cells.size
-    ):
-        refuse_masked(y, "y")
-        y = target_numbers(np.atleast_1d(cells), "y", styles)
+    y = y if is_dask(y) else _read_cells(y, "y", styles)
     if reset:
         estimator._target_styles = styles
     return y
@@ -87,8 +90,7 @@ def as_at_fit(estimator: Any, y: Any, reset: bool = False) -> Any:
 def check_numeric_targets(y: Any, name: str = "y") -> np.ndarray:
     """A finite array with one or two dimensions; a numeric one is not copied."""
     refuse_masked(y, name)
-    if not sp.issparse(y) and (cells := np.asarray(y)).dtype.kind in "OUSmM" and cells.size:
-        y = target_numbers(np.atleast_1d(cells), name)
+    y = _read_cells(y, name)
     numeric = isinstance(y, np.ndarray) and y.dtype.kind in "fiub"
     array: np.ndarray = check_array(
         y,
