@@ -12,8 +12,20 @@ from .stages import Array, Stage
 
 # As an estimator takes them: for each column, None or its knots and their images.
 Pairs: TypeAlias = list[tuple[np.ndarray, np.ndarray] | None]
-# Up to this many comparisons, counting the knots below each value beats a search in each column.
-_FEW_COMPARISONS = 2**14
+# Counting the knots below each value is several times as fast as a search, whose branches are
+# hard to predict. That holds up to so many knots, and the counts are made this many at a time.
+_MOST_COUNTED, _COMPARISONS = 200, 2**20
+
+
+def _count_below(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, how many of the knots in its row are no larger."""
+    if knots.shape[1] > _MOST_COUNTED:
+        return np.array([k.searchsorted(v, "right") for k, v in zip(knots, values, strict=True)])
+    counts, step = np.empty(values.shape, np.uint8), max(256, _COMPARISONS // knots.size)
+    for start in range(0, values.shape[1], step):
+        passed = values[:, None, start : start + step] >= knots[:, :, None]
+        passed.view(np.uint8).sum(1, np.uint8, counts[:, start : start + step])
+    return counts
 
 
 @dataclass(frozen=True)
@@ -53,13 +65,12 @@ class Warp(Stage):
 
     def _pieces(self, values: Array) -> Array:
         """The piece that each value is in. `values` has a row for each warp."""
-        inner = self.knots[:, 1:]
-        if isinstance(values, Tensor):
-            return torch.searchsorted(inner.contiguous(), values, right=True).minimum(self.last)
-        if values.size * inner.shape[1] <= _FEW_COMPARISONS:
-            return np.minimum((values[:, :, None] >= inner[:, None]).sum(2), self.last)
-        found = [np.searchsorted(k, v, "right") for k, v in zip(inner, values, strict=True)]
-        return np.minimum(found, self.last)
+        inner, last = self.knots[:, 1:], self.last
+        if not isinstance(values, Tensor):
+            return np.minimum(_count_below(inner, values), last)
+        if values.device.type == "cpu":
+            return torch.from_numpy(_count_below(inner.numpy(), values.numpy())).minimum(last)
+        return torch.searchsorted(inner.contiguous(), values, right=True).minimum(last)
 
     def __call__(self, rows: Array) -> Array:
         tensors = isinstance(rows, Tensor)
