@@ -249,7 +249,8 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         with all_or_nothing(self):
-            parameters, earlier = Parameters.of(self), None
+            parameters = replace(Parameters.of(self), is_one_of_many=caller.is_one_of_many)
+            earlier = None
             warm = self.warm_start and self.__sklearn_is_fitted__()
             if warm and self._centers_request == parameters.centers_request:
                 self._settle()

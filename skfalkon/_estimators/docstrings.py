@@ -22,7 +22,7 @@ coef0 : float, default=1.0
 n_centers : int, "auto" or "all", default="auto"
     The number of centres, and never more than there are distinct rows. "auto" is
     ``max(4000, 10 * sqrt(n_samples))``, up to 20,000 or what fits in memory. "all"
-    is the exact kernel machine. Under the squared loss and "matern", "rbf" or "laplacian",
+    is the exact kernel machine. With the kernel "matern", "rbf" or "laplacian",
     its memory grows as the rows do, and its time as their square.
 centers : {"uniform", "rpcholesky", "kmeans"} or array-like, default="uniform"
     How to choose the centres; or the centres themselves, of shape
@@ -34,7 +34,7 @@ solver : {"auto", "cholesky", "cg"}, default="auto"
     preconditioned conjugate gradients. "auto" picks the cheaper by a cost model.
 tol : float, default=1e-3
     Iterations stop when each target's objective is estimated to be within this
-    fraction of its minimum.
+    fraction of its minimum. Up to the default, a small problem is solved exactly.
 max_iter : int, default=200
     The most iterations. Running out of them raises a `ConvergenceWarning`.
 warm_start : bool, default=False

@@ -12,9 +12,16 @@ from .._runtime import Budget
 
 # Up to this many kernel entries, exactness comes before speed.
 SMALL_PROBLEM = 1e7
+# A tolerance above this one asks for speed, so then the limit is this share of that.
+_USUAL_TOL, _SHARE_IF_LOOSE = 1e-3, 1 / 250
 _TIGHT_TOL = 1e-5
 # Newton's method sketches the rows if that costs no more than this many iterations.
 _CHEAP_SKETCH = 8
+
+
+def is_small(n_entries: float, tol: float) -> bool:
+    """Whether a problem is to be solved exactly, although another way may be faster."""
+    return n_entries <= SMALL_PROBLEM * (_SHARE_IF_LOOSE if tol > _USUAL_TOL else 1)
 
 
 @dataclass(frozen=True)
@@ -142,11 +149,13 @@ class Costs:
         """
         if self.budget.spilled or not self.core_entries or self.tol < _TIGHT_TOL:
             return True
-        small = self.n_rows * self.n_centers <= SMALL_PROBLEM / 10
+        small = is_small(10 * self.n_rows * self.n_centers, self.tol)
         cheap = self.gram(self.sketch_rows) <= _CHEAP_SKETCH * self.iteration
+        cheap &= self.n_rows > self.n_centers  # Otherwise the centres stand for the rows exactly.
         return small or (cheap and self.n_targets == 1)
 
     @property
     def prefers_direct(self) -> bool:
         iterative = min(self.with_centers, self.with_sketch(self.sketch_rows))
-        return self.n_rows * self.n_centers <= SMALL_PROBLEM or self.gram(self.n_rows) <= iterative
+        small = is_small(self.n_rows * self.n_centers, self.tol)
+        return small or self.gram(self.n_rows) <= iterative

@@ -16,7 +16,7 @@ from .._operators.backends import Work, is_fused
 from .._runtime.memory import is_out_of_memory
 from .._runtime.threads import Result
 from .base import Attempt, HeldOut, Monitor, Settings, Solution, Solver, rounding_shows
-from .costs import SMALL_PROBLEM, Costs, rates_of
+from .costs import Costs, is_small, rates_of
 from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
 from .falkon import FalkonSolver
@@ -60,7 +60,7 @@ class Problem:
             self._compute.dtype,
             settings.may_widen,
             dual=may_factorise and self._rows_are_centers and basis.kernel.definite,
-            small=self._rows.n_rows * basis.n_centers <= SMALL_PROBLEM,
+            small=is_small(self._rows.n_rows * basis.n_centers, settings.tol),
             can_whiten=self._can_whiten,
         )
 

@@ -1,5 +1,7 @@
 """`FalkonRegressor` under each loss, against other solvers on the same Nyström features."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -195,3 +197,15 @@ def test_what_needs_the_squared_loss_says_so(loss):
     assert "partial_fit needs loss='squared_error'" in str(raised.value.__cause__)
     with pytest.raises(ValueError, match=r"uncertainty=True needs loss='squared_error'"):
         regressor(loss, uncertainty=True).fit(X, target(loss))
+
+
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_a_large_robust_fit_starts_from_least_squares_unless_outliers_spoil_that(spoiled):
+    """From zero, the first step would still be far from clean targets."""
+    rows, clean = curve(6000, n_features=5, noise=0)
+    targets = np.where(spoiled & (np.arange(6000) % 50 == 0), 1e5, clean)
+    model = FalkonRegressor(1e-3, loss="absolute_error", gamma=0.1, n_centers=1000, random_state=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.set_params(max_iter=200 if spoiled else 1).fit(rows, targets)
+    assert np.median(abs(model.predict(rows) - clean)) < 0.03

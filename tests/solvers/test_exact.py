@@ -260,9 +260,10 @@ def test_probabilities_are_calibrated_as_by_the_direct_solver(edges):
 )
 def test_what_needs_the_matrix_works_while_that_fits(model, remedy):
     model = clone(model).set_params(n_centers="all")
-    assert len(model.fit(X[:200], y[:200] > 0).centers_) == 200
+    labels = np.digitize(y, [-0.5, 0.5])
+    assert len(model.fit(X[:200], labels[:200]).centers_) == 200
     with pytest.raises(MemoryError, match=f"there are 700.*{remedy}.*n_centers of at most"):
-        model.set_params(memory_limit="3MB").fit(X, y > 0)
+        model.set_params(memory_limit="3MB").fit(X, labels)
 
 
 def test_what_it_cannot_do_is_refused():

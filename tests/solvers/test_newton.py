@@ -67,7 +67,7 @@ def test_running_out_of_newton_steps_warns():
 def inverses(monkeypatch):
     """Starts every fit with the centres' preconditioner, and lists the kinds that were used."""
     monkeypatch.setattr(Costs, "newton_prefers_sketch", property(lambda self: self.tol < 1e-5))
-    monkeypatch.setattr("skfalkon._solvers.problem.SMALL_PROBLEM", 0)
+    monkeypatch.setattr("skfalkon._solvers.problem.is_small", lambda *_: False)
     used, record = [], HessianInverse.record
 
     def spy(self, n_iterations):

@@ -41,10 +41,12 @@ class Parameters:
     random_state: Any
     warp: Any
     uncertainty: bool = False
+    #: As a `Caller` says it.
+    is_one_of_many: bool = False
 
     @classmethod
     def of(cls, estimator: Any) -> "Parameters":
-        names = (field.name for field in fields(cls))  # A classifier lacks the last.
+        names = (field.name for field in fields(cls))  # An estimator may lack the last ones.
         return cls(*(getattr(estimator, name) for name in names if hasattr(estimator, name)))
 
     def alphas(self, n_targets: int) -> Tensor:

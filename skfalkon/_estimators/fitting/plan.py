@@ -16,7 +16,7 @@ from ..._losses import Loss
 from ..._model import Basis, KernelModel, KernelParameters
 from ..._operators import Compute
 from ..._runtime import CPU, Budget, resolve_devices
-from ..._solvers import SMALL_PROBLEM, ExactProblem, Problem, Settings
+from ..._solvers import ExactProblem, Problem, Settings, is_small
 from ..input import to_matrix
 from .centers import CenterSpace, choose_centers
 from .parameters import Parameters, draw_seed
@@ -25,6 +25,8 @@ from .training_data import Data
 from .warping import warped_moments
 
 _LEAST_TOL_FOR_FLOAT32 = 1e-4
+# A tuning makes about this many fits, counting those of every fold and candidate.
+_MANY_FITS = 50
 
 
 def resolve_gamma(gamma: Any, kernel: Kernel, features: Moments) -> np.ndarray:
@@ -56,10 +58,9 @@ def _choose_dtype(parameters: Parameters, data: Data, n_entries: int) -> torch.d
     """The precision of the kernel entries, with a warning if it would hide a column."""
     # Newton's method takes many solves, so float32 pays on smaller problems.
     iterated = not data.task.loss.quadratic and parameters.tol >= _LEAST_TOL_FOR_FLOAT32
-    small = SMALL_PROBLEM / 20 if iterated else SMALL_PROBLEM
+    small = is_small(n_entries * (20 if iterated else 1), parameters.tol)
     rough = parameters.dtype == "float32" or (
-        parameters.dtype == "auto"
-        and (n_entries > small or data.rows.dtype in (np.float32, np.float16))
+        parameters.dtype == "auto" and (not small or data.rows.dtype in (np.float32, np.float16))
     )
     variance, share = data.features.variance, 1.0
     dense = data.rows.width(dense=False) == data.rows.width(dense=True)
@@ -159,7 +160,7 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
     width = rows.width(dense=not input_map.keep_sparse)
     size = settle_size(parameters, data, kernel, width, budget, centers, devices[0])
     n_centers, everything = size.n_centers, None
-    if data.distinct and n_centers == rows.n_rows:
+    if size.matrix_free or (data.distinct and n_centers == rows.n_rows):
         assert isinstance(rows, LocalRows)
         everything = rows.features()
     if centers is None and (centers := everything) is None:
@@ -180,6 +181,7 @@ def make_plan(parameters: Parameters, data: Data, centers: Matrix = None) -> Pla
         loss=data.task.loss,
         may_widen=parameters.dtype == "auto",
     )
+    n_entries *= _MANY_FITS if parameters.is_one_of_many else 1
     compute = Compute(devices, parameters.backend, dtype, budget, n_entries)
     rows_are_centers = everything is not None and (
         everything is centers or _same_rows(everything, centers)

@@ -19,6 +19,8 @@ class Caller(NamedTuple):
     n_fits: int = 1
     #: The title of the fit's own progress bar, if it is to have one.
     title: str | None = None
+    #: Whether its model is only to be scored, among so many that compiling pays for a small one.
+    is_one_of_many: bool = False
 
 
 class Bar(tqdm):  # type: ignore[misc]

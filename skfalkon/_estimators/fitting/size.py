@@ -56,7 +56,7 @@ def _most_centers(
 def _needs_for_all_rows(parameters: Parameters, data: Data, kernel: Kernel) -> list[str]:
     """What must change before every row can be a centre without the matrix of them all."""
     met = {
-        "loss='squared_error'": data.task.loss.quadratic,
+        "loss='squared_error'": not data.task.loss.multinomial,
         "kernel='matern', 'rbf' or 'laplacian'": kernel.stationary,
         "solver='auto' or 'cg'": parameters.solver != "cholesky",
     }

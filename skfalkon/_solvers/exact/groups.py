@@ -12,8 +12,8 @@ from .sizes import Sizes
 
 _POWER_STEPS = 4
 # A group is judged near by this many of its rows, and its rows are then looked at one by one.
-_N_SCOUTS, _N_NEAR_GROUPS = 8, 32
-# A row's distances are measured against the mean of so many smallest ones.
+_N_SCOUTS, _N_NEAR_GROUPS = 8, 16
+# A row's distances are measured against the mean of the smallest in each of so many parts of them.
 _N_NEAREST = 4
 
 
@@ -101,7 +101,7 @@ def _nearness(entries: Tensor) -> Tensor:
     Each row of a group counts about as much, whether it lies in a crowd or on its own.
     """
     distances = entries.neg_().add_(1).clamp_(min=1e-7)
-    usual = distances.topk(_N_NEAREST, largest=False, sorted=False).values.mean(-1, keepdim=True)
+    usual = distances.unflatten(-1, (_N_NEAREST, -1)).amin(-1).mean(-1, keepdim=True)
     return distances.reciprocal_().mul_(usual).square_().square_().sum(-2)
 
 

@@ -10,6 +10,7 @@ from ..._operators import Compute
 from ..base import Solution, noise_shows
 from ..problem import Problem
 from ..strategies import Shortfall, Strategy
+from .reweighted import ReweightedSolver
 from .sizes import Room
 from .solver import ExactSolver
 
@@ -37,7 +38,8 @@ class ExactProblem(Problem):
         room = Room.of(budget, rows.n_rows, width, dtype.itemsize)
         n_bytes = rows.n_rows * (room.other_bytes + room.ladder[-1].row_bytes(dtype.itemsize))
         compute = replace(self._compute, dtype=dtype, budget=budget.setting_aside(n_bytes))
-        self.solver = ExactSolver(rows, basis, compute, room, self._solver_settings)
+        kind = ExactSolver if self._settings.loss.quadratic else ReweightedSolver
+        self.solver = kind(rows, basis, compute, room, self._solver_settings)
 
     @property
     def compute(self) -> Compute:

@@ -32,12 +32,13 @@ LADDER = (
     Sizes(512, 128, 384),
     Sizes(1024, 128, 640),
 )
-# From this many rows on, building the strongest takes less time than the passes that it saves.
-_ROWS_FOR_THE_STRONGEST = 100_000
+# From each of these numbers of rows on, building the next of the three strongest takes less time
+# than the passes that it saves.
+_ROWS_FOR_STRONGER = 20_000, 100_000
 
 
 def usual_sizes(n_rows: int) -> Sizes:
-    return LADDER[-1] if n_rows >= _ROWS_FOR_THE_STRONGEST else LADDER[-2]
+    return LADDER[-3:][sum(n_rows >= rows for rows in _ROWS_FOR_STRONGER)]
 
 
 def _other_bytes(width: float, n_targets: int, n_at_once: int) -> float:

@@ -56,7 +56,7 @@ class ExactSolver(Solver):
     ) -> None:
         self._basis, self._compute, self._room = basis, compute, room
         self._tol, self._max_iter = settings.usable_tol, settings.max_iter
-        self._may_widen = settings.may_widen
+        self._may_widen, self._loss = settings.may_widen, settings.loss
         self._entry_cost = rows.cost_of_entry(dense=not basis.input_map.keep_sparse)
         self._targets, self._weights = (
             torch.from_numpy(read()).to(compute.device) for read in (rows.targets, rows.weights)

@@ -7,8 +7,8 @@ from ..._compat import cached_property
 from ..._losses import Loss
 from .solver import NewtonSolver
 
-# The mean that is predicted if every count is zero.
-_NO_COUNTS = 1e-15
+#: The mean that is predicted if every count is zero.
+NO_COUNTS = 1e-15
 
 
 class CountSolver(NewtonSolver):
@@ -26,7 +26,7 @@ class CountSolver(NewtonSolver):
 
     def _origin(self, n_targets: int) -> Tensor:
         coef = self._zeros(n_targets)
-        coef[self._operator.basis.n_centers :] = self._means.clamp(min=_NO_COUNTS).log()
+        coef[self._operator.basis.n_centers :] = self._means.clamp(min=NO_COUNTS).log()
         return coef
 
 

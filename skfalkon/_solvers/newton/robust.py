@@ -29,7 +29,7 @@ _NEAR, _NEAR_DAMPING = 1e-3, 0.05
 _FALLS = 1.3, 2.0
 
 
-class _Totals(NamedTuple):
+class Totals(NamedTuple):
     """Weighted sums over the rows."""
 
     #: The squared pulls of the rows within the width, and the weight of the others.
@@ -41,19 +41,40 @@ class _Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Survey:
-    """Gives the `_Totals` of some rows."""
+class Survey:
+    """Gives the `Totals` of some rows."""
 
     loss: RobustLoss
     column: int
-    limit: float
+    #: The mean error so far, which says what an outlier is.
+    error: float
 
     def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         loss, residuals = self.loss, self.loss.residuals(scores, targets[:, self.column, None])
-        pulls, near = loss.pulls(residuals).abs(), residuals.clamp(-self.limit, self.limit)
+        limit = max(_OUTLYING * self.error, _LEAST_OUTLYING)
+        pulls, near = loss.pulls(residuals).abs(), residuals.clamp(-limit, limit)
         outer = pulls >= loss.epsilon
         excess = loss.of_residuals(residuals) - loss.of_residuals(near)
         return (weights * torch.cat([pulls.square() * ~outer, outer, near.abs(), excess], 1)).sum(0)
+
+
+def next_width(
+    loss: RobustLoss, totals: Totals, weight: float, fall: float, allowed: float
+) -> tuple[float, float]:
+    """A better width, within a factor `fall`, and what is still to be gained by the width."""
+    # The loss's slope in the width is half of `room` less `totals.inner`.
+    room = weight - loss.epsilon**2 * totals.outer
+    ratio = math.sqrt(totals.inner / room) if room > 0 else fall
+    slope = loss.factor * abs(room - totals.inner) / 2
+    # The slope fades on the way, and the residuals follow the width, which lengthens the way.
+    gain = slope * loss.width * min(1 / 3, abs(1 - ratio))
+    if ratio < 1 and loss.width <= _LEAST_WIDTH:
+        return loss.width, 0.0
+    if gain <= allowed / 2:
+        return loss.width, gain
+    # A width far above the errors bends no row, so it may fall faster.
+    least = min(loss.width / fall, loss.epsilon * totals.errors / weight)
+    return max(loss.width * min(ratio, fall), least, _LEAST_WIDTH), gain
 
 
 class RobustSolver(NewtonSolver):
@@ -70,10 +91,9 @@ class RobustSolver(NewtonSolver):
     def _with_width(self, width: float) -> None:
         self._loss = replace(self._loss, loss=replace(self._robust, width=max(width, _LEAST_WIDTH)))
 
-    def _survey(self, coef: Tensor) -> _Totals:
-        limit = max(_OUTLYING * self._error, _LEAST_OUTLYING)
-        survey = _Survey(self._robust, self._loss.column, limit)
-        totals = _Totals(*self._operator.row_totals(survey, coef).tolist())
+    def _survey(self, coef: Tensor) -> Totals:
+        survey = Survey(self._robust, self._loss.column, self._error)
+        totals = Totals(*self._operator.row_totals(survey, coef).tolist())
         self._error, self._excess = totals.errors / self._total_weight, totals.excess
         return totals
 
@@ -113,20 +133,9 @@ class RobustSolver(NewtonSolver):
 
     def _move_width(self, coef: Tensor, allowed: float) -> float:
         """Returns what is still to be gained by the width."""
-        loss, totals = self._robust, self._survey(coef)
-        # The loss's slope in the width is half of `room` less `totals.inner`.
-        room = self._total_weight - loss.epsilon**2 * totals.outer
-        fall = _FALLS[self._is_near]
-        ratio = math.sqrt(totals.inner / room) if room > 0 else fall
-        slope = loss.factor * abs(room - totals.inner) / 2
-        # The slope fades on the way, and the residuals follow the width, which lengthens the way.
-        gain = slope * loss.width * min(1 / 3, abs(1 - ratio))
-        if ratio < 1 and loss.width <= _LEAST_WIDTH:
-            return 0.0
-        if gain > allowed / 2:
-            # A width far above the errors bends no row, so it may fall faster.
-            least = min(loss.width / fall, loss.epsilon * self._error)
-            self._with_width(max(loss.width * min(ratio, fall), least))
+        totals, fall = self._survey(coef), _FALLS[self._is_near]
+        width, gain = next_width(self._robust, totals, self._total_weight, fall, allowed)
+        self._with_width(width)
         return gain
 
     def _direction(

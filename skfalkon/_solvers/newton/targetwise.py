@@ -1,18 +1,23 @@
 """Regression under a loss other than the squared one, a target at a time."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._losses import OneTarget, RobustLoss
+from ..._losses import OneTarget, RobustLoss, SquaredLoss
 from ..._operators import Operator
 from ..base import Attempt, Settings, Solution, Solver
 from ..costs import Costs
+from ..falkon import FalkonSolver
 from .counts import CountSolver
 from .robust import RobustSolver
 from .solver import NewtonSolver
+
+# From zero, a robust loss's steps are so short on clean targets that they can seem to have ended.
+# So a large fit starts from a rough least-squares fit, unless outliers have made that worse than
+# zero. Its alpha is for errors of the third size, in the targets' scale.
+_START_STEPS, _START_TOL, _USUAL_ERROR = 20, 1e-2, 0.3
 
 
 class _Path(dict[int, Tensor]):
@@ -31,17 +36,28 @@ class TargetwiseSolver(Solver):
 
     name = NewtonSolver.name
 
-    def __init__(self, operator: Operator, costs: Costs, settings: Settings, *others: Any) -> None:
+    def __init__(
+        self, operator: Operator, costs: Costs, settings: Settings, weight: float, whiten: bool
+    ) -> None:
         kind = RobustSolver if isinstance(settings.loss, RobustLoss) else CountSolver
 
         def make(column: int) -> NewtonSolver:
             own = replace(settings, loss=OneTarget(settings.loss, column))
-            return kind(operator, replace(costs, n_targets=1), own, *others)
+            return kind(operator, replace(costs, n_targets=1), own, weight, whiten)
+
+        def least_squares(alpha: Tensor) -> Tensor:
+            rough = replace(settings, max_iter=_START_STEPS, loss=SquaredLoss(), may_widen=False)
+            solver = FalkonSolver(operator, replace(costs, tol=_START_TOL), rough, weight, False)
+            return solver.solve(Attempt(_USUAL_ERROR * alpha)).coef
 
         self._make, self._only = make, make(0) if costs.n_targets == 1 else None
+        slow = kind is RobustSolver and not costs.newton_prefers_sketch
+        self._start = least_squares if slow else None
 
     def solve(self, attempt: Attempt) -> Solution:
         """Several targets are solved to their ends. The monitor then sees their steps abreast."""
+        if attempt.start is None and self._start is not None and attempt.alpha.all():
+            attempt = attempt._replace(start=self._start(attempt.alpha))
         if self._only is not None:
             return self._only.solve(attempt)
         alpha, start, _, monitor = attempt
