@@ -14,6 +14,7 @@ from . import (
     shipping,
     solver,
     tables,
+    waiting,
     wide,
 )
 
@@ -39,6 +40,11 @@ BENCHMARKS = {
     "small": (search.small, "concrete energy"),
     "units": (search.units, "california"),
     "tables": (tables.suite, tables.SUITE),
+    "against_svc": (waiting.against_svc, "electricity heloc covertype letter"),
+    "cores": (waiting.cores, "california heloc"),
+    "robust": (waiting.robust, "kin40k protein"),
+    "max_time": (waiting.max_time, "used_cars adult"),
+    "bar": (waiting.bar, tables.SUITE),
     "hard": (hard.suite, hard.SUITE),
     "time": (hard.time, hard.DATED),
     "noise": (wide.noise, "cpu_act heloc"),

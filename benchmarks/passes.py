@@ -80,8 +80,8 @@ def _block_milliseconds(name, kernel, width, repeats):
     def block():
         return _backend(name, kernel, centers).matrix_with_pullback(X)
 
-    pull, weights = block()[1], X[:, :1] * vector.T
-    return 1e3 * fastest(block, repeats), 1e3 * fastest(lambda: pull(weights), repeats)
+    pull, left = block()[1], X[:, :1].contiguous()
+    return 1e3 * fastest(block, repeats), 1e3 * fastest(lambda: pull(left, vector), repeats)
 
 
 def block(folder, datasets):

@@ -31,9 +31,10 @@ from .._tables import (
     outputs_of,
     positions_of,
 )
-from .._tuning import Clock
+from .._tuning import Candidate, Clock
+from .._tuning.limits import rows_within, tuning_within
 from .._validation import Dataset, Scorer, measure_of
-from .._validation.folds import encode_as_new, encode_table, table_fold
+from .._validation.folds import encode_as_new, encode_table, quietly, table_fold
 from .importances import sensitivities
 from .later import Horizon, LaterBlend, LaterTuner, named_time, time_output
 from .reading import labelled_table, refuse_other_containers, splits_for
@@ -136,15 +137,18 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         )
         with fitted_afresh(self):
             table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), model)
-            table, splits = splits_for(table, self.cv, groups, seed)
+            kept = rows_within(table, clock, partial(self._pilot, model, seed), seed)
+            reading = clock.limit(clock.left)
+            table, splits = splits_for(table, kept, self.cv, groups, seed)
             rows, size = self._fit_encoder(table, measure := measure_of(model), seed)
-            times = self._possible_times(rows)
+            times, recipes = self._possible_times(rows), recipes_for(size, model)
+            recipes, splits = tuning_within(recipes, splits, self.cv is not None, reading)
             folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
             scorer = self._scorer(table.take(np.concatenate([t for _, t in splits])), measure)
             scorer.check()
-            recipes = recipes_for(size, model)
-            n_tasks = 2 * len(recipes) + 1
-            with clock.showing(2 * n_tasks + 1 if times else n_tasks, self.verbose):
+            with clock.showing(self.verbose):
+                descents = sum(recipe.descent_work(rows.n_rows) for recipe in recipes)
+                maybe_later = clock.task("stretches of time", descents if times else 0)
                 for_both = clock.share(1 - self._errors_share)
                 for_first = for_both.share(1 - _LATER_SHARE if times else 1)
                 study = study_of(folds, scorer, self.memory_limit)
@@ -153,6 +157,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
                 self.estimators_, self.weights_ = list(first.members.values()), first.weights
                 self.cv_results_, self.best_score_ = first.results, first.score
                 if (place := self._time_among(times)) is not None:
+                    maybe_later.expect(0)
                     tuner = LaterTuner(trainer, table, self.encoder_, place, for_both)
                     later = tuner.run(first, recipes, self.n_jobs)
                 self._record_later(later)
@@ -160,15 +165,31 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
             self._record_recall(table, scorer)
         return self
 
-    def _fit_encoder(
-        self, table: Dataset, measure: Measure, seed: int
-    ) -> tuple[Dataset, TableSize]:
+    def _pilot(self, model: BaseFalkon, seed: int, sample: Dataset) -> Candidate:
+        """Read a sample as the whole table will be read, and give the first recipe for it."""
+        with quietly():
+            rows = encode_table(sample.with_copies(), self._encoder(seed), measure_of(model))
+        return recipes_for(self._size(rows, rows.X.shape[1]), model)[0]
+
+    def _encoder(self, seed: int) -> TableEncoder:
         encoder = TableEncoder(
             categorical_features=self.categorical_features,
             text_features=self.text_features,
             random_state=seed,
         )
-        rows = encode_table(table, encoder.set_output(transform="default"), measure)
+        encoder.set_output(transform="default")
+        return encoder
+
+    def _size(self, rows: Dataset, n_inputs: int) -> TableSize:
+        n_classes = len(self.classes_) if is_classifier(self) else 0
+        n_distinct = rows.n_rows if rows.copies is None else len(np.unique(rows.copies))
+        n_targets = rows.y.size // rows.n_rows
+        return TableSize(rows.n_rows, n_inputs, rows.X.shape[1], n_classes, n_distinct, n_targets)
+
+    def _fit_encoder(
+        self, table: Dataset, measure: Measure, seed: int
+    ) -> tuple[Dataset, TableSize]:
+        rows = encode_table(table, encoder := self._encoder(seed), measure)
         if not rows.X.shape[1]:
             raise ValueError(
                 "Every column of X is constant or empty, so there is nothing to learn from."
@@ -176,10 +197,7 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         if hasattr(encoder, "feature_names_in_"):
             self.feature_names_in_ = encoder.feature_names_in_
-        n_classes = len(self.classes_) if is_classifier(self) else 0
-        n_distinct = rows.n_rows if rows.copies is None else len(np.unique(rows.copies))
-        shape = rows.n_rows, len(encoder.column_to_kind_), rows.X.shape[1]
-        return rows, TableSize(*shape, n_classes, n_distinct)
+        return rows, self._size(rows, len(encoder.column_to_kind_))
 
     def _scorer(self, tested: Dataset, measure: Measure) -> Scorer:
         # The built-in scores also serve a split that lacks a class, or has one row.

@@ -23,8 +23,8 @@ scoring : str or callable, default=None
     for the classifier, and R² for the regressor or, under another loss than the squared one, D².
     A callable can ask only for the predictions of the X that it is given.
 max_time : float, default=None
-    Seconds for the whole fit. However short, one recipe is fitted on each split and on all
-    rows. The result then depends on the machine's speed.
+    Seconds for the whole fit. If they are few, it takes fewer steps, centres and splits, and
+    then a sample of the rows, with a warning. The result depends on the machine's speed.
 n_jobs : int, default=None
     How many processes share the descents. With None, threads use every core.
 device : str or list of str, default="auto"

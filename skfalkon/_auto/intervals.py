@@ -177,8 +177,10 @@ class Band:
             features = _with_ranks(errors.X, levels, knots)
             fit = _SizeFits(start, features, seen, errors.weights)
             unseen = np.empty((len(seen), len(_ALPHAS)))
-            for own in errors.parts == np.unique(errors.parts)[:, None]:
-                if clock.expired:
+            owns, stopwatch = errors.parts == np.unique(errors.parts)[:, None], Clock()
+            for n_done, own in enumerate(owns):
+                # The other parts and the last fit must end in time, at the pace so far.
+                if not clock.allows(stopwatch.elapsed / max(1, n_done) * (len(owns) + 1 - n_done)):
                     break
                 unseen[own] = _sizes(fit(~own, _ALPHAS), features[own])
             else:

@@ -56,12 +56,13 @@ def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) ->
     return Dataset(n_rows, groups=numbers, X=X, y=y, weights=weights)
 
 
-def splits_for(table: Dataset, cv: Any, groups: Any, seed: int) -> tuple[Dataset, list[Split]]:
-    """The table without its rows of weight zero, and its splits."""
-    kept = np.ones(len(table.y), bool) if table.weights is None else table.weights > 0
+def splits_for(
+    table: Dataset, kept: np.ndarray, cv: Any, groups: Any, seed: int
+) -> tuple[Dataset, list[Split]]:
+    """The rows of the table that the mask has `kept`, and their splits."""
     given, random, classifier = table, np.random.default_rng(seed), table.classes is not None
     table = (table if kept.all() else table.take(np.flatnonzero(kept))).with_copies()
-    if not kept.all() and (table.weights == 1).all():
+    if table.weights is not None and not kept.all() and (table.weights == 1).all():
         table = replace(table, weights=None)
     if cv is None:
         splits = _enough_splits(table, seed)

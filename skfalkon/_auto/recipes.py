@@ -7,7 +7,9 @@ from typing import NamedTuple
 from sklearn.base import clone
 
 from .._estimators import BaseFalkon
-from .._tuning import Candidate, Method
+from .._estimators.input import loss_of
+from .._losses import LogLoss
+from .._tuning import Candidate, Method, Seconds
 from .._tuning.screening import FEWEST_SCREENED
 
 # With more columns than this, given or encoded, most of a descent would go to those that say
@@ -26,10 +28,12 @@ _WIDEST_MATRIX = 2000
 _MOST_ROWS_FOR_LOG_STEPS = 2500
 # With more classes than this, a fit under the log loss takes too long for what it adds.
 _MOST_CLASSES_FOR_LOG_FITS = 10
-# This is the search's default method with fewer steps, since there are several recipes to pay for.
-_METHOD = Method("holdout", "adam", "auto", 150, "auto")
+# This is the search's default method.
+_METHOD = Method("holdout", "adam", "auto", 200, "auto")
 # Trials are judged on all the held-out rows, so they can follow smaller gains than the search's.
 _LEAST_GAIN = 0.005
+# From this many rows on, more of them are held out, and a gain this small is seldom luck.
+_MANY_ROWS, _LEAST_GAIN_ON_MANY = 8000, 0.003
 
 
 class TableSize(NamedTuple):
@@ -41,6 +45,12 @@ class TableSize(NamedTuple):
     n_classes: int = 0
     #: The rows that are no copies of others.
     n_distinct: float = math.inf
+    n_targets: int = 1
+
+    @property
+    def n_scores(self) -> int:
+        """The columns that a model fits."""
+        return self.n_classes if self.n_classes > 2 else self.n_targets
 
     @property
     def wide(self) -> bool:
@@ -48,7 +58,9 @@ class TableSize(NamedTuple):
         return self.n_inputs > most or self.n_outputs > _MOST_OUTPUTS
 
 
-def _recipe(model: BaseFalkon, kernel: str, shape: str, log_steps: bool = False) -> Candidate:
+def _recipe(
+    size: TableSize, model: BaseFalkon, kernel: str, shape: str, log_steps: bool = False
+) -> Candidate:
     log_loss = model.get_params()["loss"] == "log_loss"
     form = "one width" if shape == "untuned" else f"{shape} metric, warps"
     return Candidate(
@@ -56,8 +68,13 @@ def _recipe(model: BaseFalkon, kernel: str, shape: str, log_steps: bool = False)
         shape,
         frozenset({"gamma", "alpha", "warp"}),
         _METHOD,
+        Seconds(
+            size.n_outputs,
+            size.n_scores,
+            LogLoss(size.n_classes > 2) if log_loss else loss_of(model),
+        ),
         squared_steps=log_loss and not log_steps,
-        least_gain=_LEAST_GAIN,
+        least_gain=_LEAST_GAIN if size.n_rows < _MANY_ROWS else _LEAST_GAIN_ON_MANY,
         name=f"{kernel}, {form}" + (", log loss" if log_loss else ""),
     )
 
@@ -69,7 +86,7 @@ def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
     turn to sums and differences of columns. One width on all columns suits those that are
     alike, as in spectra and embeddings.
     """
-    one_width, n_columns = _recipe(model, "matern", "untuned"), size.n_outputs
+    one_width, n_columns = _recipe(size, model, "matern", "untuned"), size.n_outputs
     if size.wide and size.n_distinct < _FEWEST_TO_SCREEN:
         return [one_width]
     if size.wide:
@@ -79,14 +96,14 @@ def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
     log_steps = size.n_classes == 2 and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS
     matrix = 1 < n_columns <= size.n_rows / _ROWS_FOR_A_MATRIX and size.n_outputs <= _WIDEST_MATRIX
     recipes = [
-        _recipe(model, "laplacian", "diagonal", log_steps),
-        _recipe(model, "matern", "full" if matrix else "diagonal"),
+        _recipe(size, model, "laplacian", "diagonal", log_steps),
+        _recipe(size, model, "matern", "full" if matrix else "diagonal"),
     ]
     if size.wide:
         screened = (replace(r, n_screened=n_columns, name=f"{r.name}, screened") for r in recipes)
         recipes = [one_width, *screened]
         if n_columns == _MOST_SCREENED:
-            narrow = _recipe(model, "laplacian", "diagonal", log_steps)
+            narrow = _recipe(size, model, "laplacian", "diagonal", log_steps)
             recipes.append(replace(narrow, n_screened=_FEW_SCREENED, name=f"{narrow.name}, narrow"))
     # With a seed, and so with centres, of its own, each adds more to the blend.
     seed = model.get_params()["random_state"]

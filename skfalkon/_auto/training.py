@@ -3,9 +3,10 @@
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -16,21 +17,36 @@ from sklearn.base import clone
 from .._compat import cached_property
 from .._data.structure import Split
 from .._estimators import BaseFalkon, Caller, fit_for
+from .._runtime import CPU, resolve_devices
+from .._runtime.threads import Result
 from .._tuning import UNCHANGED, Candidate, Clock, Study
+from .._tuning.fits import rough_tol
+from .._tuning.side_by_side import Job, side_by_side
 from .._validation import N_FOLDS, Dataset, Fold, Scorer
 from .blend import blend_weights, cross_fitted
-from .growth import Growth
+from .growth import FIRST_CENTERS, Growth
 
 # The descents get this share of the time, since the trials and the last fits come out of it too.
 _DESCENT_SHARE = 0.4
+# The first trials get this share of the time that the last fits leave. More centres get the rest.
+_SETTLING_SHARE = 0.5
 # A recipe's factors have nearly always settled within this many trials.
 _MOST_TRIALS = 7
 # A recipe without a descent is there to be quick, so it gets only this many. So does a later blend.
 _FEW_TRIALS = 4
+# The bar expects a recipe's trials to take as long as this many first ones, and its growth and its
+# last fit as long as this many fits on all rows with the first centres.
+_USUAL_TRIALS, _GROWN = 4, 14
+# A fit moves the bar at each iteration, and has about this many.
+_USUAL_ITERATIONS = 8
+# A fit of more seconds than this shares its own work well among the threads.
+_MOST_WORK_TOGETHER = 1.5
 # Several folds keep their matrices between trials only if those take no more bytes than this.
 _MOST_KEPT = 2**30
 # A close fit under a kinked loss can need more than the usual 200, which the user cannot raise.
 _LAST_FIT_MAX_ITER = 1000
+# Tighter fits predict no better, and only on a few rows are they as quick.
+_LAST_FIT_TOL = 2e-3
 
 
 class HeldOutRows(NamedTuple):
@@ -74,7 +90,7 @@ class Trainer:
     rows: Dataset
     clock: Clock
     seed: int
-    #: Whether it makes do with a few trials, and with the usual number of centres.
+    #: Whether it makes do with a few trials.
     quick: bool = False
 
     def run(
@@ -84,68 +100,135 @@ class Trainer:
         fitted: Mapping[Candidate, BaseFalkon] = MappingProxyType({}),
     ) -> Blend:
         """Tune and blend the recipes. Those that are tried and `fitted` already may join them."""
+        n_rows, study, ordered = self.rows.n_rows, self.study, self.rows.ordered
+        recipes = [self._growth.first(recipe, ordered, self.clock) for recipe in recipes]
+        growing = (_GROWN if self._growth.is_possible(each) else 1 for each in recipes)
+        work = (factor * each.work(n_rows) for factor, each in zip(growing, recipes, strict=True))
+        last = self.clock.task("all rows", sum(work))
+        grown: list[Candidate] = []
         if recipes:
-            self.study.propose(recipes, self.seed, self.clock.share(_DESCENT_SHARE), n_jobs)
-            self._settle(clocks := self._try_once(recipes))
-            recipes = list(clocks)
-        losers = self.study.losers([*fitted, *recipes])
-        recipes = tuned = [*(each for each in fitted if each not in losers), *recipes]
-        clock = self.clock.task("all rows")
-        if not self.quick:
-            grow = Growth(self.study, self.scorer, *self.rows.X.shape)
-            recipes = grow(tuned, self._weights(tuned), clock)
+            clocks = {r: self.clock.task(r.name, _USUAL_TRIALS * study.work(r)) for r in recipes}
+            study.propose(recipes, self.seed, self.clock.share(_DESCENT_SHARE), n_jobs)
+            self._settle(clocks := self._try_once(clocks))
+            grown = self._grown(recipes := list(clocks), last)
+        losers = study.losers([*fitted, *grown])
+        kept = [each for each in fitted if each not in losers]
+        tuned, recipes = [*kept, *recipes], [*kept, *grown]
         weights = self._weights(recipes)
         # All the splits decide on more centres, so in time order the scores do without those.
-        scored = tuned if self.rows.ordered else recipes
+        scored = tuned if ordered else recipes
         predictions = cross_fitted(self.study, self.scorer, scored, self._choices)
-        results, members = self._results(recipes, weights, predictions), {}
-        for recipe in itertools.compress(recipes, weights):
-            with clock.phase(str(recipe.model.kernel), 1 / np.count_nonzero(weights)):
-                members[recipe] = fitted.get(recipe) or self._last_fit(recipe, Caller(clock.tick))
+        results = self._results(recipes, weights, predictions)
+        chosen = list(itertools.compress(recipes, weights))
+        last.expect(0)
+        models = {**fitted, **self._last_fits([r for r in chosen if r not in fitted])}
+        members = {recipe: models[recipe] for recipe in chosen}
         held_out = HeldOutRows(self._tested, predictions[-1])
         return Blend(members, weights[weights > 0], results, held_out)
 
-    def _last_fits_seconds(self, recipes: list[Candidate]) -> float:
+    @property
+    def _growth(self) -> Growth:
+        return Growth(self.study, *self.rows.X.shape)
+
+    def _last_fits_seconds(self, recipes: Iterable[Candidate]) -> float:
         return sum(self.study.seconds(recipe, self.rows.n_rows) for recipe in recipes)
 
-    def _try_once(self, recipes: list[Candidate]) -> dict[Candidate, Clock]:
-        """Try the first recipe, and the others while there is time. Each tried one has a clock."""
-        clocks: dict[Candidate, Clock] = {}
-        for recipe in recipes:
-            clocks[recipe] = clock = self.clock.task(str(recipe.model.kernel))
-            with clock.phase("real-size fits", 0.2):
-                self.study.run(recipe, UNCHANGED, clock)
-            # The next should take as long as this one, and all must be fitted on all rows.
-            needed = self.study.seconds(recipe) + self._last_fits_seconds([*clocks, recipe])
-            if not clock.allows(needed):
-                break
-        return clocks
+    def _on_each(
+        self,
+        work: Callable[[Candidate, Clock], Result],
+        clocks: dict[Candidate, Clock],
+        seconds: float,
+    ) -> list[Result]:
+        """Work on the recipes within so many seconds.
+
+        Quick fits are mostly short calls, so on a CPU each recipe gets a thread. Under a memory
+        limit they take turns, since each may take all of it.
+        """
+        together = all(
+            resolve_devices(recipe.model.device) == (CPU,)
+            and recipe.model.memory_limit is None
+            and recipe.work(self.study.n_trained) <= _MOST_WORK_TOGETHER
+            for recipe in clocks
+        )
+        jobs = [Job(partial(work, recipe), together, clock) for recipe, clock in clocks.items()]
+        return [done.result() for done in side_by_side(jobs, seconds)]
+
+    def _try_once(self, offered: dict[Candidate, Clock]) -> dict[Candidate, Clock]:
+        """Try the first recipe, and the others while there is time. Gives those that were tried."""
+        first, study = next(iter(offered)), self.study
+
+        def run(recipe: Candidate, clock: Clock) -> None:
+            tried = [each for each in offered if study[each].trials]
+            # It should take as long as the first, and all must be fitted on all rows.
+            work = study.work(recipe) + sum(r.work(self.rows.n_rows) for r in [*tried, recipe])
+            if recipe is first or self.clock.allows(study[first].pace * work):
+                with clock.phase("real-size fits", 1 / _USUAL_TRIALS):
+                    study.run(recipe, UNCHANGED, clock)
+
+        self._on_each(run, offered, math.inf)
+        return {recipe: clock for recipe, clock in offered.items() if study[recipe].trials}
 
     def _settle(self, clocks: dict[Candidate, Clock]) -> None:
         """Settle the factors of the recipes that could matter, in equal shares of the time."""
         recipes, ordered = list(clocks), self.rows.ordered
         losers = [] if ordered else self.study.losers(recipes)
         earlier = [others for others, _ in self._choices if ordered and len(others)]
-        for place, recipe in enumerate(recipes):
-            spare = clocks[recipe].less(self._last_fits_seconds(recipes))
-            clock = spare.share(1 / (len(recipes) - place))
+
+        def settle(recipe: Candidate, clock: Clock) -> None:
             few = self.quick or recipe.shape == "untuned"
             most = 1 if recipe in losers else min(_MOST_TRIALS, _FEW_TRIALS if few else math.inf)
-            with clock.phase("real-size fits", 0.8, 100):
+            n_ticks = _USUAL_ITERATIONS * int(most) * len(self.study.folds)
+            with clock.phase("real-size fits", 1.0, n_ticks):
                 self.study.settle(recipe, clock, most, earlier)
+
+        spare = self.clock.less(self._last_fits_seconds(recipes)).left
+        may_grow = any(map(self._growth.is_possible, recipes))
+        self._on_each(settle, clocks, spare * (_SETTLING_SHARE if may_grow else 1))
+
+    def _grown(self, recipes: list[Candidate], clock: Clock) -> list[Candidate]:
+        """The recipes with more centres. Each keeps the time that the others' last fits need."""
+        growth, study, now = self._growth, self.study, dict(zip(recipes, recipes, strict=True))
+        losers = study.losers(recipes)
+        hopeful = sorted((r for r in recipes if r not in losers), key=study.least_loss)
+        clocks = {recipe: clock.task(recipe.name, 0) for recipe in hopeful}
+        seconds = clock.less(self._last_fits_seconds(losers)).left
+        probes = dict(zip(hopeful, self._on_each(growth.probed, clocks, seconds), strict=True))
+        now |= {recipe: grown.recipe for recipe, grown in probes.items()}
+        weights = dict(zip(recipes, self._weights(list(now.values())), strict=True))
+        for recipe in filter(weights.get, hopeful):
+            clock.expect(sum(each.work(self.rows.n_rows) for each in now.values()))
+            others = self._last_fits_seconds(now[r] for r in recipes if r is not recipe)
+            own = clocks[recipe].less(others)
+            now[recipe] = growth.finished(probes[recipe], weights[recipe], own)
+        return list(now.values())
 
     def _weights(self, recipes: list[Candidate]) -> np.ndarray:
         predictions = np.array([self.study.predictions(recipe) for recipe in recipes])
         return blend_weights(self.scorer, predictions, np.arange(self.scorer.rows.n_rows))
 
-    def _last_fit(self, recipe: Candidate, caller: Caller) -> BaseFalkon:
+    def _last_fits(self, recipes: list[Candidate]) -> dict[Candidate, BaseFalkon]:
+        """Each recipe's model of all rows. They share the time that is left by their work."""
+        study, n_rows, clocks = self.study, self.rows.n_rows, {}
+        work, seconds = sum(recipe.work(n_rows) for recipe in recipes), self.clock.left
+        for recipe in recipes:
+            n_centers = self._growth.last_centers(recipe, seconds * recipe.work(n_rows) / work)
+            last = study.vary(recipe, recipe.with_centers(n_centers))
+            clocks[last] = self.clock.task("all rows", last.work(n_rows))
+        return dict(zip(recipes, self._on_each(self._last_fit, clocks, math.inf), strict=True))
+
+    def _last_fit(self, recipe: Candidate, clock: Clock) -> BaseFalkon:
         values, rows = self.study.final_values(recipe, self.rows), self.rows
+        if rows.n_rows > FIRST_CENTERS:
+            values["tol"] = rough_tol(_LAST_FIT_TOL, recipe.model, recipe.seconds.loss, rows.n_rows)
         model: BaseFalkon = clone(recipe.model).set_params(**values, max_iter=_LAST_FIT_MAX_ITER)
-        if model.n_centers != "auto":
-            with suppress(MemoryError):  # "auto" is then lowered to the centres that fit.
-                return fit_for(caller, model, rows.X, rows.y, sample_weight=rows.weights)
-        model.n_centers = "auto"
-        return fit_for(caller, model, rows.X, rows.y, sample_weight=rows.weights)
+        fit = partial(
+            fit_for, Caller(clock.tick), model, rows.X, rows.y, sample_weight=rows.weights
+        )
+        with clock.phase(recipe.name, 1.0, _USUAL_ITERATIONS):
+            with suppress(MemoryError):
+                return fit()
+            model.n_centers = "auto"  # That is lowered to the centres that fit.
+            return fit()
 
     def _splits(self) -> np.ndarray:
         """The number of each held-out row's split."""

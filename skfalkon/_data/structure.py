@@ -100,6 +100,10 @@ class Structure:
         )
         return np.asarray(((ranks + (ranks > 0) * offsets) / sizes[classes])[members])
 
+    def fair_order(self, random: np.random.Generator) -> np.ndarray:
+        """The rows in an order in which any first few are a fair part."""
+        return np.argsort(self._positions(random))
+
     def hold_out(self, share: float, random: np.random.Generator) -> Split:
         """Training rows and about `share` of the rows to test on; neither is empty."""
         positions = self._positions(random)

@@ -138,7 +138,7 @@ class _Evaluation:
         """Fit the preprocessing, score the untuned recipe, and set up the descents, if any."""
         settings, point, clock = self._settings, self._point, self._clock
         n_fits = settings.n_rounds * (_FITS_OF_A_TUNING if point.learn else 1)
-        caller = Caller(clock.tick, n_fits)
+        caller = Caller(clock.tick, n_fits, is_one_of_many=True)
         with self._recording_failure() as stopwatch:
             with clock.phase("untuned", 0.1):
                 self._prepared = Preprocessed.of(point.estimator, self._rows.take(self._split[0]))
@@ -148,8 +148,7 @@ class _Evaluation:
                 descender = self._tuning.descender
                 space, n_rows = descender.start.space, self._rows.n_rows
                 shapes = shapes_to_try(settings.gamma_shape, point.learn, space, n_rows)
-                run, seconds = partial(descender.descend, shapes), DESCENT_SHARE * settings.seconds
-                return Job(run, descender.stepper.threadable, clock, seconds)
+                return Job(partial(descender.descend, shapes), descender.stepper.threadable, clock)
         return None
 
     def conclude(self, descents: Done) -> None:
@@ -168,7 +167,9 @@ class _Evaluation:
         for shape, path in outcome.paths.items():
             values = start.constructor_values(path.values, outcome.factors.get(shape))
             with clock.phase(f"{shape}, scoring", 0.15 / len(paths)):
-                result = self._result(values, Caller(clock.tick), seconds / len(paths))
+                result = self._result(
+                    values, Caller(clock.tick, is_one_of_many=True), seconds / len(paths)
+                )
             outcome.results[shape] = result | {"cut_short": path.cut_short}
 
 
@@ -176,6 +177,7 @@ def evaluate(settings: SearchSettings, assignments: list[Assignment]) -> list[Ou
     """The outcome of each assignment. Their descents run side by side."""
     evaluations = [_Evaluation(settings, assignment) for assignment in assignments]
     jobs = {each: job for each in evaluations if (job := each.prepare())}
-    for each, descents in zip(jobs, side_by_side(list(jobs.values())), strict=True):
+    seconds = len(assignments) * DESCENT_SHARE * settings.seconds
+    for each, descents in zip(jobs, side_by_side(list(jobs.values()), seconds), strict=True):
         each.conclude(descents)
     return [each.outcome for each in evaluations]

@@ -90,10 +90,11 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
         How the descent moves. A type is a `torch.optim.Optimizer` class. "natural" and
         "natural_cg" need ``objective="holdout"``.
     learning_rate : float or "auto", default="auto"
-        For "adam", the first step in the logarithm of a length scale; "auto" is 0.12.
+        For "adam", the first step in the logarithm of a length scale; "auto" is 0.12 to 0.21.
         The user guide says what it means for each other optimiser.
     max_iter : int, default=200
-        The most steps for each shape. A descent ends sooner when progress does.
+        The most steps for each shape. A descent ends sooner when progress does. The default method
+        plans for 32 to 112 of the 200, by the number of rows.
     batch_size : int, "auto" or None, default="auto"
         The rows that a step fits on; for "holdout", half as many again validate. None is
         all rows.
@@ -280,9 +281,9 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
                 "name rows. Pass a number of folds, or a splitter such as KFold."
             )
         rows, splits = self._rows_and_splits(points, *sample, seed)
-        settings, clock = self._settings(n_tasks := len(points) * len(splits)), Clock()
-        with fitted_afresh(self), clock.showing(n_tasks + 1, self.verbose):
-            self.n_splits_ = len(splits)
+        settings, clock = self._settings(len(points) * len(splits)), Clock()
+        with fitted_afresh(self), clock.showing(self.verbose):
+            self.n_splits_, last = len(splits), clock.task("all rows")
             outcomes = evaluate_grid(
                 settings, points, rows, splits, seed, clock, self.n_jobs, self.pre_dispatch
             )
@@ -290,11 +291,13 @@ class GradientKernelSearchCV(SearchSummary, VersionedState, BaseSearchCV):
             if not hasattr(self, "best_index_"):
                 return self
             index, shape = candidates[self.best_index_]
-            point, own, clock = points[index], outcomes[index], clock.task("all rows")
+            point, own, clock = points[index], outcomes[index], last
             if self.keep_cv_estimators:
                 self.cv_estimators_ = [o.results.get(shape, {}).get("estimator") for o in own]
                 self.oof_predictions_ = out_of_fold(self.cv_estimators_, rows.X, rows.y, splits)
             earlier = [own[i] for i in np.argsort([-len(s[0]) for s in splits], kind="stable")]
+            # The splits only had to rank the shapes. This descent is the one that is delivered.
+            settings = replace(settings, method=replace(settings.method, thorough=True))
             tuning = settings.tuning(point, Preprocessed.of(point.estimator, rows), seed)
             path = tune_winner(tuning, shape, earlier, clock.limit(settings.seconds))
             learned = self._record_winner(point, tuning, shape, path)

@@ -7,7 +7,7 @@ from .._compat import is_plain_scorer, take_rows
 from .._data.structure import Split
 from .._estimators.fitting import Parameters
 from .._runtime import own_torch_state
-from .._tuning import UNCHANGED, Candidate, Clock, Factors, ReadRows, Study
+from .._tuning import UNCHANGED, Candidate, Clock, Factors, ReadRows, Seconds, Study
 from .._tuning.descent.descender import Descender, hopeless
 from .._tuning.descent.loop import Path
 from .._validation import ENOUGH_TESTED, Fold, Preprocessed
@@ -15,6 +15,8 @@ from .judging import Scoring
 
 # Fewer rows than this cannot tell one alpha from another any better than the descent did.
 _FEWEST_ROWS = 60
+# Below this many rows there are several splits, and the winner gets a finish of its own anyway.
+_MOST_ROWS_TO_SHARE = 2000
 # Where one hold-out would test on too few rows, this many folds test on all of them.
 _N_INNER_FOLDS = 4
 
@@ -32,15 +34,17 @@ class Tuning:
         """Factors that correct gamma and alpha at the real size, for each shape that could win.
 
         The paths of the other shapes are marked as cut short. With every row a centre a finish
-        takes long, so all shapes follow the likeliest one.
+        takes long, and on few rows it gains little. Then all shapes follow the likeliest one.
         """
         if not self.prepared.keeps_rows:  # The scorer's rows cannot be told among resampled ones.
             return dict.fromkeys(paths, UNCHANGED)
         factors: dict[str, Factors] = {}
+        few = ENOUGH_TESTED < self.descender.rows.n_rows < _MOST_ROWS_TO_SHARE
+        shared = few or Parameters.of(self.prepared.chain.model).all_rows
         for shape, path in sorted(paths.items(), key=lambda item: item[1].loss):
             if hopeless(path, paths.values()):
                 path.cut_short = True
-            elif factors and Parameters.of(self.prepared.chain.model).all_rows:
+            elif factors and shared:
                 factors[shape] = next(iter(factors.values()))
             else:
                 with clock.phase(f"{shape}, real-size fits", 0.35 / len(paths), 80):
@@ -59,7 +63,8 @@ class Tuning:
         if rows.n_rows < ENOUGH_TESTED and not rows.structure.ordered:
             splits = rows.structure.folds(_N_INNER_FOLDS, self.descender.random)
         study = Study(list(map(self._inner_fold, splits)), self.scoring.judge)
-        candidate = Candidate(rows.model, path.values.shape, start.learn, stepper.method)
+        seconds = Seconds(len(start.space.unit), rows.usable.n_targets, rows.data.task.loss)
+        candidate = Candidate(rows.model, path.values.shape, start.learn, stepper.method, seconds)
         study.enter(candidate, [partial(start.constructor_values, path.values)] * len(splits))
         factors = study.settle(candidate, clock)
         path.cut_short |= study[candidate].cut_short

@@ -5,5 +5,6 @@ from .clock import Clock
 from .descent.set_up import set_up
 from .descent.steps import Method
 from .fits import ReadRows, Values
-from .neighbours import UNCHANGED, Factors
+from .neighbours import UNCHANGED, Factors, Ways
+from .seconds import Seconds
 from .study import Study

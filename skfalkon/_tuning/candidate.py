@@ -1,7 +1,8 @@
 """A candidate: all that a study needs to know of a model that it tunes."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ from .._validation import Dataset, Fold, Verdict
 from .clock import Clock
 from .consensus import consensus
 from .descent.set_up import set_up
-from .descent.steps import Method
+from .descent.steps import Method, usual_entries
 from .fits import ReadRows, RealFits, Values
-from .neighbours import CLEAR_GAIN, Factors, best_factors
+from .neighbours import CLEAR_GAIN, Factors, Ways, best_factors
 from .screening import for_all_columns, screened_columns
+from .seconds import Seconds
 from .side_by_side import Job
 
 # The log loss bends about this much less than the squared loss, so its alpha is as much lower.
@@ -43,6 +45,7 @@ class Candidate:
     shape: str
     learn: frozenset[str]
     method: Method
+    seconds: Seconds
     #: Whether a model of the log loss descends under the squared loss, whose steps are cheaper.
     squared_steps: bool = False
     #: The share of the loss that a trial must gain to be followed by another in its direction.
@@ -50,33 +53,35 @@ class Candidate:
     name: str = ""
     #: The most columns that its descent takes, if it is to screen them first.
     n_screened: int | None = None
+    ways: Ways = field(default_factory=Ways)
 
     @property
     def kernel(self) -> Kernel:
         return KernelParameters.of(self.model).build()
 
     def with_centers(self, n_centers: int | str) -> "Candidate":
-        # With every row a centre, a narrower kernel does what a lower alpha would, and sooner.
-        learn = self.learn - {"alpha"} if n_centers == "all" else self.learn
-        return replace(self, model=clone(self.model).set_params(n_centers=n_centers), learn=learn)
+        return replace(self, model=clone(self.model).set_params(n_centers=n_centers))
 
-    def propose(self, rows: Dataset, seed: int, clock: Clock, seconds: float) -> Job:
+    def propose(self, rows: Dataset, seed: int, clock: Clock) -> Job:
         """Set up the work that finds values for a fold's training rows."""
         if self.shape == "untuned":
-            return Job(lambda _: self._untuned_values(rows), False, clock, seconds)
-        loss = {"loss": "squared_error"} if self.squared_steps else {}
+            return Job(lambda _: self._untuned_values(rows), True, clock)
+        # A step cannot take the lowest alphas in float32, but the trials can go on to them.
+        cheaper = {"dtype": "float32"} | ({"loss": "squared_error"} if self.squared_steps else {})
         columns = screened_columns(rows, self.n_screened, seed) if self.n_screened else None
         own = rows if columns is None else replace(rows, X=rows.X[:, columns])
-        descender = set_up(clone(self.model).set_params(**loss), own, self.learn, self.method, seed)
+        descender = set_up(
+            clone(self.model).set_params(**cheaper), own, self.learn, self.method, seed
+        )
 
         def run(clock: Clock) -> Values:
-            path = descender.descend([self.shape], clock)[self.shape]
+            path = descender.descend([self.shape], clock, share=1.0)[self.shape]
             values: Values = {"warp": None} | descender.start.constructor_values(path.values)
             if self.squared_steps:
                 values["alpha"] *= _ALPHA_FOR_LOG_LOSS
             return values if columns is None else for_all_columns(values, columns, rows.X.shape[1])
 
-        return Job(run, descender.stepper.threadable, clock, seconds)
+        return Job(run, descender.stepper.threadable, clock)
 
     def _untuned_values(self, rows: Dataset) -> Values:
         """The model's defaults, as if the encoder's scales had counted the rows' weights."""
@@ -89,8 +94,9 @@ class Candidate:
     def best_neighbour(self, judge: Callable[[Factors], Verdict]) -> Factors:
         """Have the neighbours of the proposed values judged, and give the best factors."""
         # A wider kernel only helps a few centres to reach the rows between them.
-        may_widen = not Parameters.of(self.model).all_rows
-        return best_factors(judge, self.kernel, self.learn, self.least_gain, may_widen)
+        narrower = Ways(self.ways.alpha, self.ways.gamma[:1])
+        ways = narrower if Parameters.of(self.model).all_rows else self.ways
+        return best_factors(judge, self.kernel, self.learn, self.least_gain, ways)
 
     def fits_on(self, fold: Fold[Any]) -> RealFits:
         if isinstance(train := fold.train, ReadRows):
@@ -110,9 +116,18 @@ class Candidate:
             return values
         return consensus([values], [_encodings(fold, rows)[::-1]], self.kernel.power)
 
-    def cost(self, n_rows: int) -> float:
-        """The time of a fit, counted in the kernel entries of a fit with the usual centres."""
-        usual, n_centers = min(n_rows, automatic_n_centers(n_rows)), self.model.n_centers
-        if n_centers == "all":
-            return n_rows * (usual + n_rows / 2)
-        return n_rows * (usual if n_centers == "auto" else int(n_centers) ** 2 / usual)
+    def work(self, n_rows: int) -> float:
+        """About the seconds of a fit on one core."""
+        if (asked := self.model.n_centers) == "auto":
+            asked = automatic_n_centers(n_rows)
+        return self.seconds.fit(n_rows, math.inf if asked == "all" else int(asked))
+
+    def set_up_work(self, n_rows: int) -> float:
+        """The same for what comes before its descent."""
+        return self.seconds.screening(n_rows) if self.n_screened else 0.0
+
+    def descent_work(self, n_rows: int) -> float:
+        """The same for its descent."""
+        seconds = replace(self.seconds, n_columns=self.n_screened or self.seconds.n_columns)
+        n_steps = 0 if self.shape == "untuned" else self.method.n_steps(n_rows)
+        return n_steps * seconds.step(usual_entries(n_rows))

@@ -9,24 +9,43 @@ from dataclasses import dataclass
 
 from .._estimators.fitting.progress import Bar
 
-_FORMAT = "{percentage:3.0f}%|{bar:12}| {n:.1f}/{total} [{elapsed}<{remaining}] {desc}{postfix}"
+_FORMAT = "{percentage:3.0f}%|{bar:12}| [{elapsed}<{unit}] {desc}{postfix}"
+# The first moments are mostly set-up. So the time left is shown once this share of work is done.
+_ENOUGH_TO_TELL = 0.04
+
+
+class _Progress:
+    """The work that is done and the work that is expected, in any one unit, and their bar."""
+
+    def __init__(self, bar: Bar, whole: "Clock") -> None:
+        self.bar, self._whole, self._stopwatch = bar, whole, Clock()
+        self._done = self.expected = 0.0
+
+    def advance(self, work: float) -> None:
+        """Move by the work's share of what is expected, so that new work never moves it back."""
+        share = work / self.expected if work < self.expected else float(work > 0)
+        self._done, self.expected = self._done + work, self.expected - work
+        if self._done > _ENOUGH_TO_TELL * (self._done + self.expected):
+            seconds = self._stopwatch.elapsed * self.expected / self._done
+            self.bar.unit = self.bar.format_interval(max(0, min(seconds, self._whole.left)))
+        self.bar.update(share * (self.bar.total - self.bar.n))
 
 
 @dataclass
-class _Stretch:
-    """One task's part of the bar, which is `size` tasks long. The bar may be None."""
+class _Task:
+    """One task's part of the work, which is `size` units. Without a bar there is no `progress`."""
 
-    bar: Bar | None = None
+    progress: _Progress | None = None
     label: str = ""
-    size: float = 1.0
-    #: The share of the task that is done, the share at which its phase ends, and its ticks.
+    size: float = 0.0
+    #: The share of the task that is done, the share at which its phase ends, and a tick's share.
     done: float = 0.0
     end: float = 0.0
-    n_ticks: int = 1
+    tick: float = 0.0
 
     def move_to(self, done: float) -> None:
-        if self.bar is not None:
-            self.bar.update(min(self.size * (done - self.done), self.bar.total - self.bar.n))
+        if self.progress is not None:
+            self.progress.advance(self.size * (done - self.done))
         self.done = done
 
 
@@ -37,7 +56,7 @@ class Clock:
     """
 
     def __init__(self, seconds: float = math.inf) -> None:
-        self._began, self._seconds, self._stretch = time.monotonic(), seconds, _Stretch()
+        self._began, self._seconds, self._task = time.monotonic(), seconds, _Task()
 
     @property
     def elapsed(self) -> float:
@@ -59,7 +78,7 @@ class Clock:
     def limit(self, seconds: float) -> "Clock":
         """A clock for so many seconds from now."""
         clock = Clock(seconds)
-        clock._stretch = self._stretch
+        clock._task = self._task
         return clock
 
     def share(self, share: float) -> "Clock":
@@ -71,47 +90,55 @@ class Clock:
         return self.limit(self.left - seconds)
 
     @contextmanager
-    def showing(self, n_tasks: int, verbose: int) -> Iterator[None]:
-        """If `verbose`, show a bar for so many tasks while the block runs."""
+    def showing(self, verbose: int) -> Iterator[None]:
+        """If `verbose`, show a bar while the block runs. It covers the tasks made within."""
         if not verbose:
             yield
             return
-        # The time left comes from the mean rate, since the phases move at very different ones.
-        with Bar(total=n_tasks, bar_format=_FORMAT, smoothing=0, miniters=0) as bar:
-            self._stretch.bar = bar
+        with Bar(total=100, bar_format=_FORMAT, unit="?", miniters=0) as bar:
+            self._task.progress = _Progress(bar, self)
             yield
-            bar.update(n_tasks - bar.n)  # Some tasks may have been left out.
+            bar.unit = bar.format_interval(0)
+            bar.update(bar.total - bar.n)
 
     @property
     def is_showing(self) -> bool:
-        return self._stretch.bar is not None
+        return self._task.progress is not None
 
     def task(self, label: str, size: float = 1.0) -> "Clock":
-        """The same time, for work that has a part of the bar to itself."""
+        """The same time, for work of this size. The bar expects it from now on."""
         clock = copy.copy(self)
-        clock._stretch = _Stretch(self._stretch.bar, label, size)
+        clock._task = _Task(self._task.progress, label)
+        clock.expect(size)
         return clock
+
+    def expect(self, size: float) -> None:
+        """Say how much work the task has left. The shares of later phases are shares of that."""
+        task = self._task
+        if task.progress is not None:
+            task.progress.expected += size - task.size * (1 - task.done)
+        task.size, task.done, task.end = size, 0.0, 0.0
 
     @contextmanager
     def phase(self, name: str, share: float, n_ticks: int = 20) -> Iterator[None]:
         """A `share` of the task, in which `tick` is expected to be called about `n_ticks` times."""
-        stretch = self._stretch
-        stretch.end, stretch.n_ticks = min(1.0, stretch.done + share), n_ticks
-        if stretch.bar is not None:
-            stretch.bar.set_postfix_str("", refresh=False)
-            stretch.bar.set_description_str(f"{stretch.label}: {name}")
+        task = self._task
+        task.end, task.tick = min(1.0, task.done + share), share / n_ticks
+        if task.progress is not None:
+            task.progress.bar.set_postfix_str("", refresh=False)
+            task.progress.bar.set_description_str(f"{task.label}: {name}")
         yield
-        stretch.move_to(stretch.end)
-        if stretch.bar is not None:  # A short phase may end before the bar has shown its loss.
-            stretch.bar.refresh()
+        task.move_to(task.end)
+        if task.progress is not None:  # A short phase may end before the bar has shown its loss.
+            task.progress.bar.refresh()
 
     def tick(self, log_loss: float | None = None) -> None:
-        """Move a share of the rest of the phase, so that the bar never stops on extra ticks."""
-        stretch = self._stretch
-        if stretch.bar is not None and log_loss is not None:
-            stretch.bar.set_postfix(loss=math.exp(min(log_loss, 700)), refresh=False)
-        stretch.move_to(stretch.done + (stretch.end - stretch.done) * 2 / (stretch.n_ticks + 2))
+        """Move on. Near the phase's end the moves shrink, so that extra ticks still show."""
+        task = self._task
+        if task.progress is not None and log_loss is not None:
+            task.progress.bar.set_postfix(loss=math.exp(min(log_loss, 700)), refresh=False)
+        task.move_to(task.done + min(task.tick, (task.end - task.done) / 4))
 
     def close(self) -> None:
         """Mark the task as done."""
-        self._stretch.move_to(1.0)
+        self._task.move_to(1.0)

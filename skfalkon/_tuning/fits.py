@@ -3,12 +3,16 @@
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._data import LocalRows, Rows
 from .._estimators import BaseFalkon, Caller, fitted_copy
 from .._estimators.fitting import Data, Parameters, Training
+from .._estimators.fitting.size import MOST_FACTORISED
 from .._estimators.input import Task
+from .._losses import Loss, RobustLoss
+from .._runtime import resolve_devices
 from .neighbours import Factors
 
 #: Values for an estimator's constructor.
@@ -17,6 +21,18 @@ Values = dict[str, Any]
 Proposal = Callable[[Factors], Values]
 # A trial is only compared with others, so it may stop sooner than a fit that is delivered.
 _TRIAL_TOL = 4e-3
+# On many rows that are all centres, a robust loss goes on falling long after the predictions have
+# settled. So it gets this many times the tolerance. With fewer centres that would stop too soon.
+_LOOSER_IF_ROBUST = 7.5
+
+
+def rough_tol(tol: float, model: BaseFalkon, loss: Loss, n_rows: int) -> float:
+    """The model's tolerance for a fit that is as rough as least squares with this `tol`."""
+    many = (
+        Parameters.of(model).all_rows
+        and n_rows > MOST_FACTORISED[resolve_devices(model.device)[0].type]
+    )
+    return max(model.tol, tol * (_LOOSER_IF_ROBUST if many and isinstance(loss, RobustLoss) else 1))
 
 
 def rescaled(values: Values, factors: Factors) -> Values:
@@ -42,7 +58,8 @@ class RealFits:
 
     def __init__(self, read: ReadRows) -> None:
         model, rows, task, self._calibration = read
-        self._model = copy.copy(model).set_params(tol=max(model.tol, _TRIAL_TOL))
+        tol = rough_tol(_TRIAL_TOL, model, task.loss, rows.n_rows)
+        self._model = copy.copy(model).set_params(tol=tol)
         all_rows = Parameters.of(model).all_rows
         self._data = Data.of(rows, task, model.fit_intercept, all_rows=all_rows)
         self._training: Training | None = None
@@ -55,6 +72,7 @@ class RealFits:
     def fit(self, proposal: Proposal, factors: Factors, caller: Caller) -> BaseFalkon:
         """The model under these factors. Every call must have the same proposal."""
         parameters = Parameters.of(self._model.set_params(**proposal(factors)))
+        parameters = replace(parameters, is_one_of_many=True)
         training, self._training = self._training, None  # After a failure, the next starts afresh.
         if training is None or factors[0] != self._gamma_factor:
             del training  # This frees its matrices before the next ones are made.

@@ -6,6 +6,7 @@ another alpha.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .._kernels.kernels import Kernel, Matern
 from .._validation import Verdict
@@ -17,9 +18,10 @@ UNCHANGED: Factors = 1.0, 1.0
 FAILED = Verdict(-math.inf, math.inf)
 #: On a few hundred test rows, a smaller share of the loss than this is often gained by chance.
 CLEAR_GAIN = 0.02
-# The loss is flat near its minimum, so it takes steps this large to change it clearly.
-_ALPHA_STEP, _GAMMA_STEP = 4.0, 2.5
-# This many steps change alpha 4000-fold, which is more than a descent is ever off by.
+# The loss is flat near its minimum, so it takes steps this large to change it clearly. Alpha's is
+# within the reach of one preconditioner, and gamma's depends on the power of the distance.
+_ALPHA_STEP, _GAMMA_STEPS = 3.4, {1: 2.0, 2: 2.5}
+# This many steps change alpha 1500-fold, which is more than a descent is ever off by.
 _MOST_MOVES = 6
 
 
@@ -44,7 +46,8 @@ def climb(
             if not gains[place] > gains[best] + needed:
                 break
             best = place
-        if gains[1] >= -least_gain:  # Unless a step up clearly loses, a step down will not gain.
+        # Unless a step up clearly loses, a step down will not gain.
+        if gains.get(1, 0.0) >= -least_gain:
             break
     if gains.get(best + 1, -math.inf) >= gains[best]:
         best += 1
@@ -56,32 +59,45 @@ def climb(
     return best, verdicts[best]
 
 
+def alpha_power(kernel: Kernel) -> float:
+    """A wide Matérn kernel depends only on gamma^nu / alpha, so alpha moves as this power."""
+    return kernel.nu if isinstance(kernel, Matern) else 1.0
+
+
+class Ways(NamedTuple):
+    """The directions that a walk may take from its start, in the order in which it tries them."""
+
+    alpha: tuple[int, ...] = (1, -1)
+    gamma: tuple[int, ...] = (1, -1)
+
+
 def best_factors(
     judge: Callable[[Factors], Verdict],
     kernel: Kernel,
     learn: frozenset[str],
     least_gain: float,
-    may_widen: bool,
+    ways: Ways,
 ) -> Factors:
     """The factors that `judge` prefers, on those of gamma and alpha that are in `learn`."""
     gamma_factor, alpha_factor, best = 1.0, 1.0, judge(UNCHANGED)
     if not (math.isfinite(best.score) or math.isfinite(best.loss)):
         return UNCHANGED
     if "alpha" in learn:
-        place, best = climb(lambda k: judge((1.0, _ALPHA_STEP**k)), best, least_gain)
+        place, best = climb(
+            lambda k: judge((1.0, _ALPHA_STEP**k)), best, least_gain, 0.0, ways.alpha
+        )
         alpha_factor = _ALPHA_STEP**place
     if "gamma" in learn:
-        # A wide Matérn kernel depends only on gamma^nu / alpha, so alpha moves along with gamma.
-        power = kernel.nu if isinstance(kernel, Matern) else 1.0
-        power, start = power if "alpha" in learn else 0.0, alpha_factor
+        power, start = alpha_power(kernel) * ("alpha" in learn), alpha_factor
+        step = _GAMMA_STEPS[kernel.power]
         # Ever wider kernels gain ever less, while their fits need more digits and more time.
         place, _ = climb(
-            lambda k: judge((_GAMMA_STEP**k, start * _GAMMA_STEP ** (k * power))),
+            lambda k: judge((step**k, start * step ** (k * power))),
             best,
             least_gain,
             least_far_down=CLEAR_GAIN,
-            directions=(1, -1) if may_widen else (1,),
+            directions=ways.gamma,
         )
-        gamma_factor = _GAMMA_STEP**place
+        gamma_factor = step**place
         alpha_factor *= gamma_factor**power
     return gamma_factor, alpha_factor

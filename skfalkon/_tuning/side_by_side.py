@@ -1,9 +1,10 @@
-"""Runs several descents at once, each on a thread of its own.
+"""Runs several descents or small fits at once, each on a thread of its own.
 
-A descent's steps are too short to share out, but whole descents are not. Their set-up and their
-scoring stay on the calling thread, since those run the caller's pipelines and scorers.
+Their steps are too short to share out, but whole jobs are not. A descent's set-up and its scoring
+stay on the calling thread, since those run the caller's pipelines and scorers.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -14,14 +15,13 @@ from .clock import Clock
 
 
 class Job(NamedTuple):
-    """Descents that are set up. `run` is given a clock that starts when it does."""
+    """Work that is set up. `run` is given a clock that starts when it does."""
 
     run: Callable[[Clock], Any]
-    #: Whether they gain from running beside others.
+    #: Whether it gains from running beside others.
     threadable: bool
-    #: Its clock moves this one's bar, and runs out after so many seconds.
+    #: Its clock moves this one's bar.
     clock: Clock
-    seconds: float
 
 
 class Done(NamedTuple):
@@ -36,16 +36,22 @@ class Done(NamedTuple):
         return self.outcome
 
 
-def side_by_side(jobs: list[Job]) -> list[Done]:
-    """Take every job to its end. One that fails does not stop the others."""
-    together = len(jobs) > 1 and all(job.threadable for job in jobs)
+def side_by_side(jobs: list[Job], seconds: float) -> list[Done]:
+    """Take every job to its end. One that fails does not stop the others.
 
-    def run(job: Job) -> Done:
-        clock = job.clock.limit(job.seconds)
+    They share so many seconds equally, and what one leaves goes to the later ones.
+    """
+    together = len(jobs) > 1 and all(job.threadable for job in jobs)
+    n_threads, whole = thread_count() if together else 1, Clock(seconds)
+    n_own = max(1, n_threads // max(1, len(jobs)))
+
+    def run(place: int) -> Done:
+        job, n_rounds_left = jobs[place], math.ceil((len(jobs) - place) / n_threads)
+        clock = job.clock.limit(whole.left / n_rounds_left)
         try:
-            with own_threads(1) if together else nullcontext(), own_torch_state():
+            with own_threads(n_own) if together else nullcontext(), own_torch_state():
                 return Done(job.run(clock), clock.elapsed)
         except Exception as error:  # The job's owner decides what a failure means.
             return Done(error, clock.elapsed)
 
-    return thread_map(run, jobs, thread_count() if together else 1)
+    return thread_map(run, range(len(jobs)), n_threads)

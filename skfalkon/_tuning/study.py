@@ -15,7 +15,7 @@ from .._validation import Dataset, Fold, Trial, Verdict
 from .candidate import Candidate
 from .clock import Clock
 from .fits import Proposal, RealFits, Values, rescaled
-from .neighbours import FAILED, UNCHANGED, Factors
+from .neighbours import FAILED, UNCHANGED, Factors, alpha_power
 from .optimizers.base import NUMERICAL_ERRORS
 from .side_by_side import side_by_side
 
@@ -23,6 +23,8 @@ from .side_by_side import side_by_side
 Judge = Callable[[Iterable[tuple[Fold[Any], BaseFalkon]]], Trial]
 # Other factors will not close a gap this wide, so a loss this many times the best is hopeless.
 _HOPELESS_RATIO = 1.5
+# A last fit has a tighter tolerance than a trial, and so takes about this many times as long.
+_LAST_FIT_OVER_TRIAL = 1.3
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Record:
     trials: dict[Factors, Trial] = field(default_factory=dict)
     #: The factors that it has settled on, which may lie between those of the trials.
     factors: Factors = UNCHANGED
-    #: The seconds for a unit of the candidate's `cost`, in the slowest trial.
+    #: The seconds for a unit of the candidate's `work`, in the slowest trial; 0 before the first.
     pace: float = 0.0
     #: Whether a trial was left out for lack of time.
     cut_short: bool = False
@@ -50,11 +52,13 @@ class Record:
 def _propose(
     requests: list[tuple[Candidate, Dataset, int]], clocks: list[Clock], seconds: float
 ) -> list[Values]:
+    """All the requests together, with their set-up, get so many seconds."""
+    whole = Clock(seconds)
     jobs = [
-        candidate.propose(rows, seed, clock, seconds)
+        candidate.propose(rows, seed, clock)
         for (candidate, rows, seed), clock in zip(requests, clocks, strict=True)
     ]
-    return [done.result() for done in side_by_side(jobs)]
+    return [done.result() for done in side_by_side(jobs, whole.left)]
 
 
 class Study:
@@ -66,6 +70,11 @@ class Study:
 
     def __getitem__(self, candidate: Candidate) -> Record:
         return self._records[candidate]
+
+    @property
+    def n_trained(self) -> int:
+        """The training rows of the largest fold."""
+        return int(max(fold.train.n_rows for fold in self.folds))
 
     def enter(self, candidate: Candidate, proposals: list[Proposal]) -> None:
         """Start a record for a candidate whose values on each fold are known already."""
@@ -84,12 +93,12 @@ class Study:
             for number, fold in enumerate(self.folds, start=1):
                 requests.append((candidate, fold.train, seed + number))
                 label = f"fold {number}/{n_folds}, {candidate.model.kernel}"
-                clocks.append(clock.task(label, 1 / n_folds))
+                clocks.append(clock.task(label, candidate.descent_work(fold.train.n_rows)))
         n_workers = effective_n_jobs(n_jobs)
-        seconds = clock.left / math.ceil(len(requests) / n_workers)
         if n_workers == 1:
-            found = _propose(requests, clocks, seconds)
+            found = _propose(requests, clocks, clock.left)
         else:  # Workers cannot reach the bar.
+            seconds = clock.left / math.ceil(len(requests) / n_workers)
             work = (delayed(_propose)([request], [Clock()], seconds) for request in requests)
             found = [values for (values,) in Parallel(n_jobs)(work)]
         for each in clocks:
@@ -103,12 +112,18 @@ class Study:
         self._records[variant] = self[candidate]
         return variant
 
-    def restart(self, candidate: Candidate) -> None:
-        """Forget a candidate's trials, and go on from the values that they settled on."""
+    def enter_after(self, candidate: Candidate, larger: Candidate, narrower: float) -> None:
+        """Start a record for the same recipe with more centres, from what has been settled.
+
+        A wider kernel was only for the few centres' sake, so it is taken back. Then gamma is
+        multiplied by `narrower`.
+        """
         record = self[candidate]
-        self.enter(
-            candidate, [partial(rescaled, each(record.factors)) for each in record.proposals]
-        )
+        gamma, alpha = record.factors
+        back = max(1.0, 1 / gamma) * narrower
+        factors = gamma * back, alpha * back ** alpha_power(candidate.kernel)
+        proposals: list[Proposal] = [partial(rescaled, each(factors)) for each in record.proposals]
+        self._records[larger] = Record(proposals, pace=record.pace)
 
     def _fitted(
         self, candidate: Candidate, factors: Factors, clock: Clock
@@ -124,8 +139,9 @@ class Study:
         """Try these factors on every fold, unless they have been tried."""
         record, stopwatch = self[candidate], Clock()
         if factors not in record.trials:
+            known = record.pace if record.trials else 0.0
             record.trials[factors] = self._judge(self._fitted(candidate, factors, clock))
-            record.pace = max(record.pace, stopwatch.elapsed / self._cost(candidate))
+            record.pace = max(known, stopwatch.elapsed / self.work(candidate))
         return record.trials[factors].verdict
 
     def _walk(
@@ -169,16 +185,24 @@ class Study:
             for part in earlier:
                 self._walk(candidate, clock, most_trials, part)
         finally:
-            record.fits = []  # This frees their matrices, also when memory has run out.
+            self.release(candidate)
         return record.factors
 
-    def _cost(self, candidate: Candidate) -> float:
-        return sum(candidate.cost(fold.train.n_rows) for fold in self.folds)
+    def release(self, candidate: Candidate) -> None:
+        """Free the matrices that its trials share."""
+        self[candidate].fits = []
+
+    def work(self, candidate: Candidate) -> float:
+        """That of one trial."""
+        return sum(candidate.work(fold.train.n_rows) for fold in self.folds)
 
     def seconds(self, candidate: Candidate, n_rows: int | None = None) -> float:
         """An estimate for one more trial, or for one fit on so many rows."""
-        cost = self._cost(candidate) if n_rows is None else candidate.cost(n_rows)
-        return self[candidate].pace * cost
+        if n_rows is None:
+            return self[candidate].pace * self.work(candidate)
+        # Whatever slowed the trials may grow with the rows.
+        by_rows = candidate.work(self.n_trained) * n_rows / self.n_trained
+        return self[candidate].pace * _LAST_FIT_OVER_TRIAL * max(by_rows, candidate.work(n_rows))
 
     def predictions(self, candidate: Candidate, part: Any = slice(None)) -> np.ndarray:
         """The held-out predictions of the trial that does best on some of those rows."""

@@ -46,8 +46,8 @@ def encode_table(table: Dataset, encoder: TableEncoder, measure: Measure) -> Dat
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The fit on the whole table has given the same warnings already."""
+def quietly() -> Iterator[None]:
+    """For an encoder whose warnings the one of the whole table gives as well."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         yield
@@ -55,13 +55,13 @@ def _quietly() -> Iterator[None]:
 
 def encode_like(table: Dataset, encoder: TableEncoder, measure: Measure) -> Dataset:
     """The whole table in the fitted `encoder`'s columns, cross-fitted by the groups it has now."""
-    with _quietly():
+    with quietly():
         return encode_table(table, clone(encoder), measure)
 
 
 def encode_as_new(table: Dataset, encoder: TableEncoder) -> np.ndarray:
     """The table that the `encoder` was fitted on, as it encodes new rows."""
-    with _quietly():
+    with quietly():
         return encoder.transform(table.X)
 
 
@@ -70,6 +70,6 @@ def table_fold(
 ) -> Fold[Dataset]:
     """Both sides are encoded once, into the columns of the `encoder` of the whole table."""
     own, (train, test) = clone(encoder), map(table.take, split)
-    with _quietly():
+    with quietly():
         train = encode_table(train, own, measure)
         return Fold(split, train, replace(test, X=own.transform(test.X)))

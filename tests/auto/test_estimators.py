@@ -150,6 +150,7 @@ def test_scoring_steers_the_blend():
 
 @pytest.fixture
 def sixty_centres(monkeypatch):
+    monkeypatch.setattr(growth, "FIRST_CENTERS", 30)
     for module in (size, growth, candidate):
         monkeypatch.setattr(module, "automatic_n_centers", lambda n_rows: 60)
 
@@ -197,32 +198,33 @@ def test_columns_that_are_all_alike_keep_the_recipe_of_one_width():
     ("noise", "most_work", "params", "expected"),
     [
         (0.0, 1e9, {}, 1500),
-        (20.0, 1e9, {}, 60),
-        (0.0, 0, {}, 120),
+        (20.0, 1e9, {}, 71),
+        (0.0, 0, {}, 143),
         (0.0, 0, {"max_time": 1e6}, 1500),
-        (0.0, 1e9, {"memory_limit": "2MB"}, 120),
+        (0.0, 1e9, {"memory_limit": "2MB"}, 143),
     ],
 )
 def test_centres_grow_while_they_gain_and_can_be_afforded(
     noise, most_work, params, expected, monkeypatch
 ):
+    """The fold has 60 or 120, and the last fit a few more for its 1.43 times as many rows."""
     monkeypatch.setitem(growth._MOST_WORK, "cpu", most_work)
     model = AutoFalkonRegressor(**ONCE | params).fit(*curve(1500, noise=noise))
     assert len(model.estimators_[model.weights_.argmax()].centers_) == expected
 
 
 @pytest.mark.usefixtures("brief", "sixty_centres")
-def test_centres_are_only_doubled_under_the_log_loss():
+def test_centres_are_only_doubled_under_the_log_loss_of_three_classes():
     X, y = curve(1500, noise=0)
-    model = AutoFalkonClassifier(**ONCE).fit(X, np.sin(4 * y) > 0)
-    assert len(model.estimators_[model.weights_.argmax()].centers_) == 120
+    model = AutoFalkonClassifier(**ONCE).fit(X, np.digitize(np.sin(4 * y), [-0.5, 0.5]))
+    assert len(model.estimators_[model.weights_.argmax()].centers_) == 143
 
 
 @pytest.mark.usefixtures("brief", "sixty_centres")
 def test_all_rows_are_not_tried_without_the_time_for_them(clock):
     X, y = curve(600, noise=0)
-    assert AutoFalkonRegressor(**ONCE).fit(X, y).estimators_[0].n_centers == "all"
-    seconds, clock[0] = 0.75 * clock[0], 0
+    assert "all" in [each.n_centers for each in AutoFalkonRegressor(**ONCE).fit(X, y).estimators_]
+    seconds, clock[0] = 0.6 * clock[0], 0
     model = AutoFalkonRegressor(max_time=seconds, **ONCE).fit(X, y)
     assert clock[0] <= seconds and all(each.n_centers != "all" for each in model.estimators_)
 
@@ -233,7 +235,7 @@ def test_pairs_of_categories_with_many_levels_are_learned():
     a, b = random.integers(26, size=(2, 6000))
     table = pd.DataFrame({"a": [f"a{i}" for i in a], "b": [f"b{i}" for i in b], "c": b % 2})
     y = random.standard_normal((26, 26))[a, b]
-    model = AutoFalkonRegressor(max_time=1e-9, random_state=0).fit(table[:2500], y[:2500])
+    model = AutoFalkonRegressor(**ONCE).fit(table[:2500], y[:2500])
     model = pickle.loads(pickle.dumps(model))
     assert model.encoder_.get_feature_names_out()[-1] == "a_and_b_target"
     assert model.score(table[2500:], y[2500:]) > 0.8
@@ -250,7 +252,7 @@ def test_a_memory_map_workers_and_a_bar_change_nothing(tmp_path, capsys):
     with joblib.parallel_config("threading"):
         other.fit(np.load(tmp_path / "X.npy", "r"), y)
     assert_allclose(other.predict(X), AutoFalkonRegressor(**ONCE).fit(X, y).predict(X), atol=1e-6)
-    assert "5.0/5" in capsys.readouterr().err
+    assert "100%" in capsys.readouterr().err
 
 
 def test_what_it_cannot_take_is_refused_and_the_old_model_stays(fitted):

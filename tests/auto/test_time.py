@@ -166,7 +166,7 @@ def test_the_odds_of_a_class_go_on_rising():
     days, size = np.arange(4000), random.standard_normal(4000)
     table = pd.DataFrame({"day": pd.to_datetime(days, unit="D"), "size": size})
     truth = expit(days / 700 - 4 + size)
-    model = AutoFalkonClassifier(random_state=0, max_time=1e-3)
+    model = AutoFalkonClassifier(random_state=0)
     model.fit(table[:3000], (random.random(4000) < truth)[:3000])
     probabilities = model.predict_proba(table[3600:])
     assert_allclose(probabilities.sum(axis=1), 1)

@@ -55,7 +55,7 @@ def check(name, backend, dtype, shape):
     assert matrix.dtype == dtype
     assert_close(matrix.detach(), expected.detach(), TOL[dtype])
     for G in (weights, weights.T.contiguous().T.square()):
-        found = pull(G.to(dtype))
+        found = pull(G.to(dtype), torch.eye(len(centers), dtype=dtype))
         wanted = torch.autograd.grad(expected, exact, G.double(), retain_graph=True)
         for pair in zip((found.rows, found.centers, *found.kernel), wanted, strict=True):
             assert_close(*pair, TOL[dtype])
@@ -117,9 +117,10 @@ def test_weights_must_have_the_shape_of_the_matrix(backend):
     rows, centers, weights = points("laplacian", 5, 4, 3, torch.float32)
     kernel = make_kernel("laplacian", 1.5, 3, 0)
     _, pull = backend_for(backend, kernel, centers).matrix_with_pullback(rows)
-    assert_close(pull(weights.double()).centers, pull(weights).centers, 1e-6)
+    right = torch.eye(4)
+    assert_close(pull(weights.double(), right).centers, pull(weights, right).centers, 1e-6)
     with pytest.raises(ValueError, match=r"shape \(5, 1\), but K has \(5, 4\)"):
-        pull(weights[:, :1])
+        pull(weights, right[:1])
 
 
 def test_the_compiled_loops_refuse_rows_of_another_width():

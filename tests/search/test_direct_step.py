@@ -33,13 +33,27 @@ CASES = [
 ]
 
 
+def ending_with(batch, n_centers):
+    """As a descent draws it, with the last rows as the centres."""
+    centers = batch.fit.features(slice(-n_centers, None))
+    return replace(batch, centers=centers, ends_with_centers=True)
+
+
+@pytest.mark.parametrize("case", ["full", "warp"])
+def test_centres_among_the_rows_are_not_mapped_twice(case, monkeypatch):
+    values, batch = make_case(case, monkeypatch)
+    batch, direct = ending_with(batch, 12), DirectHoldout(COMPUTE, SQUARED)
+    apart = replace(batch, ends_with_centers=False)
+    assert_close(gradient(direct, values, batch), gradient(direct, values, apart), 1e-8)
+
+
 @pytest.mark.parametrize("all_rows", [False, True], ids=["some centres", "every row a centre"])
 @pytest.mark.parametrize("backend", ["torch", "numba"])
 @pytest.mark.parametrize("case", CASES)
 def test_it_equals_the_holdout_objective(case, backend, all_rows, monkeypatch):
     values, batch = make_case(case, monkeypatch)
     if all_rows:
-        batch = replace(batch, centers=batch.fit.features(slice(None))[::-1])
+        batch = ending_with(batch, batch.fit.n_rows)
     direct, general = (
         DirectHoldout(replace(COMPUTE, backend=backend), SQUARED),
         Holdout(COMPUTE, SQUARED),
@@ -57,9 +71,9 @@ def test_tritons_manhattan_gradient_is_that_of_torch(monkeypatch):
 
 
 @pytest.mark.parametrize("n_centers", [40, 300])
-@pytest.mark.parametrize("loss", OTHERS, ids=str)
+@pytest.mark.parametrize("loss", [*OTHERS, BINARY], ids=str)
 def test_a_few_reweightings_point_the_way_that_the_exact_gradient_does(loss, n_centers):
-    values, batch = make_values(alpha=1.0), make_batch(300, n_centers, 300, loss)
+    values, batch = make_values(alpha=1.0), ending_with(make_batch(300, 1, 300, loss), n_centers)
     direct, exact = (
         gradient(kind(COMPUTE, loss), values, batch) for kind in (DirectHoldout, Holdout)
     )
@@ -67,15 +81,24 @@ def test_a_few_reweightings_point_the_way_that_the_exact_gradient_does(loss, n_c
 
 
 @pytest.mark.parametrize("n_centers", [40, 300])
-def test_float32_entries_give_the_same_gradient(n_centers):
-    values, batch = make_values(alpha=1e-2), make_batch(300, n_centers, 150, duplicates=True)
+@pytest.mark.parametrize("alpha", [1e-3, 1e-2, 1.0])
+def test_float32_entries_give_the_same_gradient(n_centers, alpha):
+    values, batch = make_values(alpha=alpha), make_batch(300, n_centers, 150, duplicates=True)
+    batch = ending_with(batch, 300) if n_centers == 300 else batch
     rough = DirectHoldout(replace(COMPUTE, dtype=torch.float32), SQUARED)
     exact = gradient(DirectHoldout(COMPUTE, SQUARED), values, batch)
     assert_close(gradient(rough, values, batch), exact, 0.02)
 
 
+@pytest.mark.parametrize(("factor", "alpha", "rounds"), [(3, 1.0, True), (0.3, 1e-5, False)])
+def test_normal_equations_leave_float32_where_its_rounding_would_show(factor, alpha, rounds):
+    values, batch = make_values(alpha=alpha).rescaled(factor), make_batch(300, 200, 150)
+    rough = DirectHoldout(replace(COMPUTE, dtype=torch.float32), SQUARED)
+    assert rough(values, batch).isfinite() and rough._scratch.may_round == rounds
+
+
 def test_a_failed_factorisation_shows_as_nan():
-    values, batch = make_values(), make_batch(20, 20, 10)
+    values, batch = make_values(), ending_with(make_batch(20, 20, 10), 20)
     negative = replace(batch.fit, sample_weight=-batch.fit.sample_weight)
     assert DirectHoldout(COMPUTE, SQUARED)(values, replace(batch, fit=negative)).isnan()
 
@@ -84,7 +107,7 @@ def test_a_failed_factorisation_shows_as_nan():
     ("compute", "loss", "settings", "expected"),
     [
         (COMPUTE, SQUARED, {}, True),
-        (COMPUTE, BINARY, {}, False),
+        (COMPUTE, BINARY, {}, True),
         (COMPUTE, SQUARED, {"kernel": "poly"}, False),
         (COMPUTE, SQUARED, {"shape": "diagonal", "sparse": True}, False),
         (replace(COMPUTE, reuse=False), SQUARED, {}, False),

@@ -29,8 +29,8 @@ def test_the_bar_names_its_work_and_moves_during_real_size_fits(monkeypatch, cap
     for phase in ("diagonal, descent", "diagonal, real-size fits"):
         assert len(set(places[labels == f"fold 2/2, nu=0.5: {phase}"])) > 5
     assert "all rows: diagonal, refit" in labels
-    assert (np.diff(places) >= 0).all() and places[-1] == pytest.approx(3)
-    assert "3.0/3 [" in capsys.readouterr().err
+    assert (np.diff(places) >= 0).all() and places[-1] == pytest.approx(100)
+    assert "100%" in capsys.readouterr().err
 
 
 def test_folds_side_by_side_give_the_same_scores_and_a_failure_stays_in_its_fold(monkeypatch):

@@ -190,7 +190,10 @@ class LaterTuner:
         self, blend: Blend, folds: list[Fold[Dataset]]
     ) -> dict[Candidate, list[BaseFalkon]]:
         """Each model of the first blend, fitted with its own values on each of these folds."""
-        clock, rows = self.clock.task("stretches of time"), self.first.rows
+        work = sum(recipe.work(fold.train.n_rows) for recipe in blend.members for fold in folds)
+        clock, rows = self.clock.task("stretches of time", work), self.first.rows
+        # Until the result is known, the bar expects as much again for a second blend.
+        second = self.clock.task("stretches of time", work)
         models: dict[Candidate, list[BaseFalkon]] = {recipe: [] for recipe in blend.members}
         for recipe, fold in itertools.product(models, folds):
             values = recipe.carried_to(fold, self.first.study.final_values(recipe, rows), rows)
@@ -199,6 +202,7 @@ class LaterTuner:
                 models[recipe].append(
                     fits.fit(partial(rescaled, values), UNCHANGED, Caller(clock.tick))
                 )
+        second.expect(0)
         return models
 
     def _changes(

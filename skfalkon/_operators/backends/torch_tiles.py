@@ -53,8 +53,8 @@ class Stored:
 
 
 Block: TypeAlias = Points | Stored
-#: From weights G of the kernel matrix's shape, the gradients of Σ G ∘ K.
-PullWeights: TypeAlias = Callable[[Tensor], Pullback]
+#: From two factors of weights G = left·rightᵀ, the gradients of Σ G ∘ K.
+PullWeights: TypeAlias = Callable[[Tensor, Tensor], Pullback]
 
 
 class TorchBackend:
@@ -204,21 +204,6 @@ class TorchBackend:
     def pullback(self, rows: Points, left: Tensor, right: Tensor) -> Pullback:
         """Gradients of Σ (left·rightᵀ) ∘ K for the rows, centres and kernel's tensors."""
         left, right = left.to(self._exact), right.to(self._exact)
-        return self._pull_tiles(rows, lambda tile: left[tile] @ right.T)
-
-    def matrix_with_pullback(self, rows: Points) -> tuple[Tensor, PullWeights]:
-        """K, and a function from weights G of its shape to the gradients of Σ G ∘ K.
-
-        The function may be called many times, as long as K, the rows and the centres are unchanged.
-        """
-
-        def pull(weights: Tensor) -> Pullback:
-            check_weights(weights, (len(rows), len(self.centers)))
-            return self._pull_tiles(rows, lambda tile: weights[tile])
-
-        return self.matrix(rows), pull
-
-    def _pull_tiles(self, rows: Points, weights_of: Callable[[slice], Tensor]) -> Pullback:
         centers = _leaf(self._widened(self.centers))
         precision = values_of(centers).dtype
         n_parts = 1
@@ -229,7 +214,7 @@ class TorchBackend:
         of_rows: list[Tensor] = []
         sums = None
         for tile in self._tiles(rows, n_parts):
-            weights = weights_of(tile).to(precision)
+            weights = (left[tile] @ right.T).to(precision)
             part = _leaf(self._widened(rows[tile]))
             term = self._exact_kernel.pullback(part, centers, weights, self._wary)
             of_rows.append(term.rows.to(values_of(rows).dtype))
@@ -238,11 +223,23 @@ class TorchBackend:
         assert sums is not None
         return Pullback(torch.cat(of_rows), *sums)
 
+    def matrix_with_pullback(self, rows: Points) -> tuple[Tensor, PullWeights]:
+        """K, and its `pullback` as a function of the two factors, which may reuse that work.
 
-def check_weights(weights: Tensor, shape: tuple[int, ...]) -> None:
+        The function may be called many times, as long as K, the rows and the centres are unchanged.
+        """
+
+        def pull(left: Tensor, right: Tensor) -> Pullback:
+            check_factors(left, right, (len(rows), len(self.centers)))
+            return TorchBackend.pullback(self, rows, left, right)
+
+        return self.matrix(rows), pull
+
+
+def check_factors(left: Tensor, right: Tensor, shape: tuple[int, ...]) -> None:
     """Weights of another shape would be cut or broadcast in silence."""
-    if weights.shape != shape:
-        raise ValueError(f"The weights have shape {tuple(weights.shape)}, but K has {shape}.")
+    if (given := (len(left), len(right))) != shape:
+        raise ValueError(f"The weights have shape {given}, but K has {shape}.")
 
 
 def has_compiled_formula(kernel: Kernel) -> bool:

@@ -22,6 +22,8 @@ class Minibatch:
     validation: LocalRows | None
     centers: Matrix
     seed: int = 0
+    #: Whether the centres are the last rows of `fit`, so that a step need not map them again.
+    ends_with_centers: bool = False
 
 
 @dataclass(eq=False)
@@ -76,13 +78,14 @@ class Minibatches:
     def _batch(
         self, rows: np.ndarray, factors: np.ndarray, validation: LocalRows | None
     ) -> Minibatch:
-        fit = self._gather(rows, factors)
-        keys = self.random.standard_exponential(len(rows)) / fit.weights()
+        keys = self.random.standard_exponential(len(rows)) / (self.rows.weights(rows) * factors)
         order = np.argsort(keys)
-        if self.structure.classes is not None:  # One row of every class comes first.
+        if self.structure.classes is not None:  # One row of every class is among the centres.
             later = rank_within(self.structure.classes[rows[order]]) > 0
             order = order[np.argsort(later, kind="stable")]
-        return Minibatch(fit, validation, fit.features(order[: self.n_centers]), next(self._seeds))
+        fit = self._gather(rows[order[::-1]], factors[order[::-1]])
+        centers = fit.features(slice(-self.n_centers, None))
+        return Minibatch(fit, validation, centers, next(self._seeds), ends_with_centers=True)
 
     def draw(self) -> Minibatch:
         """Two thirds of a fresh sample to fit, and one third to validate."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._estimators import BaseFalkon
 from ..._estimators.fitting import Parameters, make_plan
+from ..._losses import RobustLoss
 from ..._runtime import own_torch_state
 from ..._validation import Dataset
 from .batches import Minibatches
@@ -26,6 +27,10 @@ def set_up(
             "Leave 'centers' out, or give a number of them."
         )
     rows = TuningRows.of(estimator, given, random)
+    if isinstance(
+        rows.data.task.loss, RobustLoss
+    ):  # Few rows pull on its gradient, so it is noisy.
+        method = replace(method, thorough=True)
     size = wanted_size(method, rows, learns_centers)
     # Unless the centres are learned or given, each minibatch brings its own.
     n_centers = size.n_centers if learns_centers else 1

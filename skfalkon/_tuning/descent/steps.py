@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from ..objectives import OBJECTIVES, DirectHoldout, Holdout, Objective
 from ..optimizers import Optimizer, resolve_optimizer
 from .batches import Minibatch, Minibatches
 from .hyperparameters import Hyperparameters
+from .learnables import BASE_RATE
 from .rows import TuningRows
 
 # A step of this size takes some tens of milliseconds, and smaller ones learn a worse metric.
@@ -27,7 +29,7 @@ _FEWEST_CENTERS = 50
 # Where a step moves the centres or takes all rows, this many centres keep it affordable.
 _AFFORDABLE_CENTERS = 512
 # Up to this many rows, a step is cheapest with each of its fitting rows a centre.
-_ALL_CENTERS_UP_TO = 1100
+_ALL_CENTERS_UP_TO = 1300
 # The objective that needs the most memory holds this many M×M matrices at once.
 _MATRICES = 24
 # Above this many kernel entries a step computes them again, so that its memory stays bounded.
@@ -36,6 +38,13 @@ _KEPT_ENTRIES = 2**25
 _FEWEST_FOR_THREADS = 150_000
 # Up to this many entries, a step is many small calls, which OpenMP and BLAS threads slow down.
 _MOST_IN_A_SHORT_STEP = 4_000_000
+# Of the usual `max_iter`, the default method takes so many steps on so many rows. Few rows have
+# little to teach, and more steps would learn their noise. A higher `max_iter` raises them all.
+_ROWS, _STEPS, _USUAL_MAX_ITER = (800, 4000, 25_000), (32, 72, 112), 200
+# Fewer steps are longer, by this power of the factor. Longer ones still would end in their noise.
+_LENGTHENING = 0.3
+# A descent takes about this many steps, and a tuning has about this many descents.
+_USUAL_STEPS, _USUAL_DESCENTS = 40, 15
 # On a fixed batch, no noise hides the error of an inexact solve, so the solves must be tighter.
 _FIXED_BATCH_TOL = 1e-5
 
@@ -49,6 +58,23 @@ class Method:
     learning_rate: float | str
     max_iter: int
     batch_size: int | str | None
+    #: Whether even few rows get the steps of a few thousand.
+    thorough: bool = False
+
+    def n_steps(self, n_rows: int) -> int:
+        """The most steps of a descent on so many rows."""
+        if (self.objective, self.optimizer, self.learning_rate) != ("holdout", "adam", "auto"):
+            return self.max_iter
+        n_rows = max(n_rows, _ROWS[1] * self.thorough)
+        planned = np.interp(n_rows, _ROWS, _STEPS) * max(1, self.max_iter / _USUAL_MAX_ITER)
+        return min(self.max_iter, round(planned))
+
+    def rate(self, n_rows: int) -> float | None:
+        """The learning rate, or None for the optimiser's own. Fewer steps are longer."""
+        if not isinstance(self.learning_rate, str):
+            return self.learning_rate
+        shortened = min(self.max_iter, _USUAL_MAX_ITER) / self.n_steps(n_rows)
+        return BASE_RATE * float(shortened**_LENGTHENING) if shortened > 1 else None
 
 
 class StepSize(NamedTuple):
@@ -61,6 +87,11 @@ class StepSize(NamedTuple):
     def n_entries(self, n_rows: int) -> float:
         """The kernel entries of a step, which validates on half as many rows again as it fits."""
         return min(n_rows, 1.5 * self.n_fit) * min(n_rows, self.n_centers)
+
+
+def usual_entries(n_rows: int) -> float:
+    """About the kernel entries of a default step."""
+    return StepSize(_BATCH_ROWS, _BATCH_ROWS // _ROWS_PER_CENTER).n_entries(n_rows)
 
 
 def _has_direct_loss(method: Method, rows: TuningRows) -> bool:
@@ -119,7 +150,7 @@ def _step_compute(compute: Compute, size: StepSize, rows: TuningRows, max_iter: 
         compute,
         dtype=torch.float32 if single else torch.float64,
         # Compiling pays over many steps, but not if each is so small that it is mostly overhead.
-        n_entries=n_entries * min(max_iter, 200),
+        n_entries=n_entries * min(max_iter, _USUAL_STEPS) * _USUAL_DESCENTS,
         reuse=n_entries <= _KEPT_ENTRIES,
     )
 
@@ -139,7 +170,7 @@ class Stepper:
 
     @classmethod
     def of(cls, method: Method, size: StepSize, rows: TuningRows, plan: Plan) -> "Stepper":
-        compute = _step_compute(plan.compute, size, rows, method.max_iter)
+        compute = _step_compute(plan.compute, size, rows, method.n_steps(rows.n_rows))
         loss, n_entries = rows.data.task.loss, int(size.n_entries(rows.n_rows))
         direct = _has_direct_loss(method, rows)
         direct = direct and DirectHoldout.serves(compute, plan.basis, n_entries)
@@ -157,8 +188,8 @@ class Stepper:
         return cls(method, size, objective, holdout, short, threadable)
 
     def make_optimizer(self, values: Hyperparameters) -> Optimizer:
-        rate, kind = self.method.learning_rate, resolve_optimizer(self.method.optimizer)
-        return kind(values, self.objective, None if isinstance(rate, str) else rate)
+        kind = resolve_optimizer(self.method.optimizer)
+        return kind(values, self.objective, self.method.rate(values.space.n_rows))
 
     def draw_from(self, batches: Minibatches) -> Callable[[], Minibatch]:
         return batches.draw if self.objective.validates else batches.draw_unsplit

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 from torch import Tensor
 
+from ..._compat import cached_property
 from ..._kernels import InputMap, Warp
 from ..._kernels.warp import Pairs
 from ..._model import Basis
@@ -27,7 +29,8 @@ def _thresholds(column: np.ndarray, targets: np.ndarray, weights: np.ndarray) ->
     tree = DecisionTreeRegressor(
         max_leaf_nodes=_N_THRESHOLDS + 1, min_samples_leaf=5, random_state=0
     )
-    nodes = tree.fit(ranks[:, None], targets, weights).tree_
+    with config_context(skip_parameter_validation=True):  # The checks take longer than the tree.
+        nodes = tree.fit(ranks[:, None].astype(np.float32), targets, weights, False).tree_
     below = nodes.threshold[nodes.feature >= 0].astype(int)
     return np.asarray(values[np.r_[below, below + 1]])
 
@@ -101,12 +104,22 @@ class Warps(Learnable):
         variance = (self.shares * (images - mean).square()).sum(1, keepdim=True)
         return mean, variance.clamp(min=1e-300).sqrt()
 
+    @cached_property
+    def _unchanged(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The start's heights, means and spreads."""
+        return self.start.images.diff(), *self._moments(self.start.images)
+
+    @cached_property
+    def _real(self) -> Tensor:
+        """Which pieces are no padding."""
+        return self.start.knots.diff() > 0
+
     def stage(self) -> Warp:
         if not self.tensors:
             return self.start
-        heights = self.start.images.diff() * self.tensors[0].exp()
-        images = torch.nn.functional.pad(heights.cumsum(1), (1, 0))
-        (mean, spread), (origin, unit) = map(self._moments, (images, self.start.images))
+        heights, origin, unit = self._unchanged
+        images = torch.nn.functional.pad((heights * self.tensors[0].exp()).cumsum(1), (1, 0))
+        mean, spread = self._moments(images)
         return replace(self.start, images=origin + (images - mean) * (unit / spread))
 
     def apply(self, basis: Basis, space: SearchSpace) -> Basis:
@@ -118,9 +131,8 @@ class Warps(Learnable):
     def prior(self) -> Tensor | float:
         if not self.tensors:
             return 0.0
-        real = self.start.knots.diff() > 0
-        logs = self.tensors[0] * real
-        return logs.square().sum() + (logs.diff() * real[:, 1:]).square().sum()
+        logs = self.tensors[0] * self._real
+        return logs.square().sum() + (logs.diff() * self._real[:, 1:]).square().sum()
 
     def project_(self, space: SearchSpace) -> None:
         self.tensors[0].clamp_(-_MOST_CHANGE, _MOST_CHANGE)

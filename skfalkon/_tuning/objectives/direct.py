@@ -16,7 +16,7 @@ from torch import Tensor
 from ..._compat import cached_property
 from ..._data import LocalRows
 from ..._kernels import Matrix
-from ..._losses import LogLoss, Loss
+from ..._losses import Loss
 from ..._model import Basis
 from ..._operators import Compute
 from ..._operators.backends import Work, choose_backend
@@ -28,7 +28,7 @@ from ..descent.batches import Minibatch
 from ..descent.hyperparameters import Hyperparameters
 from .base import floored_log
 from .holdout import Holdout
-from .ridges import OnAllRows, OnCenters, Scratch, reweighted
+from .ridges import OnAllRows, OnCenters, Scratch, reweighted, times
 
 
 def _targets_and_weights(rows: LocalRows, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -58,7 +58,7 @@ class DirectHoldout(Holdout):
     @staticmethod
     def takes(loss: Loss, n_targets: int) -> bool:
         """All targets must have the same curvature, to share a factorisation."""
-        return loss.quadratic or (n_targets == 1 and not isinstance(loss, LogLoss))
+        return loss.quadratic or n_targets == 1
 
     @staticmethod
     def serves(compute: Compute, basis: Basis, n_entries: int) -> bool:
@@ -78,9 +78,10 @@ class DirectHoldout(Holdout):
         assert batch.validation is not None
         compute, device, fit, held = self.compute, self.compute.device, batch.fit, batch.validation
         basis, alpha = values.basis(batch.centers), values.alpha
-        on_all_rows = basis.centers is batch.centers and basis.n_centers == fit.n_rows
+        among_rows = basis.centers is batch.centers and batch.ends_with_centers
+        on_all_rows = among_rows and basis.n_centers == fit.n_rows
         parts = [rows.features() for rows in (held, fit)]
-        parts += [] if on_all_rows else [basis.centers]
+        parts += [] if among_rows else [basis.centers]
         mapped = basis.input_map(_stacked(parts, device), compute.dtype)
         assert isinstance(mapped, Tensor)
         differentiate, moves_rows = torch.is_grad_enabled(), mapped.requires_grad
@@ -92,29 +93,29 @@ class DirectHoldout(Holdout):
             make = choose_backend(compute.backend, basis.kernel, device, compute.n_entries, work)
             backend = make(basis.kernel, centers, compute.dtype, compute.budget.tiles)
             backend.careful = True  # Finding out whether it must be would wait for the device.
-            block, pullback = backend.matrix_with_pullback(points)
+            if differentiate and moves_rows:
+                block, pullback = backend.matrix_with_pullback(points)
+            else:
+                block = backend.matrix(points)
             kind, own = OnAllRows if on_all_rows else OnCenters, block[held.n_rows :]
             solve = partial(kind, own, alpha=alpha, intercept=basis.intercept, scratch=scratch)
             ridge = reweighted(self.loss, *_targets_and_weights(fit, device), solve)
-            features = scratch("held", (held.n_rows, basis.n_centers)).copy_(block[: held.n_rows])
-            scores = torch.addmm(ridge.coef[-1], features, ridge.coef[:-1])
+            features = block[: held.n_rows].to(exact_dtype(compute.dtype, device))
+            scores = times(features, ridge.coef[:-1]) + ridge.coef[-1]
             value, of_scores = self._validate(scores, *_targets_and_weights(held, device))
             if not differentiate:
                 return value, scores
             of_intercept = of_scores.sum(0, keepdim=True) * basis.intercept
-            of_coef = torch.cat([(of_scores.T @ features).T, of_intercept])
+            of_coef = torch.cat([times(features.T, of_scores), of_intercept])
             left, right, of_alpha = ridge.slopes(of_coef, of_scores)
             inputs, gradients = [alpha], [of_alpha]
             if moves_rows:
-                exact = exact_dtype(compute.dtype, device)
                 # Other gradients are two matrix products, which torch starts sooner.
                 if isinstance(backend, FusedBackend) and backend.kernel.pairing == "manhattan":
-                    found = backend.pullback(points, left.to(points), right.to(points))
-                else:
-                    weights = scratch("weights", block.shape, exact)
-                    found = pullback(torch.mm(left.to(exact), right.to(exact).T, out=weights))
-                of_points = found.rows.double()
-                of_points[-basis.n_centers :] += found.centers
+                    pullback = partial(backend.pullback, points)
+                    left, right = left.to(points), right.to(points)
+                of_points, of_centers, _ = pullback(left, right)
+                of_points[-basis.n_centers :] += of_centers
                 inputs, gradients = [alpha, mapped], [of_alpha, of_points]
         return KnownGradients.apply(value, gradients, *inputs), scores
 

@@ -1,7 +1,6 @@
 """The CPU backend: compiled loops over cached tiles, on threads that each own their rows."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,12 +21,12 @@ from ..torch_tiles import (
     PullWeights,
     Stored,
     TorchBackend,
-    check_weights,
+    check_factors,
     has_compiled_formula,
 )
 from .products import GROUP, NARROW, add_product, aligned, pack
 from .profiles import apply_profile
-from .pullbacks import PULLBACKS, Tiles
+from .pullbacks import PULLBACKS
 from .reductions import FEW, add_scaled, fill_and_reduce, reduce_matrix
 from .tiles import STRIP, Centers, fill_tile
 
@@ -288,9 +287,20 @@ class NumbaBackend(TorchBackend):
         return total, torch.from_numpy(residuals)
 
     def _pull(
-        self, rows: Tensor, tiles_of: Callable[[slice], Tiles], factor: float = 1
+        self, rows: Tensor, slopes_of: Source, left: Tensor, right: Tensor, factor: float
     ) -> Pullback:
-        """The gradients of factor·Σ W ∘ pairing, given the tiles of W for a thread's rows."""
+        """The gradients of factor·Σ W ∘ pairing, where W is the slopes ∘ (left·rightᵀ)."""
+        factors, panels = _array(left.to(self.dtype)), pack(_array(right.to(self.dtype)).T)
+
+        def tiles_of(share: slice) -> Iterator[tuple[slice, ndarray, ndarray]]:
+            tiles, buffer = self._scratch(share, self._gradient_height())
+            outer = self._buffer(len(buffer))
+            for tile in tiles:
+                slopes = slopes_of(tile, buffer)
+                outer.fill(0)
+                add_product(self._real)(factors[tile], panels, outer[: len(slopes)])
+                yield tile, slopes, outer[: len(slopes)]
+
         assert isinstance(self.centers, Tensor)
         sums = PULLBACKS[self.kernel.pairing](self._points(rows), _array(self.centers))
         by_center = self._map(lambda share: sums.add(tiles_of(share)), len(rows), _HELD_LAPS)
@@ -304,18 +314,7 @@ class NumbaBackend(TorchBackend):
         formula, factor = self.kernel.formula.slope(), 1.0
         if isinstance(formula, Exponential):  # Its slope needs no routine of its own.
             formula, factor = Exponential(), formula.factor
-        fill, factors, panels = self._source(rows, formula), _array(left), pack(_array(right).T)
-
-        def tiles_of(share: slice) -> Iterator[tuple[slice, ndarray, ndarray]]:
-            tiles, buffer = self._scratch(share, self._gradient_height())
-            outer = self._buffer(len(buffer))
-            for tile in tiles:
-                slopes = fill(tile, buffer)
-                outer.fill(0)
-                add_product(self._real)(factors[tile], panels, outer[: len(slopes)])
-                yield tile, slopes, outer[: len(slopes)]
-
-        return self._pull(rows, tiles_of, factor)
+        return self._pull(rows, self._source(rows, formula), left, right, factor)
 
     def matrix_with_pullback(self, rows: Points) -> tuple[Tensor, PullWeights]:
         if not isinstance(rows, Tensor):
@@ -331,13 +330,9 @@ class NumbaBackend(TorchBackend):
             _HELD_LAPS,
         )
 
-        def tiles_of(weights: ndarray, share: slice) -> Tiles:
-            tiles = _tiles_of(share, self._gradient_height())
-            return [(tile, outs[-1][tile], weights[tile]) for tile in tiles]
-
-        def pull(weights: Tensor) -> Pullback:
-            check_weights(weights, outs[0].shape)
-            tiles = partial(tiles_of, weights.detach().numpy())
-            return self._pull(rows, tiles, -1 if len(formulas) == 1 else 1)
+        def pull(left: Tensor, right: Tensor) -> Pullback:
+            check_factors(left, right, outs[0].shape)
+            slopes = self._source(Stored(torch.from_numpy(outs[-1])))
+            return self._pull(rows, slopes, left, right, -1 if len(formulas) == 1 else 1)
 
         return torch.from_numpy(outs[0]), pull
