@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, cross_val_score
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
@@ -154,14 +153,8 @@ def _on_diabetes(n_threads):
 
 
 def first_try(folder, datasets):
-    """Small searches: 1000 digits beside a grid search on SVC; diabetes on a busy machine."""
-    X, y = load_digits(return_X_y=True)
-    train, test = np.split(np.random.default_rng(0).permutation(len(y)), [1000])
-    grid = GridSearchCV(SVC(), {"C": [1, 10, 100], "gamma": np.logspace(-5, 0, 6)})
-    row("", "seconds", "accuracy")
-    for label, model in (("the search", default_search(True)), ("GridSearchCV(SVC())", grid)):
-        seconds = timed(model.fit, X[train], y[train])[1]
-        row(f"digits, {label}", seconds, float(model.score(X[test], y[test])))
+    """A small search, on diabetes: with all threads, with one, and on a busy machine."""
+    row("", "seconds")
     for label, n_threads in (("every thread", None), ("one thread", 1)):
         row(f"diabetes, {label}", min(_on_diabetes(n_threads) for _ in range(2)))
     busy = multiprocessing.Process(target=_spin, daemon=True)
