@@ -16,7 +16,7 @@ from sklearn.metrics import check_scoring, get_scorer_names
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._compat import Interval, StrOptions, cached_property, validate_params
+from .._compat import Interval, StrOptions, validate_params
 from .._constructors import with_constructor
 from .._estimators import BaseFalkon
 from .._estimators.fitting import draw_seed
@@ -27,7 +27,6 @@ from .._tables import (
     TableEncoder,
     encoded_blocks,
     first_equal_cells,
-    output_groups,
     outputs_of,
     positions_of,
 )
@@ -35,7 +34,7 @@ from .._tuning import Candidate, Clock
 from .._tuning.limits import rows_within, tuning_within
 from .._validation import Dataset, Scorer, measure_of
 from .._validation.folds import encode_as_new, encode_table, quietly, table_fold
-from .importances import sensitivities
+from .explaining import Explaining
 from .later import Horizon, LaterBlend, LaterTuner, named_time, time_output
 from .reading import labelled_table, refuse_other_containers, splits_for
 from .recall import Recall
@@ -50,7 +49,7 @@ _LATER_SHARE = 0.4
 
 
 @with_constructor
-class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
+class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
     """An encoder, and a weighted mean of Falkon models. Subclasses say what y means."""
 
     #: The share of `max_time` that is kept for `_record_errors`.
@@ -280,14 +279,6 @@ class BaseAuto(BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
 
     def _output(self, X: Any) -> np.ndarray:
         return self._by_block(self._predicted, X)
-
-    @cached_property
-    def feature_importances_(self) -> np.ndarray:
-        """For each input column, its share of what moves the predictions."""
-        check_is_fitted(self, "estimators_")
-        masks, shares = output_groups(self.encoder_)
-        importances = sensitivities(self._blend, self.estimators_[0].centers_, masks) @ shares
-        return np.asarray(importances / (importances.sum() or 1))
 
 
 def additions_of(model: BaseAuto) -> tuple[Horizon | None, Recall | None]:
