@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from . import (
+    competition,
     encoding,
     estimators,
     exact,
@@ -53,6 +54,11 @@ BENCHMARKS = {
     "spoiled": (losses.spoiled, "used_cars"),
     "intervals": (losses.intervals, tables.REGRESSIONS),
     "loss_speed": (losses.speed, "kin40k protein"),
+    "claims": (competition.claims, " ".join(competition.CLAIMS)),
+    "rmsle": (competition.rmsle, "used_cars ames car_claim_amounts"),
+    "f1": (competition.f1, competition.BINARY),
+    "stacking": (competition.stacking, competition.STACKED),
+    "refit": (competition.refit, tables.SUITE),
     "logistic": (estimators.logistic, "adult letter"),
     "calibration": (estimators.calibration, "letter adult"),
     "sparse": (estimators.sparse, "sms_spam"),

@@ -67,17 +67,26 @@ def _catboost(table: Table) -> float:
     return table._replace(X_test=X_test).error(model.fit(X, table.y))
 
 
-def _lightgbm(table: Table) -> float:
-    """It stops early on the last 15% of the rows, and is then fitted again on all."""
+def stopped_early(X, y, X_test, classes: bool, weights=None, **params):
+    """LightGBM, and the test rows as it takes them.
+
+    It stops early on the last 15% of the rows, and is then fitted again on all.
+    """
     import lightgbm
 
-    levels = table.X.select_dtypes(exclude=["number", "bool"]).astype("category").dtypes.to_dict()
-    X, X_test = (each.astype(levels).rename(columns=hash) for each in (table.X, table.X_test))
-    kind = lightgbm.LGBMClassifier if table.is_classification else lightgbm.LGBMRegressor
-    model = kind(learning_rate=0.05, n_estimators=2000, n_jobs=thread_count(), verbose=-1)
+    levels = X.select_dtypes(exclude=["number", "bool"]).astype("category").dtypes.to_dict()
+    X, X_test = (each.astype(levels).rename(columns=hash) for each in (X, X_test))
+    kind = lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor
+    model = kind(learning_rate=0.05, n_estimators=2000, n_jobs=thread_count(), verbose=-1, **params)
     cut, stop = int(0.85 * len(X)), lightgbm.early_stopping(50, verbose=False)
-    model.fit(X[:cut], table.y[:cut], eval_set=[(X[cut:], table.y[cut:])], callbacks=[stop])
-    model.set_params(n_estimators=model.best_iteration_).fit(X, table.y)
+    weights = np.ones(len(y)) if weights is None else weights
+    held = {"eval_set": [(X[cut:], y[cut:])], "eval_sample_weight": [weights[cut:]]}
+    model.fit(X[:cut], y[:cut], weights[:cut], callbacks=[stop], **held)
+    return model.set_params(n_estimators=model.best_iteration_).fit(X, y, weights), X_test
+
+
+def _lightgbm(table: Table) -> float:
+    model, X_test = stopped_early(table.X, table.y, table.X_test, table.is_classification)
     return table._replace(X_test=X_test).error(model)
 
 

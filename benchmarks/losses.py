@@ -97,6 +97,7 @@ def speed(folder, datasets):
         for loss in REGRESSION_LOSSES:
             quantile = 0.9 if loss == "quantile" else 0.5
             model = FalkonRegressor(n_centers=4000, loss=loss, quantile=quantile, random_state=0)
-            seconds[loss] = fastest(partial(model.fit, X, counts if loss == "poisson" else y), 3)
+            target = {"poisson": counts, "tweedie": counts, "gamma": counts + 0.5}.get(loss, y)
+            seconds[loss] = fastest(partial(model.fit, X, target), 3)
             ratio = seconds[loss] / seconds["squared_error"]
             row(f"{name}, {loss}", model.n_iter_, seconds[loss], ratio)

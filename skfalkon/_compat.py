@@ -85,6 +85,14 @@ def is_plain_scorer(scorer: Any) -> bool:
     return all(isinstance(part, _BaseScorer | _PassthroughScorer) for part in parts)
 
 
+def metric_of(scorer: Any) -> tuple[str, dict[str, Any]]:
+    """The name and the options of the metric of scikit-learn's that a scorer wraps, if it does."""
+    metric = getattr(scorer, "_score_func", None)
+    if not getattr(metric, "__module__", "").startswith("sklearn."):
+        return "", {}
+    return metric.__name__, scorer._kwargs  # type: ignore[union-attr]
+
+
 def takes_weights(scorer: Any) -> bool:
     return "sample_weight" in signature(getattr(scorer, "_score_func", scorer)).parameters
 

@@ -4,7 +4,7 @@ import math
 import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
@@ -21,24 +21,21 @@ from .._constructors import with_constructor
 from .._estimators import BaseFalkon
 from .._estimators.fitting import draw_seed
 from .._estimators.input import Measure
+from .._printing import ShortRepr, score_name
 from .._runtime import DeviceSpec
 from .._state import VersionedState, fitted_afresh
-from .._tables import (
-    TableEncoder,
-    encoded_blocks,
-    first_equal_cells,
-    outputs_of,
-    positions_of,
-)
+from .._tables import TableEncoder, encoded_blocks, first_equal_cells, outputs_of, positions_of
 from .._tuning import Candidate, Clock
 from .._tuning.limits import rows_within, tuning_within
-from .._validation import Dataset, Scorer, measure_of
+from .._validation import Dataset, Scorer, mean_by_row, measure_of
 from .._validation.folds import encode_as_new, encode_table, quietly, table_fold
+from .aims import wants_threshold
 from .explaining import Explaining
-from .later import Horizon, LaterBlend, LaterTuner, named_time, time_output
-from .reading import labelled_table, refuse_other_containers, splits_for
+from .later import Horizon, LaterBlend, LaterTuner, Timeline, named_time, time_output
+from .reading import kept_rows, labelled_table, refuse_other_containers, splits_for
 from .recall import Recall
 from .recipes import TableSize, recipes_for
+from .refit import Refitter, Tuned, TuningRecord, recipes_of, schema_from_tuning, settings_of
 from .summary import BlendSummary
 from .training import Blend, Trainer, study_of
 
@@ -49,16 +46,19 @@ _LATER_SHARE = 0.4
 
 
 @with_constructor
-class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclass=ABCMeta):
+class BaseAuto(
+    Explaining, BlendSummary, ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta
+):
     """An encoder, and a weighted mean of Falkon models. Subclasses say what y means."""
 
-    #: The share of `max_time` that is kept for `_record_errors`.
+    #: The share of `max_time` that is kept for `_errors_of`.
     _errors_share: ClassVar[float] = 0.0
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **{name: BaseFalkon._parameter_constraints[name] for name in _SHARED},
         "categorical_features": TableEncoder._parameter_constraints["categorical_features"],
         "text_features": TableEncoder._parameter_constraints["text_features"],
         "time_feature": [str, Integral, None],
+        "tuning": [dict, None],
         "cv": ["cv_object"],
         "scoring": [StrOptions(set(get_scorer_names())), callable, None],
         "max_time": [Interval(Real, 0, None, closed="right"), None],
@@ -69,6 +69,7 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
     categorical_features: Any = "auto"
     text_features: Any = "auto"
     time_feature: str | int | None = "auto"
+    tuning: dict[str, Any] | None = None
     cv: Any = None
     scoring: Any = None
     max_time: float | None = None
@@ -82,8 +83,9 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version < 6 and "estimators_" in state:
             state = state | {"time_feature_": None, "_horizon": None, "_recall": None}
+            state |= {"_out_of_fold": None}
             state |= {"later_weights_": state["weights_"], "later_score_": state["best_score_"]}
-        return {"text_features": "auto", "time_feature": "auto"} | state
+        return {"text_features": "auto", "time_feature": "auto", "tuning": None} | state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,21 +93,34 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
         return tags
 
     @abstractmethod
-    def _model(self) -> BaseFalkon:
-        """The estimator that every recipe starts from."""
+    def _chosen_aim(self) -> dict[str, Any]:
+        """What the parameters say that the fits are to minimise."""
 
     @abstractmethod
-    def _with_targets(self, table: Dataset, model: BaseFalkon) -> Dataset:
+    def _with_targets(self, table: Dataset, aim: dict[str, Any]) -> Dataset:
         """Record what y holds, and give the table as the recipes are to be fitted to it."""
+
+    @abstractmethod
+    def _model(self) -> BaseFalkon:
+        """The estimator that every recipe starts from."""
 
     @abstractmethod
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         """What one of `estimators_` adds to the blend, before its weight."""
 
-    def _record_errors(
+    def _outer(self, values: np.ndarray) -> np.ndarray:
+        """The blend's values on the scale of the caller's targets."""
+        return values
+
+    @abstractmethod
+    def _errors_of(
         self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
-    ) -> None:
-        """Keep what is needed of the blends' errors on the encoded rows that they held out."""
+    ) -> dict[str, Any]:
+        """What is needed of the blends' errors on the encoded rows that they held out."""
+
+    @abstractmethod
+    def _record_errors(self, errors: dict[str, Any], rows: Dataset) -> None:
+        """Apply that to the models, which were fitted on these rows."""
 
     def fit(
         self: Self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -130,39 +145,96 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
             The fitted estimator.
         """
         validate_params(self)
-        clock, seed = Clock(self.max_time or math.inf), draw_seed(self.random_state)
-        model = self._model().set_params(
-            device=self.device, memory_limit=self.memory_limit, random_state=seed
-        )
+        clock, tuning = Clock(self.max_time or math.inf), None
+        seed = draw_seed(self.random_state)
+        if self.tuning is not None:
+            tuning = TuningRecord.given_to(self)
+            seed = tuning.seed if self.random_state is None else seed
+        aim = tuning.aim if tuning else self._chosen_aim()
         with fitted_afresh(self):
-            table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), model)
+            table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), aim)
+            model = self._model().set_params(
+                device=self.device, memory_limit=self.memory_limit, random_state=seed
+            )
             kept = rows_within(table, clock, partial(self._pilot, model, seed), seed)
-            reading = clock.limit(clock.left)
-            table, splits = splits_for(table, kept, self.cv, groups, seed)
-            rows, size = self._fit_encoder(table, measure := measure_of(model), seed)
-            times, recipes = self._possible_times(rows), recipes_for(size, model)
-            recipes, splits = tuning_within(recipes, splits, self.cv is not None, reading)
-            folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
-            scorer = self._scorer(table.take(np.concatenate([t for _, t in splits])), measure)
-            scorer.check()
             with clock.showing(self.verbose):
-                descents = sum(recipe.descent_work(rows.n_rows) for recipe in recipes)
-                maybe_later = clock.task("stretches of time", descents if times else 0)
-                for_both = clock.share(1 - self._errors_share)
-                for_first = for_both.share(1 - _LATER_SHARE if times else 1)
-                study = study_of(folds, scorer, self.memory_limit)
-                trainer = Trainer(study, scorer, rows, for_first, seed)
-                first, later = trainer.run(recipes, self.n_jobs), None
-                self.estimators_, self.weights_ = list(first.members.values()), first.weights
-                self.cv_results_, self.best_score_ = first.results, first.score
-                if (place := self._time_among(times)) is not None:
-                    maybe_later.expect(0)
-                    tuner = LaterTuner(trainer, table, self.encoder_, place, for_both)
-                    later = tuner.run(first, recipes, self.n_jobs)
-                self._record_later(later)
-                self._record_errors(rows, first, later, seed, clock)
-            self._record_recall(table, scorer)
+                if tuning is None:
+                    table, rows, tuning = self._tune(table, kept, groups, model, aim, clock)
+                else:
+                    table = replace(kept_rows(table, kept), ordered=tuning.ordered)
+                    rows = self._refit(tuning, table, model, clock)
+            self._record_tuning(tuning)
+            self._record_errors(tuning.errors, rows)
+            self._record_recall(table, Scorer(table, getattr(self, "classes_", None)))
         return self
+
+    def _tune(
+        self,
+        given: Dataset,
+        kept: np.ndarray,
+        groups: Any,
+        model: BaseFalkon,
+        aim: dict[str, Any],
+        clock: Clock,
+    ) -> tuple[Dataset, Dataset, TuningRecord]:
+        """Fit the encoder and the blends. Returns the rows, raw and encoded, and the tuning."""
+        seed, measure = model.get_params()["random_state"], measure_of(model)
+        reading = clock.limit(clock.left)
+        table, splits = splits_for(given, kept, self.cv, groups, seed)
+        rows, size = self._fit_encoder(table, measure, seed)
+        times, recipes = self._possible_times(rows), recipes_for(size, model)
+        recipes, splits = tuning_within(recipes, splits, self.cv is not None, reading)
+        folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
+        scorer = self._scorer(table.take(np.concatenate([t for _, t in splits])), measure)
+        descents = sum(recipe.descent_work(rows.n_rows) for recipe in recipes)
+        maybe_later = clock.task("stretches of time", descents if times else 0)
+        for_both = clock.share(1 - self._errors_share)
+        for_first = for_both.share(1 - _LATER_SHARE if times else 1)
+        trainer = Trainer(study_of(folds, scorer, self.memory_limit), scorer, rows, for_first, seed)
+        first, later = trainer.run(recipes, self.n_jobs), None
+        self._record_blends(Tuned.of(first, first), None)
+        if (place := self._time_among(times)) is not None:
+            maybe_later.expect(0)
+            timeline = Timeline(table, self.encoder_, rows, scorer, place)
+            later = LaterTuner(trainer, timeline, for_both).run(first, recipes, self.n_jobs)
+        if later is not None:
+            self._record_blends(Tuned.of(first, later.blend), later.horizon)
+        errors = self._errors_of(rows, first, later, seed, clock)
+        places, predictions = first.held_out
+        predictions = self._outer(predictions + errors.get("shifts", 0))
+        predictions = predictions if size.n_classes else predictions.reshape(-1, *rows.y.shape[1:])
+        self._out_of_fold: Any = given.n_rows, np.flatnonzero(kept)[places], predictions
+        scores = {"name": score_name(self.scoring, self._default_scoring), "results": first.results}
+        tuning = TuningRecord(
+            settings=settings_of(self),
+            aim=aim,
+            targets=self._targets(table),
+            schema=self.encoder_.schema_,
+            recipes=recipes_of(first, later, self.encoder_, rows, seed),
+            time={"place": place, "changes": later.changes} if later else None,
+            errors=errors,
+            scores=scores | {"later": (later.blend if later else first).score},
+            ordered=table.ordered,
+            seed=seed,
+        )
+        return table, rows, tuning
+
+    def _refit(
+        self, tuning: TuningRecord, table: Dataset, model: BaseFalkon, clock: Clock
+    ) -> Dataset:
+        """Fit the encoder and the last models of an earlier tuning. Returns the encoded rows."""
+        tuning.check(self._targets(table))
+        seed, measure = model.get_params()["random_state"], measure_of(model)
+        with schema_from_tuning():
+            rows, size = self._fit_encoder(table, measure, seed, tuning.schema)
+        scorer = Scorer(table, getattr(self, "classes_", None), None, measure)
+        refitter = Refitter(tuning, model, table, self.encoder_, rows, size)
+        self._record_blends(*refitter.run(scorer, clock))
+        self._out_of_fold = None
+        return rows
+
+    def _targets(self, table: Dataset) -> list[Any] | int:
+        return self.classes_.tolist() if is_classifier(self) else table.y.size // table.n_rows
 
     def _pilot(self, model: BaseFalkon, seed: int, sample: Dataset) -> Candidate:
         """Read a sample as the whole table will be read, and give the first recipe for it."""
@@ -170,10 +242,11 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
             rows = encode_table(sample.with_copies(), self._encoder(seed), measure_of(model))
         return recipes_for(self._size(rows, rows.X.shape[1]), model)[0]
 
-    def _encoder(self, seed: int) -> TableEncoder:
+    def _encoder(self, seed: int, schema: dict[str, Any] | None = None) -> TableEncoder:
         encoder = TableEncoder(
             categorical_features=self.categorical_features,
             text_features=self.text_features,
+            schema=schema,
             random_state=seed,
         )
         encoder.set_output(transform="default")
@@ -186,9 +259,9 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
         return TableSize(rows.n_rows, n_inputs, rows.X.shape[1], n_classes, n_distinct, n_targets)
 
     def _fit_encoder(
-        self, table: Dataset, measure: Measure, seed: int
+        self, table: Dataset, measure: Measure, seed: int, schema: dict[str, Any] | None = None
     ) -> tuple[Dataset, TableSize]:
-        rows = encode_table(table, encoder := self._encoder(seed), measure)
+        rows = encode_table(table, encoder := self._encoder(seed, schema), measure)
         if not rows.X.shape[1]:
             raise ValueError(
                 "Every column of X is constant or empty, so there is nothing to learn from."
@@ -202,7 +275,9 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
         # The built-in scores also serve a split that lacks a class, or has one row.
         built_in = self.scoring in (None, self._default_scoring)
         scoring = None if built_in else check_scoring(self, self.scoring)
-        return Scorer(tested, self.classes_ if is_classifier(self) else None, scoring, measure)
+        scorer = Scorer(tested, getattr(self, "classes_", None), scoring, measure, self._outer)
+        scorer.check()
+        return replace(scorer, cuts=wants_threshold(scorer))
 
     def _possible_times(self, rows: Dataset) -> list[int]:
         places = named_time(self.encoder_, rows.X, self.time_feature)
@@ -220,20 +295,30 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
             return time_output(self.encoder_, places, self._blend, self.estimators_[0].centers_)
         return places[0] if places else None
 
-    def _record_later(self, later: LaterBlend | None) -> None:
+    def _record_blends(self, tuned: Tuned, horizon: Horizon | None) -> None:
+        self.estimators_, self.weights_, self.later_weights_ = tuned
         self.time_feature_, self._horizon = None, None
-        self.later_weights_, self.later_score_ = self.weights_.copy(), self.best_score_
-        if later is not None:
-            (source,) = outputs_of(self.encoder_)[later.horizon.place].sources
-            self.time_feature_ = getattr(self, "feature_names_in_", positions_of(self.encoder_))[
-                source
-            ]
-            self._horizon, self.later_score_ = vars(later.horizon), later.blend.score
-            weights = dict(zip(later.blend.members.values(), later.blend.weights, strict=True))
-            own = [model for model in weights if model not in self.estimators_]
-            self.estimators_ = [*self.estimators_, *own]
-            self.weights_ = np.r_[self.weights_, np.zeros(len(own))]
-            self.later_weights_ = np.array([weights.get(each, 0.0) for each in self.estimators_])
+        if horizon is not None:
+            (source,) = outputs_of(self.encoder_)[horizon.place].sources
+            names = getattr(self, "feature_names_in_", positions_of(self.encoder_))
+            self.time_feature_, self._horizon = names[source], vars(horizon)
+
+    def _record_tuning(self, tuning: TuningRecord) -> None:
+        self.tuning_, self.cv_results_ = vars(tuning), tuning.scores["results"]
+        self.best_score_ = float(self.cv_results_["mean_test_score"][-1])
+        self.later_score_ = tuning.scores["later"] if self._horizon else self.best_score_
+
+    @property
+    def oof_predictions_(self) -> np.ndarray:
+        """The blend's predictions of the training rows, by the splits that tested on them."""
+        check_is_fitted(self, "estimators_")
+        if self._out_of_fold is None:
+            raise AttributeError(
+                "This model has no oof_predictions_, since it was fitted with a tuning, which "
+                "holds no rows out, or by an earlier release. Fit it with tuning=None and cv=5."
+            )
+        # Only the tested rows are kept, which are few of a large table's.
+        return mean_by_row(*self._out_of_fold)
 
     def _record_recall(self, table: Dataset, scorer: Scorer) -> None:
         recall = None
@@ -260,6 +345,10 @@ class BaseAuto(Explaining, BlendSummary, VersionedState, BaseEstimator, metaclas
 
     def _predicted(self, encoded: np.ndarray) -> np.ndarray:
         """The predictions or probabilities for encoded rows, wherever in time they lie."""
+        return self._outer(self._inner(encoded))
+
+    def _inner(self, encoded: np.ndarray) -> np.ndarray:
+        """The same on the scale that the models were fitted on."""
         horizon, recall = additions_of(self)
         if horizon is None:
             output = self._blend(encoded)

@@ -40,13 +40,15 @@ def best_on_simplex(merit: Callable[[np.ndarray], tuple[float, ...]], size: int)
 def blend_weights(scorer: Scorer, predictions: np.ndarray, part: np.ndarray) -> np.ndarray:
     """Weights for the first axis of `predictions`, from some of the held-out rows.
 
-    They are not negative and add up to 1. Where the score ties or fails, the smooth loss decides.
+    They are not negative and add up to 1. The smooth loss decides where the score ties, if it fails
+    for any recipe, and if it is one of labels that get a threshold.
     """
+    by_score = not scorer.cuts and not any(np.isnan(scorer.score(p, part)) for p in predictions)
 
     def merit(weights: np.ndarray) -> tuple[float, float]:
         blend = np.tensordot(weights, predictions, 1)
-        score = float(np.nan_to_num(scorer.score(blend, part), nan=-np.inf))
-        return score, -scorer.loss(blend, part)
+        score = np.nan_to_num(scorer.score(blend, part), nan=-np.inf) if by_score else 0
+        return float(score), -scorer.loss(blend, part)
 
     n_models, doubt = len(predictions), _PRIOR_ROWS / (_PRIOR_ROWS + len(part))
     weights = (1 - doubt) * best_on_simplex(merit, n_models) + doubt / n_models

@@ -8,11 +8,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from .._constructors import with_constructor
-from .._estimators import BaseFalkon, FalkonClassifier
+from .._estimators import FalkonClassifier
 from .._estimators.input import Classification
-from .._validation import Dataset, probabilities_of
+from .._tuning import Clock
+from .._validation import Dataset, chosen_classes, probabilities_of
 from .base import BaseAuto
 from .docstrings import with_table_docs
+from .later import LaterBlend
+from .training import Blend
 
 
 @with_table_docs
@@ -25,14 +28,17 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     Parameters
     ----------
     class_weight : dict, "balanced" or None, default=None
-        A factor on the weights of each class's rows, in the fits and the scores. "balanced"
-        gives every class the same total weight.
+        A factor on the weights of each class's rows, in the fits and in any score without a
+        `threshold_`. "balanced" gives every class the same total weight.
     <parameters>
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The labels.
+    threshold_ : float or None
+        For two classes and a `scoring` of labels, such as "f1": the probability of the second
+        class from which `predict` gives it. Otherwise None.
     <attributes>
 
     Examples
@@ -59,17 +65,25 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     def _default_scoring(self) -> str:
         return "neg_log_loss"
 
+    @classmethod
+    def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        added = {"threshold_": None} if "estimators_" in state else {}
+        return added | super()._migrated(state, version)
+
+    def _chosen_aim(self) -> dict[str, Any]:
+        return {"class_weight": self.class_weight}
+
     def _model(self) -> FalkonClassifier:
         return FalkonClassifier()
 
-    def _with_targets(self, table: Dataset, model: BaseFalkon) -> Dataset:
+    def _with_targets(self, table: Dataset, aim: dict[str, Any]) -> Dataset:
         if table.y.ndim > 1:
             raise ValueError(
                 "AutoFalkonClassifier takes one label for each row. For multilabel targets, put "
                 "it in a MultiOutputClassifier, or use FalkonClassifier."
             )
         tally = Classification.tally(table.y, table.weights)
-        task = Classification.of(FalkonClassifier(class_weight=self.class_weight), tally)
+        task = Classification.of(FalkonClassifier(**aim), tally)
         rows = task(table.y[:, None], table.y, table.weights)
         self.classes_ = task.classes
         return replace(table, weights=rows.sample_weight, classes=np.asarray(rows.y, np.intp))
@@ -77,6 +91,15 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         # A member does not know a class whose rows all have the weight zero.
         return probabilities_of(self.classes_, estimator, encoded)
+
+    def _errors_of(
+        self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
+    ) -> dict[str, Any]:
+        return {"threshold": first.threshold}
+
+    def _record_errors(self, errors: dict[str, Any], rows: Dataset) -> None:
+        same = self.classes_.tolist() == self.tuning_["targets"]
+        self.threshold_ = errors["threshold"] if same else None
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.
@@ -89,10 +112,11 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         Returns
         -------
         y : ndarray of shape (n_samples,)
-            The likeliest class.
+            The likeliest class; or with a `threshold_`, the second of the two classes where its
+            probability is at least that.
         """
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[likeliest])
+        chosen = chosen_classes(self.predict_proba(X), self.threshold_)
+        return np.asarray(self.classes_[chosen])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate the probabilities of the classes.

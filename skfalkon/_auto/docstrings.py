@@ -14,13 +14,17 @@ time_feature : str, int or None, default="auto"
     Rows far from its training values get a blend that was tuned for that, and the trend.
     "auto" takes the date column on which the predictions depend most, if there is one. None
     turns this off, and so does a `cv`. See :doc:`/time`.
+tuning : dict, default=None
+    The `tuning_` of an earlier fit, on a table with the same columns. Then only the encoder and
+    the last models are fitted, under that fit's loss and other settings, and `cv` is not used.
 cv : int, splitter or iterable of splits, default=None
     The splits that the recipes are tuned and scored on. None is as many of 5 shuffled
     folds as it takes to test on 1000 rows, and one hold-out from 5000 rows on. Any other
     gives one blend for all rows, whatever their time.
 scoring : str or callable, default=None
-    What the blend's weights maximise, and `cv_results_` reports. None is the negative log loss
-    for the classifier, and R² for the regressor or, under another loss than the squared one, D².
+    What the fit aims at, by its loss, its blend's weights or its threshold, and what `cv_results_`
+    reports. None is the negative log loss for the classifier, and R² for the regressor or, under
+    another loss than the squared one, D².
     A callable can ask only for the predictions of the X that it is given.
 max_time : float, default=None
     Seconds for the whole fit. If they are few, it takes fewer steps, centres and splits, and
@@ -56,6 +60,12 @@ cv_results_ : dict of arrays
 best_score_ : float
     The blend's mean test score. Each part of the held-out rows is scored under the trials
     and weights that the other parts chose.
+oof_predictions_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+    The predictions or probabilities of that score. NaN where no split tested a row, so pass
+    ``cv=5`` to have all; the mean where several did. A fit with a `tuning` has none.
+tuning_ : dict
+    All that was learned but the coefficients, to be given as `tuning`. Its keys are private.
+    The scores of a fit with a `tuning` are those of the fit that it came from.
 feature_importances_ : ndarray of shape (n_features_in_,)
     For each input column, its share of the squared change in the predictions when that
     column alone is taken from another training row. It is computed when first asked for.

@@ -65,13 +65,9 @@ class Grown(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Growth:
-    """For the recipes of a study, whose last fits are on a table of this shape.
+class Capacity:
+    """How many centres a fit on a table of this shape can have."""
 
-    A clock that it is given must also last for the recipe's own last fit.
-    """
-
-    study: Study
     n_rows: int
     n_columns: int
 
@@ -80,6 +76,47 @@ class Growth:
         budget = _budget(recipe)
         most = min(budget.most_centers(), budget.sample // (8 * self.n_columns + 1))
         return max(1, min(n_centers, most, _MOST_CENTERS))
+
+    def _on_all_rows(self, recipe: Candidate, clock: Clock) -> Candidate | None:
+        """The recipe with every row a centre, if that is possible and affordable.
+
+        Where there is a time limit, that decides how many rows are too many.
+        """
+        work = self.n_rows**2 / 2 * (self.n_columns + _PROFILE_COST)
+        most_work = _MOST_WORK[resolve_devices(recipe.model.device)[0].type]
+        affordable = clock.left < math.inf or work <= most_work
+        fits = self.n_rows <= most_rows(_budget(recipe), self.n_columns)
+        possible = affordable and fits and not recipe.seconds.loss.multinomial
+        return recipe.with_centers("all") if possible else None
+
+    def last_centers(
+        self, recipe: Candidate, n_trained: int, seconds: float, pace: float = 1.0
+    ) -> int | str:
+        """The centres of a recipe that was tried on `n_trained` rows, for its fit on all of them.
+
+        More rows get a few more. It gets fewer if its work would take too long at this `pace`.
+        """
+        n_rows = self.n_rows
+        if recipe.model.n_centers != "all":
+            wanted = int(_count(recipe) * math.sqrt(n_rows / n_trained))
+            if _count(recipe) >= n_trained:  # The folds could not show how many would do.
+                wanted = max(wanted, automatic_n_centers(n_rows))
+        elif self._on_all_rows(recipe, Clock(seconds)) and pace * recipe.work(n_rows) <= seconds:
+            return "all"
+        else:
+            wanted = n_rows
+        wanted = self._in_memory(recipe, _rounded_up(wanted, n_rows))
+        wanted = centers_within(
+            lambda n: pace * recipe.with_centers(n).work(n_rows), seconds, wanted
+        )
+        return "all" if wanted == n_rows and not recipe.seconds.loss.multinomial else wanted
+
+
+@dataclass(frozen=True)
+class Growth(Capacity):
+    """For the recipes of a study. A clock that it is given must also last for the last fit."""
+
+    study: Study
 
     def first(self, recipe: Candidate, ordered: bool, clock: Clock) -> Candidate:
         """With few centres; or in time order, where its first trials give the scores, the usual."""
@@ -102,18 +139,6 @@ class Growth:
         now = _count(recipe)
         more = self._in_memory(recipe, _rounded_up(2 * now, n_rows))
         return recipe.with_centers(more) if more > now else None
-
-    def _on_all_rows(self, recipe: Candidate, clock: Clock) -> Candidate | None:
-        """The recipe with every row a centre, if that is possible and affordable.
-
-        Where there is a time limit, that decides how many rows are too many.
-        """
-        work = self.n_rows**2 / 2 * (self.n_columns + _PROFILE_COST)
-        most_work = _MOST_WORK[resolve_devices(recipe.model.device)[0].type]
-        affordable = clock.left < math.inf or work <= most_work
-        fits = self.n_rows <= most_rows(_budget(recipe), self.n_columns)
-        possible = affordable and fits and not recipe.seconds.loss.multinomial
-        return recipe.with_centers("all") if possible else None
 
     def _is_hardly_longer(self, whole: Candidate, other: Candidate) -> bool:
         return whole.work(self.n_rows) <= _HARDLY_LONGER * other.work(self.n_rows)
@@ -193,17 +218,10 @@ class Growth:
         in_time = clock.allows(study.seconds(study.vary(recipe, larger), self.n_rows))
         return larger if in_time else recipe
 
-    def last_centers(self, recipe: Candidate, seconds: float) -> int | str:
-        """A few more than on the folds, which have fewer rows; or fewer, to end in time."""
-        study, n_rows = self.study, self.n_rows
+    def for_last_fit(self, recipe: Candidate, seconds: float) -> Candidate:
+        """The recipe with its `last_centers`. Growth has kept the time for all rows already."""
+        study = self.study
         if recipe.model.n_centers == "all":
-            return "all"
-        wanted = int(_count(recipe) * math.sqrt(n_rows / study.n_trained))
-        if not self.is_possible(recipe):  # The folds could not show how many would do.
-            wanted = max(wanted, automatic_n_centers(n_rows))
-        wanted = self._in_memory(recipe, _rounded_up(wanted, n_rows))
-        pace = study.seconds(recipe, n_rows) / recipe.work(n_rows)
-        wanted = centers_within(
-            lambda n: pace * recipe.with_centers(n).work(n_rows), seconds, wanted
-        )
-        return "all" if wanted == n_rows and not recipe.seconds.loss.multinomial else wanted
+            return recipe
+        pace = study.seconds(recipe, self.n_rows) / recipe.work(self.n_rows)
+        return recipe.with_centers(self.last_centers(recipe, study.n_trained, seconds, pace))

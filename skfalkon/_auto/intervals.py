@@ -190,6 +190,16 @@ class Band:
         shares = errors.weights[order] / errors.weights.sum()
         return cls(model, knots, ratios[order], shares, _common_target(errors))
 
+    def plain(self) -> dict[str, Any]:
+        """Its fields with the model as its state, which `clone` leaves whole."""
+        return vars(self) | {"model": self.model and self.model.__getstate__()}
+
+    @classmethod
+    def from_plain(cls, fields: dict[str, Any]) -> "Band":
+        if (model := fields["model"]) is not None:
+            (model := FalkonRegressor()).__setstate__(fields["model"])
+        return cls(**fields | {"model": model})
+
     @property
     def _new_weight(self) -> float:
         """The expected weight of a new row, which is drawn in proportion to the weights."""

@@ -53,17 +53,25 @@ def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) ->
             "rows. Fit a FalkonRegressor or FalkonClassifier itself."
         )
     numbers = None if groups is None else group_numbers(groups)
-    return Dataset(n_rows, groups=numbers, X=X, y=y, weights=weights)
+    # The fits may get other targets and weights than these, but a caller's scorer does not.
+    given = {"y": y, "sample_weight": weights}
+    return Dataset(n_rows, groups=numbers, X=X, y=y, weights=weights, score_params=given)
+
+
+def kept_rows(table: Dataset, kept: np.ndarray) -> Dataset:
+    """The rows that the mask has, after a search for their copies."""
+    table = (table if kept.all() else table.take(np.flatnonzero(kept))).with_copies()
+    if table.weights is not None and not kept.all() and (table.weights == 1).all():
+        table = replace(table, weights=None, score_params={"y": table.given_y})
+    return table
 
 
 def splits_for(
     table: Dataset, kept: np.ndarray, cv: Any, groups: Any, seed: int
 ) -> tuple[Dataset, list[Split]]:
     """The rows of the table that the mask has `kept`, and their splits."""
-    given, random, classifier = table, np.random.default_rng(seed), table.classes is not None
-    table = (table if kept.all() else table.take(np.flatnonzero(kept))).with_copies()
-    if table.weights is not None and not kept.all() and (table.weights == 1).all():
-        table = replace(table, weights=None)
+    random, classifier = np.random.default_rng(seed), table.classes is not None
+    given, table = table, kept_rows(table, kept)
     if cv is None:
         splits = _enough_splits(table, seed)
     elif isinstance(cv, Integral) and table.bundles() is not None:

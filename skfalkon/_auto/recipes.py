@@ -58,8 +58,8 @@ class TableSize(NamedTuple):
         return self.n_inputs > most or self.n_outputs > _MOST_OUTPUTS
 
 
-def _recipe(
-    size: TableSize, model: BaseFalkon, kernel: str, shape: str, log_steps: bool = False
+def recipe_of(
+    size: TableSize, model: BaseFalkon, kernel: str, shape: str = "untuned", log_steps: bool = False
 ) -> Candidate:
     log_loss = model.get_params()["loss"] == "log_loss"
     form = "one width" if shape == "untuned" else f"{shape} metric, warps"
@@ -86,7 +86,7 @@ def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
     turn to sums and differences of columns. One width on all columns suits those that are
     alike, as in spectra and embeddings.
     """
-    one_width, n_columns = _recipe(size, model, "matern", "untuned"), size.n_outputs
+    one_width, n_columns = recipe_of(size, model, "matern"), size.n_outputs
     if size.wide and size.n_distinct < _FEWEST_TO_SCREEN:
         return [one_width]
     if size.wide:
@@ -96,14 +96,14 @@ def recipes_for(size: TableSize, model: BaseFalkon) -> list[Candidate]:
     log_steps = size.n_classes == 2 and size.n_rows <= _MOST_ROWS_FOR_LOG_STEPS
     matrix = 1 < n_columns <= size.n_rows / _ROWS_FOR_A_MATRIX and size.n_outputs <= _WIDEST_MATRIX
     recipes = [
-        _recipe(size, model, "laplacian", "diagonal", log_steps),
-        _recipe(size, model, "matern", "full" if matrix else "diagonal"),
+        recipe_of(size, model, "laplacian", "diagonal", log_steps),
+        recipe_of(size, model, "matern", "full" if matrix else "diagonal"),
     ]
     if size.wide:
         screened = (replace(r, n_screened=n_columns, name=f"{r.name}, screened") for r in recipes)
         recipes = [one_width, *screened]
         if n_columns == _MOST_SCREENED:
-            narrow = _recipe(size, model, "laplacian", "diagonal", log_steps)
+            narrow = recipe_of(size, model, "laplacian", "diagonal", log_steps)
             recipes.append(replace(narrow, n_screened=_FEW_SCREENED, name=f"{narrow.name}, narrow"))
     # With a seed, and so with centres, of its own, each adds more to the blend.
     seed = model.get_params()["random_state"]

@@ -1,6 +1,6 @@
 """Regression on a raw table, with no settings."""
 
-import math
+import itertools
 import warnings
 from dataclasses import KW_ONLY, replace
 from functools import partial
@@ -11,19 +11,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
+from .._compat import StrOptions
 from .._constructors import with_constructor
-from .._estimators import BaseFalkon, FalkonRegressor
+from .._estimators import FalkonRegressor
 from .._estimators.input import Measure, Regression, loss_of, r2_of
-from .._estimators.regressor import idle_quantile
-from .._losses import Loss, PoissonLoss, QuantileLoss
+from .._estimators.regressor import warn_if_idle
+from .._losses import REGRESSION_LOSSES
 from .._tuning import Clock
 from .._validation import Dataset
+from .aims import Aim
 from .base import BaseAuto, additions_of
 from .docstrings import with_table_docs
 from .intervals import Band, Errors, errors_of
 from .later import LaterBlend
 from .later.widening import widened, widths
 from .training import Blend
+
+# A refit keeps its tuning's intervals unless it has this many times fewer rows, or its targets'
+# spread differs by this factor.
+_ALIKE = 2.0
 
 
 @with_table_docs
@@ -35,11 +41,14 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
 
     Parameters
     ----------
-    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson"}, \
-            default="squared_error"
-        What the models minimise, and are tuned and blended by. See :doc:`/losses`.
+    loss : {"auto", "squared_error", "squared_log_error", "absolute_error", "huber", "quantile", \
+            "poisson", "tweedie", "gamma"}, default="auto"
+        What the models minimise, and are tuned and blended by. "auto" is the squared error, unless
+        `scoring` is a metric with a loss of its own. See :doc:`/losses`.
     quantile : float, default=None
         The share of targets that "quantile" puts below the prediction. That loss needs it.
+    power : float, default=1.5
+        That of "tweedie", as in `FalkonRegressor`.
     <parameters>
 
     Attributes
@@ -61,66 +70,99 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     _errors_share = 0.05
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseAuto._parameter_constraints,
-        "loss": FalkonRegressor._parameter_constraints["loss"],
+        "loss": [StrOptions({"auto", "squared_log_error", *REGRESSION_LOSSES})],
+        "power": FalkonRegressor._parameter_constraints["power"],
         "quantile": [*FalkonRegressor._parameter_constraints["quantile"], None],
     }
 
-    loss: str = "squared_error"
+    loss: str = "auto"
     _: KW_ONLY
     quantile: float | None = None
+    power: float = 1.5
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"quantile": None} | super()._migrated(state, version)
+        state = {"quantile": None, "power": 1.5} | super()._migrated(state, version)
+        if version < 6 and "estimators_" in state:
+            floored = state.pop("_least_target", None) == 0
+            state["_aim"] = vars(Aim(state["estimators_"][0].loss, floored=floored))
+        return state
 
     @property
     def _default_scoring(self) -> str:
-        return Measure(loss_of(FalkonRegressor(loss=self.loss))).score_name
+        name = Measure(loss_of(self._model())).score_name
+        return f"{name} of log(1 + y)" if aim_of(self).logarithmic else name
 
-    def _model(self) -> FalkonRegressor:
+    def _chosen_aim(self) -> dict[str, Any]:
         if self.quantile is None and self.loss == "quantile":
             raise ValueError(
                 "loss='quantile' needs the share of targets that are to lie below the prediction. "
                 "Pass quantile=0.9, for example; for the median use loss='absolute_error'."
             )
-        if self.quantile is not None and self.loss != "quantile":
-            warnings.warn(idle_quantile(self.quantile, self.loss), stacklevel=3)
-            return FalkonRegressor(loss=self.loss)
-        return FalkonRegressor(loss=self.loss, quantile=self.quantile or 0.5)
+        if self.quantile is not None:
+            warn_if_idle("quantile", self.quantile, self.loss)
+        if self.power != AutoFalkonRegressor.power:
+            warn_if_idle("power", self.power, self.loss)
+        if self.loss == "auto":
+            return vars(Aim.for_scoring(self.scoring))
+        own = {"quantile": {"quantile": self.quantile}, "tweedie": {"power": self.power}}
+        return vars(Aim(self.loss, **own.get(self.loss, {})))  # type: ignore[arg-type]
 
-    def _with_targets(self, table: Dataset, model: BaseFalkon) -> Dataset:
+    def _with_targets(self, table: Dataset, aim: dict[str, Any]) -> Dataset:
         y = np.asarray(table.y, np.float64)  # Squares must not overflow.
-        Regression.of(model, Regression.tally(y, table.weights))  # It refuses negative counts.
-        return replace(table, y=y)
+        self._aim = vars(own := Aim(**aim).for_targets(y))
+        Regression.of(
+            own.model(), Regression.tally(y, table.weights)
+        )  # It refuses negative counts.
+        return own.inner(replace(table, y=y))
+
+    def _model(self) -> FalkonRegressor:
+        return aim_of(self).model()
 
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         return np.asarray(estimator.predict(encoded))
 
-    def _record_errors(
+    def _outer(self, values: np.ndarray) -> np.ndarray:
+        return aim_of(self).outer(values)
+
+    def _errors_of(
         self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
-    ) -> None:
-        random, loss = np.random.default_rng(seed), loss_of(self.estimators_[0])
+    ) -> dict[str, Any]:
+        random, aim = np.random.default_rng(seed), aim_of(self)
         start = FalkonRegressor(device="cpu", random_state=seed)
-        errors, _ = errors_of(rows, first.held_out, random)
-        errors, shifts = _at_the_quantile(errors, loss)
-        for member in first.members.values() if shifts.any() else ():
-            member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
-        self._bands = [vars(Band.of(each, start, clock)) for each in errors]
-        self._least_target = 0.0 if isinstance(loss, PoissonLoss) else -math.inf
-        self._later_bands = []
+        spread, rows = _spread(rows), replace(rows, weights=rows.given_weights)
+        errors, shifts = _shifted(errors_of(rows, first.held_out, random)[0], aim)
+        bands, later_bands = [Band.of(each, start, clock).plain() for each in errors], []
+        found = {"n_rows": rows.n_rows, "spread": spread, "shifts": shifts, "bands": bands}
         if later is not None:
             held_out, horizon = later.blend.held_out, later.horizon
             trends = horizon.trend_in(held_out.predictions, rows.X[held_out.places])
             rows = replace(rows, X=horizon.timeless(rows.X), groups=later.stretches)
             far, some = errors_of(rows, held_out, random)
-            far, offset = _at_the_quantile(far, loss)
+            far, offset = _shifted(far, aim)
             # The first blend's models bring their shift with them.
-            offset -= shifts * self.later_weights_[self.weights_ > 0].sum()
-            self._horizon = vars(replace(horizon, offset=offset))
+            found["offset"] = offset - shifts * self.later_weights_[self.weights_ > 0].sum()
             distances, stretches = later.distances[some], later.stretches[held_out.places[some]]
             for each, trend, usual in zip(far, trends[some].T, errors, strict=True):
                 each, doubling = widened(each._replace(trend=trend), distances, stretches, usual)
-                self._later_bands.append((vars(Band.of(each, start, clock)), doubling))
+                later_bands.append((Band.of(each, start, clock).plain(), doubling))
+        return found | {"later_bands": later_bands}
+
+    def _record_errors(self, errors: dict[str, Any], rows: Dataset) -> None:
+        units = np.divide(_spread(rows), errors["spread"].clip(1e-300))
+        units[_spread(rows) == errors["spread"]] = 1
+        shifts = units * errors["shifts"]
+        for member in itertools.compress(self.estimators_, self.weights_ * shifts.any()):
+            member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
+        if self._horizon is not None:
+            self._horizon = self._horizon | {"offset": units * errors["offset"]}
+        alike = (
+            max(units.max(), 1 / units.min().clip(1e-300), errors["n_rows"] / rows.n_rows) <= _ALIKE
+        )
+        self._bands = [vars(Band.from_plain(each)) for each in errors["bands"] if alike]
+        self._later_bands = [
+            (vars(Band.from_plain(b)), d) for b, d in errors["later_bands"] if alike
+        ]
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
@@ -187,7 +229,12 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
                 "This model was saved by a release that kept none of its held-out errors, which "
                 "intervals are made from. Fit it again."
             )
-        output, (horizon, _) = self._predicted(encoded), additions_of(self)
+        if not self._bands:
+            raise ValueError(
+                "Intervals come from the held-out errors of the tuning, but this model was fitted "
+                "on under half as many rows, or to targets of another spread. Use tuning=None."
+            )
+        output, (horizon, _) = self._inner(encoded), additions_of(self)
         predicted = output.reshape(len(output), -1)
 
         def among(rows: Any) -> np.ndarray:
@@ -206,18 +253,28 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
             return np.stack(bounds, axis=1)
 
         bounds = among(slice(None)) if horizon is None else horizon.between(among, later, encoded)
-        return np.maximum(bounds.reshape(*output.shape, 2), self._least_target)
+        return aim_of(self).outer_bounds(bounds.reshape(*output.shape, 2))
 
 
-def _at_the_quantile(errors: list[Errors], loss: Loss) -> tuple[list[Errors], np.ndarray]:
+def aim_of(model: AutoFalkonRegressor) -> Aim:
+    return Aim(**model._aim)
+
+
+def _spread(rows: Dataset) -> np.ndarray:
+    """Each target's mean distance from its mean."""
+    y = rows.y.reshape(rows.n_rows, -1)
+    return np.asarray(np.average(abs(y - np.average(y, 0, rows.weights)), 0, rows.weights))
+
+
+def _shifted(errors: list[Errors], aim: Aim) -> tuple[list[Errors], np.ndarray]:
     """Each target's errors after the shift that the quantile loss needs, and those shifts.
 
     A quantile model that nearly interpolates has the wanted share of its training rows below it,
     but about half of new rows. So its predictions are shifted by the held-out errors.
     """
-    if not isinstance(loss, QuantileLoss):
+    if aim.loss != "quantile":
         return errors, np.zeros(len(errors))
-    shifts = np.array([each.quantile(loss.quantile) for each in errors])
+    shifts = np.array([each.quantile(aim.quantile) for each in errors])
     return list(map(Errors.shifted, errors, shifts)), shifts
 
 

@@ -28,6 +28,8 @@ class BlendSummary(Summarised):
         if not hasattr(self, "cv_results_"):
             return None
         score = score_name(self.scoring, self._default_scoring)
+        if hasattr(self, "tuning_"):  # A refit's scores are those of its tuning.
+            score = self.tuning_["scores"]["name"]
         columns = (self.cv_results_[key] for key in ("recipe", "weight", "mean_test_score"))
         *recipes, blend = zip(*columns, strict=True)
         recipes.sort(key=lambda row: -row[1])

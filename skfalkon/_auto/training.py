@@ -3,28 +3,23 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import clone
 
 from .._compat import cached_property
 from .._data.structure import Split
-from .._estimators import BaseFalkon, Caller, fit_for
-from .._runtime import CPU, resolve_devices
-from .._runtime.threads import Result
+from .._estimators import BaseFalkon
 from .._tuning import UNCHANGED, Candidate, Clock, Study
-from .._tuning.fits import rough_tol
-from .._tuning.side_by_side import Job, side_by_side
 from .._validation import N_FOLDS, Dataset, Fold, Scorer
+from .aims import best_threshold, crossed_thresholds
 from .blend import blend_weights, cross_fitted
-from .growth import FIRST_CENTERS, Growth
+from .growth import Growth
+from .last_fits import USUAL_ITERATIONS, last_fits, on_each
 
 # The descents get this share of the time, since the trials and the last fits come out of it too.
 _DESCENT_SHARE = 0.4
@@ -37,16 +32,8 @@ _FEW_TRIALS = 4
 # The bar expects a recipe's trials to take as long as this many first ones, and its growth and its
 # last fit as long as this many fits on all rows with the first centres.
 _USUAL_TRIALS, _GROWN = 4, 14
-# A fit moves the bar at each iteration, and has about this many.
-_USUAL_ITERATIONS = 8
-# A fit of more seconds than this shares its own work well among the threads.
-_MOST_WORK_TOGETHER = 1.5
 # Several folds keep their matrices between trials only if those take no more bytes than this.
 _MOST_KEPT = 2**30
-# A close fit under a kinked loss can need more than the usual 200, which the user cannot raise.
-_LAST_FIT_MAX_ITER = 1000
-# Tighter fits predict no better, and only on a few rows are they as quick.
-_LAST_FIT_TOL = 2e-3
 
 
 class HeldOutRows(NamedTuple):
@@ -64,6 +51,10 @@ class Blend(NamedTuple):
     results: dict[str, Any]
     #: Each of these predictions is from trials and weights that other rows chose.
     held_out: HeldOutRows
+    #: The training rows of the largest fold.
+    n_trained: int
+    #: The cut for a score of labels.
+    threshold: float | None
 
     @property
     def leader(self) -> Candidate:
@@ -118,40 +109,21 @@ class Trainer:
         # All the splits decide on more centres, so in time order the scores do without those.
         scored = tuned if ordered else recipes
         predictions = cross_fitted(self.study, self.scorer, scored, self._choices)
-        results = self._results(recipes, weights, predictions)
+        scorer, threshold = self._with_threshold(predictions[-1])
+        results = self._results(scorer, recipes, weights, predictions)
         chosen = list(itertools.compress(recipes, weights))
         last.expect(0)
         models = {**fitted, **self._last_fits([r for r in chosen if r not in fitted])}
         members = {recipe: models[recipe] for recipe in chosen}
         held_out = HeldOutRows(self._tested, predictions[-1])
-        return Blend(members, weights[weights > 0], results, held_out)
+        return Blend(members, weights[weights > 0], results, held_out, study.n_trained, threshold)
 
     @property
     def _growth(self) -> Growth:
-        return Growth(self.study, *self.rows.X.shape)
+        return Growth(self.rows.n_rows, self.rows.X.shape[1], self.study)
 
     def _last_fits_seconds(self, recipes: Iterable[Candidate]) -> float:
         return sum(self.study.seconds(recipe, self.rows.n_rows) for recipe in recipes)
-
-    def _on_each(
-        self,
-        work: Callable[[Candidate, Clock], Result],
-        clocks: dict[Candidate, Clock],
-        seconds: float,
-    ) -> list[Result]:
-        """Work on the recipes within so many seconds.
-
-        Quick fits are mostly short calls, so on a CPU each recipe gets a thread. Under a memory
-        limit they take turns, since each may take all of it.
-        """
-        together = all(
-            resolve_devices(recipe.model.device) == (CPU,)
-            and recipe.model.memory_limit is None
-            and recipe.work(self.study.n_trained) <= _MOST_WORK_TOGETHER
-            for recipe in clocks
-        )
-        jobs = [Job(partial(work, recipe), together, clock) for recipe, clock in clocks.items()]
-        return [done.result() for done in side_by_side(jobs, seconds)]
 
     def _try_once(self, offered: dict[Candidate, Clock]) -> dict[Candidate, Clock]:
         """Try the first recipe, and the others while there is time. Gives those that were tried."""
@@ -165,7 +137,7 @@ class Trainer:
                 with clock.phase("real-size fits", 1 / _USUAL_TRIALS):
                     study.run(recipe, UNCHANGED, clock)
 
-        self._on_each(run, offered, math.inf)
+        on_each(run, offered, study.n_trained)
         return {recipe: clock for recipe, clock in offered.items() if study[recipe].trials}
 
     def _settle(self, clocks: dict[Candidate, Clock]) -> None:
@@ -177,13 +149,13 @@ class Trainer:
         def settle(recipe: Candidate, clock: Clock) -> None:
             few = self.quick or recipe.shape == "untuned"
             most = 1 if recipe in losers else min(_MOST_TRIALS, _FEW_TRIALS if few else math.inf)
-            n_ticks = _USUAL_ITERATIONS * int(most) * len(self.study.folds)
+            n_ticks = USUAL_ITERATIONS * int(most) * len(self.study.folds)
             with clock.phase("real-size fits", 1.0, n_ticks):
                 self.study.settle(recipe, clock, most, earlier)
 
         spare = self.clock.less(self._last_fits_seconds(recipes)).left
         may_grow = any(map(self._growth.is_possible, recipes))
-        self._on_each(settle, clocks, spare * (_SETTLING_SHARE if may_grow else 1))
+        on_each(settle, clocks, self.study.n_trained, spare * (_SETTLING_SHARE if may_grow else 1))
 
     def _grown(self, recipes: list[Candidate], clock: Clock) -> list[Candidate]:
         """The recipes with more centres. Each keeps the time that the others' last fits need."""
@@ -192,7 +164,8 @@ class Trainer:
         hopeful = sorted((r for r in recipes if r not in losers), key=study.least_loss)
         clocks = {recipe: clock.task(recipe.name, 0) for recipe in hopeful}
         seconds = clock.less(self._last_fits_seconds(losers)).left
-        probes = dict(zip(hopeful, self._on_each(growth.probed, clocks, seconds), strict=True))
+        probed = on_each(growth.probed, clocks, study.n_trained, seconds)
+        probes = dict(zip(hopeful, probed, strict=True))
         now |= {recipe: grown.recipe for recipe, grown in probes.items()}
         weights = dict(zip(recipes, self._weights(list(now.values())), strict=True))
         for recipe in filter(weights.get, hopeful):
@@ -208,27 +181,21 @@ class Trainer:
 
     def _last_fits(self, recipes: list[Candidate]) -> dict[Candidate, BaseFalkon]:
         """Each recipe's model of all rows. They share the time that is left by their work."""
-        study, n_rows, clocks = self.study, self.rows.n_rows, {}
-        work, seconds = sum(recipe.work(n_rows) for recipe in recipes), self.clock.left
+        n_rows, seconds, last = self.rows.n_rows, self.clock.left, {}
         for recipe in recipes:
-            n_centers = self._growth.last_centers(recipe, seconds * recipe.work(n_rows) / work)
-            last = study.vary(recipe, recipe.with_centers(n_centers))
-            clocks[last] = self.clock.task("all rows", last.work(n_rows))
-        return dict(zip(recipes, self._on_each(self._last_fit, clocks, math.inf), strict=True))
+            share = recipe.work(n_rows) / sum(each.work(n_rows) for each in recipes)
+            values = self.study.final_values(recipe, self.rows)
+            last[self._growth.for_last_fit(recipe, share * seconds)] = values
+        return dict(zip(recipes, last_fits(last, self.rows, self.clock), strict=True))
 
-    def _last_fit(self, recipe: Candidate, clock: Clock) -> BaseFalkon:
-        values, rows = self.study.final_values(recipe, self.rows), self.rows
-        if rows.n_rows > FIRST_CENTERS:
-            values["tol"] = rough_tol(_LAST_FIT_TOL, recipe.model, recipe.seconds.loss, rows.n_rows)
-        model: BaseFalkon = clone(recipe.model).set_params(**values, max_iter=_LAST_FIT_MAX_ITER)
-        fit = partial(
-            fit_for, Caller(clock.tick), model, rows.X, rows.y, sample_weight=rows.weights
-        )
-        with clock.phase(recipe.name, 1.0, _USUAL_ITERATIONS):
-            with suppress(MemoryError):
-                return fit()
-            model.n_centers = "auto"  # That is lowered to the centres that fit.
-            return fit()
+    def _with_threshold(self, predictions: np.ndarray) -> tuple[Scorer, float | None]:
+        """The scorer for the blend's held-out predictions, and the cut for new rows, if any."""
+        scorer = self.scorer
+        if not scorer.cuts or scorer.thresholds is not None:
+            return scorer, None
+        crossed = crossed_thresholds(scorer, predictions, self._choices)
+        threshold = best_threshold(scorer, predictions, np.arange(len(predictions)))
+        return replace(scorer, thresholds=crossed), threshold
 
     def _splits(self) -> np.ndarray:
         """The number of each held-out row's split."""
@@ -253,21 +220,21 @@ class Trainer:
         return [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in zip(choosers, owns, strict=True)]
 
     def _results(
-        self, recipes: list[Candidate], weights: np.ndarray, predictions: np.ndarray
+        self, scorer: Scorer, recipes: list[Candidate], weights: np.ndarray, predictions: np.ndarray
     ) -> dict[str, Any]:
         """A row for each recipe, and the last for their blend."""
         numbers = self._splits()
         splits = [np.flatnonzero(numbers == k) for k in range(len(self.study.folds))]
-        scores = np.array(
-            [[self.scorer.score(each, rows) for each in predictions] for rows in splits]
-        )
-        scored = ~np.isnan(scores[:, -1])
-        if not scored.all():
+        scores = np.array([[scorer.score(each, rows) for each in predictions] for rows in splits])
+        scored, failed = ~np.isnan(scores[:, -1]), np.isnan(scores).any(axis=1)
+        if failed.any():
             warnings.warn(
-                f"scoring failed on {np.sum(~scored)} of {len(splits)} splits, whose test "
-                "rows may lack a class or have predictions that it does not take. The mean scores "
-                "leave those splits out. Use fewer splits, or another score.",
-                stacklevel=4,
+                f"scoring failed on {failed.sum()} of {len(splits)} splits, whose test rows may "
+                "lack a class or have predictions that it does not take, such as negative ones. "
+                "Where it failed, the loss chose the weights, and the blend's mean score leaves "
+                "those splits out. Use fewer splits, another score, or a loss that suits it, such "
+                "as 'squared_log_error'.",
+                stacklevel=5,
             )
         counted = scores[scored] if scored.any() else scores
         means = counted.mean(axis=0)

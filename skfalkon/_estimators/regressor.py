@@ -21,15 +21,15 @@ from .input import Regression, Task, r2_of
 from .prediction import Predictor
 
 # What models of formats 1 to 4 were fitted with.
-_SQUARED = {"loss": "squared_error", "epsilon": 1.35, "quantile": 0.5}
+_SQUARED = {"loss": "squared_error", "epsilon": 1.35, "quantile": 0.5, "power": 1.5}
 
 
-def idle_quantile(quantile: float, loss: str) -> str:
-    """The warning for one who gives a quantile, and forgets its loss."""
-    return (
-        f"quantile={quantile} has no effect with loss={loss!r}. To predict that quantile, pass "
-        "loss='quantile'."
-    )
+def warn_if_idle(name: str, value: float, loss: str) -> None:
+    """For one who gives a quantile or a power, and forgets its loss."""
+    own = {"quantile": "quantile", "power": "tweedie"}[name]
+    if loss != own:
+        message = f"{name}={value} has no effect with loss={loss!r}. To use it, pass loss={own!r}."
+        warnings.warn(message, stacklevel=4)
 
 
 @with_shared_docs
@@ -41,7 +41,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     ``sum_i w_i (y_i - f(x_i))**2 + alpha * c' K c``, where K is the kernel matrix of the
     centres. That equals `Nystroem` followed by `Ridge`, and `KernelRidge` when every
     row is a centre and there is no intercept. Other losses give a median, a quantile or the
-    mean of a count; see the :doc:`user guide </losses>`.
+    mean of a count or an amount; see the :doc:`user guide </losses>`.
 
     Parameters
     ----------
@@ -52,16 +52,19 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         Whether to keep what ``predict(X, return_std=True)`` needs. That takes a slower pass
         over the rows, and two matrices of shape (n_centers, n_centers) in the model. On many
         rows, ``n_centers="all"`` needs neither: it approximates a row's spread from its neighbours.
-    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson"}, \
-            default="squared_error"
+    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson", "tweedie", \
+            "gamma"}, default="squared_error"
         Any other than the first minimises ``sum_i w_i loss_i + alpha / 2 * c' K c``, and has
-        neither `partial_fit` nor `uncertainty`. "poisson" predicts ``exp(f(x))``, and its loss is
-        half the deviance. The other three fit y in units of a robust measure of its spread.
+        neither `partial_fit` nor `uncertainty`. The last three predict ``exp(f(x))``, and their
+        loss is half the deviance. The others fit y in units of a robust measure of its spread.
     epsilon : float, default=1.35
         Where "huber" turns from squares to absolute errors, in units of a robust scale of the
         residuals. It is at least 1, as in `HuberRegressor`.
     quantile : float, default=0.5
         The share of targets that "quantile" puts below the prediction.
+    power : float, default=1.5
+        Under "tweedie", the power of the mean that the variance grows with: from 1, which is
+        "poisson", to 2, which is "gamma".
 
     Attributes
     ----------
@@ -88,6 +91,7 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
         "loss": [StrOptions(set(REGRESSION_LOSSES))],
         "epsilon": [Interval(Real, 1, None, closed="left")],
         "quantile": [Interval(Real, 0, 1, closed="neither")],
+        "power": [Interval(Real, 1, 2, closed="both")],
     }
 
     _: KW_ONLY
@@ -95,22 +99,26 @@ class FalkonRegressor(MultiOutputMixin, RegressorMixin, BaseFalkon):
     loss: str = "squared_error"
     epsilon: float = 1.35
     quantile: float = 0.5
+    power: float = 1.5
 
     @classmethod
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        added: dict[str, Any] = {"uncertainty": False, **_SQUARED}
-        if "_flat_output" in state:
-            added["_fitted_loss"] = tuple(_SQUARED.values())
-        return added | super()._migrated(state, version)
+        state = {"uncertainty": False, **_SQUARED} | super()._migrated(state, version)
+        if "_flat_output" in state:  # Each format has saved the first so many of these.
+            known: Any = state.get("_fitted_loss", ())
+            state["_fitted_loss"] = (*known, *list(_SQUARED.values())[len(known) :])
+        return state
 
     def _validate_params(self) -> None:
         super()._validate_params()
         if self.loss == "squared_error" and self.quantile != 0.5:
-            warnings.warn(idle_quantile(self.quantile, self.loss), stacklevel=3)
+            warn_if_idle("quantile", self.quantile, self.loss)
+        if self.loss == "squared_error" and self.power != FalkonRegressor.power:
+            warn_if_idle("power", self.power, self.loss)
 
     def _record_task(self, task: Task) -> None:
         super()._record_task(task)
-        self._fitted_loss = self.loss, self.epsilon, self.quantile
+        self._fitted_loss = self.loss, self.epsilon, self.quantile, self.power
 
     def _record_fit(self, fit: Fit) -> None:
         self.__dict__.pop("_spread", None)

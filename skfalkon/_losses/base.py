@@ -57,6 +57,14 @@ class Loss(ABC):
     def curvature(self, scores: Tensor, targets: Tensor, weights: Tensor) -> Hessian:
         """The Hessians of `value`, times the rows' weights."""
 
+    def usual_curvature(self, mean: float) -> float:
+        """The order of a row's curvature, among targets with this mean."""
+        return 1.0
+
+    def own_columns(self, targets: Tensor) -> Tensor:
+        """Those of the targets that it is a loss of."""
+        return targets
+
     def damped(self) -> "Loss":
         """The same with more curvature where it has too little for a Newton step to trust."""
         return self

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from .._compat import count_rows, take_rows
 from .._data.structure import Split
 from .._tuning.descent.loop import Step
-from .._validation import probabilities_of
+from .._validation import mean_by_row, probabilities_of
 
 
 def history_of(steps: list[Step]) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -30,21 +30,16 @@ def standardised_metric(
 
 def out_of_fold(estimators: list[Any], X: Any, y: Any, splits: list[Split]) -> np.ndarray:
     """Each row's mean prediction by the estimators that did not train on it."""
-    n_rows = count_rows(X)
-    totals, counts = None, np.zeros(n_rows)
+    n_rows, tested, parts = count_rows(X), [np.empty(0, np.intp)], []
     for estimator, (_, test) in zip(estimators, splits, strict=True):
         if estimator is None:  # Its fit failed.
             continue
         rows = take_rows(X, test)
+        tested.append(test)
         if not is_classifier(estimator):
-            values = estimator.predict(rows)
+            parts.append(estimator.predict(rows))
         elif np.size(y) > n_rows:
-            values = estimator.predict_proba(rows)
+            parts.append(estimator.predict_proba(rows))
         else:  # A split may lack a class.
-            values = probabilities_of(np.unique(np.asarray(y)), estimator, rows)
-        totals = np.zeros((n_rows, *values.shape[1:])) if totals is None else totals
-        np.add.at(totals, test, values)
-        np.add.at(counts, test, 1)
-    totals = counts if totals is None else totals
-    result: np.ndarray = (totals.T / np.where(counts > 0, counts, np.nan)).T
-    return result
+            parts.append(probabilities_of(np.unique(np.asarray(y)), estimator, rows))
+    return mean_by_row(n_rows, np.concatenate(tested), np.concatenate(parts or [np.empty(0)]))

@@ -4,5 +4,13 @@ from .dataset import Dataset
 from .folds import Fold
 from .pipelines import Chain
 from .preprocessing import Preprocessed
-from .scoring import Scorer, Trial, Verdict, measure_of, probabilities_of
-from .splits import ENOUGH_TESTED, MOST_ROWS, MOST_TESTED, N_FOLDS, default_splits, given_splits
+from .scoring import Scorer, Trial, Verdict, chosen_classes, measure_of, probabilities_of
+from .splits import (
+    ENOUGH_TESTED,
+    MOST_ROWS,
+    MOST_TESTED,
+    N_FOLDS,
+    default_splits,
+    given_splits,
+    mean_by_row,
+)

@@ -18,9 +18,18 @@ class Dataset(Structure):
     y: Any
     #: How much each row counts in a loss.
     weights: Any = None
-    #: What a search's caller passed on to the estimator's `fit`, and to the scorer.
+    #: What a search's caller passed on to the estimator's `fit`, and what only the scorer needs.
     fit_params: dict[str, Any] = field(default_factory=dict)
     score_params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def given_y(self) -> np.ndarray:
+        """A table estimator may fit other targets and weights than it was given."""
+        return np.asarray(self.score_params.get("y", self.y))
+
+    @property
+    def given_weights(self) -> np.ndarray | None:
+        return self.score_params.get("sample_weight")
 
     def with_copies(self) -> "Dataset":
         """The same rows, after a search for the copies among them."""

@@ -2,14 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 
-from .._compat import cached_property, take_rows, takes_weights
+from .._compat import cached_property, is_plain_scorer, take_rows, takes_weights
 from .._estimators import BaseFalkon
 from .._estimators.input import loss_of
 from .._estimators.input.measures import Fences, Measure
@@ -71,6 +71,13 @@ def probabilities_of(classes: np.ndarray, model: Any, X: Any, unknown: float = 0
     return probabilities
 
 
+def chosen_classes(probabilities: np.ndarray, threshold: Any) -> np.ndarray:
+    """The number of the likeliest class; or with a threshold, 1 where the second reaches that."""
+    if threshold is None:
+        return np.asarray(probabilities.argmax(axis=1))
+    return np.asarray(probabilities[:, 1] >= threshold, np.intp)
+
+
 def _log_losses(y: np.ndarray, probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
     if y.size > len(y):  # Each of several labels is present or absent by itself.
         of_truth = np.where(y == 1, probabilities, 1 - probabilities)
@@ -118,12 +125,12 @@ class _StoredNumbers(RegressorMixin, _Stored):
 
 
 class _StoredProbabilities(ClassifierMixin, _Stored):
-    def __init__(self, X: Any, values: np.ndarray, classes: np.ndarray) -> None:
+    def __init__(self, X: Any, values: np.ndarray, classes: np.ndarray, threshold: Any) -> None:
         super().__init__(X, values)
-        self.classes_ = classes
+        self.classes_, self.threshold = classes, threshold
 
     def predict(self, X: Any) -> np.ndarray:
-        return np.asarray(self.classes_[self._values_for(X).argmax(axis=1)])
+        return np.asarray(self.classes_[chosen_classes(self._values_for(X), self.threshold)])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._values_for(X)
@@ -143,6 +150,12 @@ class Scorer:
     scoring: Any = None
     #: How a regressor's errors count.
     measure: Measure = field(default_factory=Measure)
+    #: Takes a regressor's predictions to the scale of the rows' `given_y`.
+    outer: Callable[[np.ndarray], np.ndarray] = np.asarray
+    #: Whether the caller's score is of labels that get a threshold.
+    cuts: bool = False
+    #: The threshold of all rows or of each, once that is known.
+    thresholds: np.ndarray | float | None = None
 
     def predict(self, model: BaseFalkon, X: np.ndarray) -> np.ndarray:
         if self.classes is None:
@@ -191,32 +204,48 @@ class Scorer:
     def score(self, predictions: np.ndarray, part: np.ndarray) -> float:
         """Higher is better. It is NaN if the caller's scorer refuses these rows."""
         if self.scoring is not None:
-            try:
-                return self._callers_score(predictions, part)
-            except ValueError:
-                return math.nan
+            cuts = self.thresholds
+            cuts = cuts[part] if isinstance(cuts, np.ndarray) else cuts
+            weights = None if self.callers_weights is None else self.callers_weights[part]
+            return self.ask(predictions[part], part, self.rows.given_y[part], weights, cuts)
         if self.classes is not None:
             return -self.loss(predictions, part)
         if len(part) == 1:  # One row has no spread to explain, so that of all rows stands in.
             return 1 - self.loss(predictions, part)
         return self.measure.score(self.rows.y[part], predictions[part], self._weights(part))
 
-    def _callers_score(self, predictions: np.ndarray, part: np.ndarray) -> float:
-        X, values, y = take_rows(self.rows.X, part), predictions[part], self.rows.y[part]
+    @property
+    def callers_weights(self) -> np.ndarray | None:
+        """The rows' weights in the caller's score. A threshold makes up for the classes' own."""
+        of_classes = self.classes is not None and not self.cuts
+        return self.rows.weights if of_classes else self.rows.given_weights
+
+    def ask(self, values: np.ndarray, part: np.ndarray, *others: Any) -> float:
+        """`_callers_score`, or NaN if the caller's scorer refuses."""
+        try:
+            return self._callers_score(values, part, *others)
+        except ValueError:
+            return math.nan
+
+    def _callers_score(
+        self, values: np.ndarray, part: np.ndarray, y: np.ndarray, weights: Any, threshold: Any
+    ) -> float:
+        """The score of these predictions for some rows, if those had these targets and weights."""
+        X = part if is_plain_scorer(self.scoring) else take_rows(self.rows.X, part)
         model = (
-            _StoredNumbers(X, values.reshape(y.shape))
+            _StoredNumbers(X, self.outer(values).reshape(y.shape))
             if self.classes is None
-            else _StoredProbabilities(X, values, self.classes)
+            else _StoredProbabilities(X, values, self.classes, threshold)
         )
-        if self.rows.weights is None or not takes_weights(self.scoring):
+        if weights is None or not takes_weights(self.scoring):
             return float(self.scoring(model, X, y))
-        return float(self.scoring(model, X, y, sample_weight=self._weights(part)))
+        return float(self.scoring(model, X, y, sample_weight=weights))
 
     def check(self) -> None:
         """Try the caller's scorer on a constant, so that it fails before the tuning if it must."""
         if self.scoring is None:
             return
-        if self.rows.weights is not None and not takes_weights(self.scoring):
+        if self.callers_weights is not None and not takes_weights(self.scoring):
             warnings.warn(
                 f"scoring={self.scoring!r} takes no sample_weight, so its scores count every row "
                 "alike. The fits are weighted all the same.",
@@ -227,7 +256,8 @@ class Scorer:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")  # Many scores are ill-defined for a constant.
-                self._callers_score(constant, np.arange(len(targets)))
+                rows = np.arange(len(targets))
+                self._callers_score(constant, rows, self.rows.given_y, self.callers_weights, None)
         except ValueError as error:
             raise ValueError(
                 f"scoring={self.scoring!r} cannot score the held-out rows, so choose another or "

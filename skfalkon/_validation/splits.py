@@ -58,3 +58,10 @@ def given_splits(
         )
     forward = all(len(train) and len(test) and train.max() < test.min() for train, test in splits)
     return replace(rows, ordered=forward), splits
+
+
+def mean_by_row(n_rows: int, tested: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """Each row's mean prediction over the splits that have `tested` it, or NaN if none has."""
+    totals, counts = np.zeros((n_rows, *predictions.shape[1:])), np.bincount(tested, None, n_rows)
+    np.add.at(totals, tested, predictions)
+    return np.asarray((totals.T / np.where(counts > 0, counts, np.nan)).T)

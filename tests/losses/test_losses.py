@@ -11,23 +11,24 @@ from skfalkon._losses import (
     AbsoluteLoss,
     HuberLoss,
     LogLoss,
-    PoissonLoss,
     QuantileLoss,
     SquaredLoss,
+    TweedieLoss,
 )
 from tests.reference import assert_close
 
+TWEEDIE = [TweedieLoss(1), TweedieLoss(1.3), TweedieLoss(2)]
 ROBUST = [AbsoluteLoss(0.7), HuberLoss(0.7, 1.35), QuantileLoss(0.7, quantile=0.8)]
 
 
 @pytest.mark.parametrize(
-    "loss", [SquaredLoss(), LogLoss(False), LogLoss(True), PoissonLoss(), *ROBUST], ids=str
+    "loss", [SquaredLoss(), LogLoss(False), LogLoss(True), *TWEEDIE, *ROBUST], ids=str
 )
 def test_gradient_and_curvature(loss):
     random = np.random.default_rng(0)
     scores, targets, vectors = torch.tensor(random.standard_normal((3, 6, 4)))
     targets, weights = 2 * targets.softmax(1) - 1, torch.tensor(random.random((6, 1)))
-    targets = targets + isinstance(loss, PoissonLoss)
+    targets = targets + isinstance(loss, TweedieLoss)
 
     def total(scores):
         return loss(scores, targets, weights)
@@ -45,6 +46,6 @@ def test_gradient_and_curvature(loss):
 
 def test_equal_rows_stay_apart_unless_the_loss_lets_their_targets_be_averaged():
     rows = LocalRows(np.zeros((3, 1)), np.array([1.0, 2.0, 9.0]))
-    for loss, expected in ((SquaredLoss(), [4]), (PoissonLoss(), [4]), (AbsoluteLoss(), [1, 2, 9])):
+    for loss, expected in ((SquaredLoss(), [4]), (TWEEDIE[1], [4]), (AbsoluteLoss(), [1, 2, 9])):
         data = Data.of(rows, Regression(loss, flat=True), intercept=False)
         assert_close(data.rows.targets(slice(None))[:, 0] * data.standardise.scale, expected, 1e-12)

@@ -20,9 +20,9 @@ from skfalkon._losses import (
     AbsoluteLoss,
     HuberLoss,
     LogLoss,
-    PoissonLoss,
     QuantileLoss,
     SquaredLoss,
+    TweedieLoss,
 )
 from skfalkon._operators import Compute, LocalOperator
 from skfalkon._runtime.budget import Budget
@@ -44,7 +44,13 @@ IN_SAMPLE = ["loo", "gcv", "evidence", "complexity"]
 PROBED = ["gcv", "complexity"]
 COMPUTE = Compute(backend="torch", reuse=True)
 SQUARED, BINARY, MULTINOMIAL = SquaredLoss(), LogLoss(False), LogLoss(True)
-OTHERS = [AbsoluteLoss(0.4), HuberLoss(0.3, 1.35), QuantileLoss(0.4, quantile=0.7), PoissonLoss()]
+OTHERS = [
+    AbsoluteLoss(0.4),
+    HuberLoss(0.3, 1.35),
+    QuantileLoss(0.4, quantile=0.7),
+    TweedieLoss(1),
+    TweedieLoss(1.6),
+]
 
 
 @pytest.fixture(autouse=True)

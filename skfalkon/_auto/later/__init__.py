@@ -2,4 +2,5 @@
 
 from .column import named_time, time_output
 from .horizon import Horizon
+from .timeline import Timeline
 from .tuning import LaterBlend, LaterTuner

@@ -10,15 +10,16 @@ Times are as the encoder gives them. They are linear for half the training span 
 and then grow as a logarithm, so a trend levels off and a wild date does no harm.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
 
+from ..._losses import Loss, TweedieLoss
 from ..._model import Curve
 from ..._validation import Dataset
-from .trend import drift_of, trend_of
+from .trend import MEMORIES, drift_of, trend_of
 
 # A row is moved back to the last date, and further by these multiples of its distance from that.
 _STEPS_BACK = 0, 1, 2, 3
@@ -79,6 +80,11 @@ class Horizon:
         slope, memory = trend_of(X, targets[dated], weights[dated], place, stretches[dated], link)
         drift, free = drift_of(X, place), np.full(X.shape[1], np.nan)
         return cls(place, ends, runs, ramp, drift, slope, memory, link, 0 * slope, free)
+
+    def changed(self, names: Iterable[str]) -> "Horizon":
+        """With whichever are named: the shortest "memory", no "slope", or no "drift"."""
+        plain = {"memory": MEMORIES[-1], "slope": 0 * self.slope, "drift": 0 * self.drift}
+        return replace(self, **{name: plain[name] for name in names})  # type: ignore[arg-type]
 
     @property
     def _can_detrend(self) -> bool:
@@ -146,15 +152,15 @@ class Horizon:
         trend = X[:, [self.place]] * self.slope
         return np.asarray(trend if self.link == "identity" else -predictions * np.expm1(-trend))
 
-    def without_trend(self, rows: Dataset) -> Dataset:
+    def without_trend(self, rows: Dataset, loss: Loss) -> Dataset:
         """The encoded rows as the models that serve only later rows are fitted to them."""
         if not self._can_detrend:
             return rows
         trend = (rows.X[:, [self.place]].clip(*self.ends) * self.slope).reshape(rows.y.shape)
-        if self.link == "identity":
+        if not isinstance(loss, TweedieLoss):
             return replace(rows, y=rows.y - trend)
-        # A factor on a count's mean is the same as a rate with that factor for its weight.
-        factors = np.exp(trend).ravel()
+        # A factor on the mean is the same as a rate with a power of that factor for its weight.
+        factors = np.exp((2 - loss.power) * trend).ravel()
         weights = factors if rows.weights is None else factors * rows.weights
         return replace(rows, y=rows.y / np.exp(trend), weights=weights)
 

@@ -10,17 +10,15 @@ import numpy as np
 
 from ..._data.structure import Split
 from ..._estimators import BaseFalkon, Caller
-from ..._losses import PoissonLoss
-from ..._tables import TableEncoder, outputs_of
 from ..._tuning import UNCHANGED, Candidate, Clock, Study
 from ..._tuning.fits import rescaled
 from ..._validation import MOST_ROWS, MOST_TESTED, Dataset, Fold, Scorer, Trial
-from ..._validation.folds import encode_like, table_fold
+from ..._validation.folds import table_fold
 from ..reading import at_most, can_train_on
 from ..training import Blend, HeldOutRows, Trainer
 from .horizon import Horizon
 from .stretches import Stretches
-from .trend import MEMORIES
+from .timeline import Timeline
 
 # A second blend is worth its time if the first one's loss rises by this share in the holes. A
 # smaller rise comes from the fewer training rows alone. The rows beyond the end do not count, since
@@ -35,15 +33,14 @@ _MOST_LOST = 1 / 3
 _CLEARLY_LESS = 0.7
 # This many of each split's test rows decide that.
 _MOST_COMPARED = 1000
-# A column that begins to vary in the last stretches is held if under this share of the rows differ
-# in it, or under this number.
-_FEW_DIFFER = 0.01, 5
 
 
 class LaterBlend(NamedTuple):
     """The blend for rows far from the training dates. It may have models of the first blend."""
 
     horizon: Horizon
+    #: What `Horizon.changed` was given.
+    changes: list[str]
     blend: Blend
     #: The stretch of each row of the table.
     stretches: np.ndarray
@@ -62,14 +59,6 @@ def _apart(table: Dataset, split: Split, random: np.random.Generator) -> Split:
     if np.isin(bundles[train], bundles[test]).mean() > _MOST_LOST:
         test = test[table.structure.take(test).hold_out(_MOST_LOST, random)[1]]
     return train[~np.isin(bundles[train], bundles[test])], test
-
-
-def _late_columns(X: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Of the columns that vary only after these rows: `Horizon.held`, and whether any is free."""
-    differs = X[train[0]] != X
-    late, (share, number) = ~differs[train].any(axis=0), _FEW_DIFFER
-    few = differs.sum(axis=0) < max(share * len(X), number)
-    return np.where(late & few, X[train[0]], np.nan), bool((late & ~few).any())
 
 
 def _learnable(X: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
@@ -108,24 +97,14 @@ def _loses(
 
 @dataclass(frozen=True)
 class LaterTuner:
-    """`first` has tuned the first blend, on the raw `table` as the `encoder` gives it."""
+    """`first` has tuned the first blend, on the rows of the `timeline`."""
 
     first: Trainer
-    table: Dataset
-    encoder: TableEncoder
-    #: The place of the time among the encoded columns.
-    place: int
+    timeline: Timeline
     clock: Clock
 
-    def _horizon(self, rows: Dataset, stretches: np.ndarray) -> Horizon:
-        scorer = self.first.scorer
-        link = "log" if isinstance(scorer.measure.loss, PoissonLoss) else "identity"
-        targets = scorer.as_outputs(scorer.measure.tamed(rows.y, rows.weights))
-        link = link if scorer.classes is None else "logit"
-        return Horizon.of(rows, targets, self.place, stretches, link)
-
     def _usable(self, offered: list[Split], stretches: Stretches) -> list[Split]:
-        table, random, splits = self.table, np.random.default_rng(self.first.seed), []
+        table, random, splits = self.timeline.table, np.random.default_rng(self.first.seed), []
         for split in offered:
             train, test = _apart(table, split, random)
             if not can_train_on(table, train) or not np.ptp(stretches.numbers[train].clip(0)):
@@ -137,43 +116,38 @@ class LaterTuner:
 
     def run(self, blend: Blend, recipes: list[Candidate], n_jobs: int | None) -> LaterBlend | None:
         """The first `blend` started from these `recipes`. It gives None if no split works."""
-        first, measure = self.first, self.first.scorer.measure
-        stretches = Stretches.of(first.rows.X, outputs_of(self.encoder), self.place)
-        n_splits = (len(first.study.folds) + 1) // 2
-        offered = stretches.splits(n_splits)
-        held, has_begun = _late_columns(first.rows.X, offered[0][0])
-        # What has only just begun, such as a new price, must be learned from the last stretches.
-        offered = stretches.holes(n_splits) if has_begun else offered
+        first, line, measure = self.first, self.timeline, self.first.scorer.measure
+        stretches, n_splits = line.stretches, (len(first.study.folds) + 1) // 2
+        # What has only just begun must be learned from the last stretches.
+        offered = (stretches.holes if line.has_begun else stretches.splits)(n_splits)
         if not (splits := self._usable(offered, stretches)):
             return None
-        table = self.table
-        if table.groups is None:  # Minibatches and encodings can keep only one kind of group whole.
-            table = replace(table, groups=stretches.groups)
-        folds = [table_fold(table, split, self.encoder, measure) for split in splits]
+        folds = [table_fold(line.grouped, split, line.encoder, measure) for split in splits]
         models = self._fitted(blend, folds)
-        horizons = [self._horizon(fold.train, stretches.numbers[fold.split[0]]) for fold in folds]
-        horizon = self._horizon(first.rows, stretches.numbers)
-        horizon = replace(horizon, held=held)
+        horizons = [line.horizon_of(fold.train, fold.split[0]) for fold in folds]
         changes = self._changes(models[blend.leader], folds, horizons)
-        changes |= {"memory": MEMORIES[-1]} if has_begun else {}
-        horizon, *horizons = (replace(each, **changes) for each in (horizon, *horizons))
+        horizon = line.horizon(changes)
+        horizons = [each.changed(changes + ["memory"] * line.has_begun) for each in horizons]
 
         tested = np.concatenate([test for _, test in splits])
-        scorer = replace(first.scorer, rows=table.take(tested))
+        scorer = replace(first.scorer, rows=line.grouped.take(tested), thresholds=blend.threshold)
         trials = {
             r: _trial(scorer, horizons, zip(folds, own, strict=True)) for r, own in models.items()
         }
         del models
         unseen = np.tensordot(blend.weights, [trial.predictions for trial in trials.values()], 1)
-        times = [fold.test.X[:, self.place] for fold in folds]
+        times = [fold.test.X[:, line.place] for fold in folds]
         in_holes = ~np.concatenate(list(map(Horizon.is_beyond, horizons, times)))
         rows, new = first.rows, []
         if _loses(blend.held_out, HeldOutRows(tested, unseen), in_holes, scorer) and self._has_time(
             blend
         ):
             pairs = zip(folds, horizons, strict=True)
-            folds = [replace(fold, train=own.without_trend(fold.train)) for fold, own in pairs]
-            rows = horizon.without_trend(encode_like(table, self.encoder, measure))
+            folds = [
+                replace(fold, train=own.without_trend(fold.train, measure.loss))
+                for fold, own in pairs
+            ]
+            rows = line.without_trend(horizon)
             new = [replace(recipe) for recipe in recipes]  # A study knows them by their identity.
 
         judge = partial(_trial, scorer, horizons, detrended=True)
@@ -182,9 +156,8 @@ class LaterTuner:
             study.enter_tried(recipe, trial)
         trainer = Trainer(study, scorer, rows, self.clock, first.seed, quick=True)
         distances = np.concatenate(list(map(Horizon.distance_over_span, horizons, times)))
-        return LaterBlend(
-            horizon, trainer.run(new, n_jobs, blend.members), stretches.groups, distances
-        )
+        second = trainer.run(new, n_jobs, blend.members)
+        return LaterBlend(horizon, changes, second, stretches.groups, distances)
 
     def _fitted(
         self, blend: Blend, folds: list[Fold[Dataset]]
@@ -207,8 +180,8 @@ class LaterTuner:
 
     def _changes(
         self, models: list[BaseFalkon], folds: list[Fold[Dataset]], horizons: list[Horizon]
-    ) -> dict[str, Any]:
-        """The fields of a horizon that these models clearly do better with.
+    ) -> list[str]:
+        """The changes to a horizon that these models clearly do better with.
 
         The trend and the memory come from a linear fit, which misses what differs between shops.
         Without any drift no row is moved back, and a smooth kernel continues each shop's own trend.
@@ -222,24 +195,19 @@ class LaterTuner:
         scorer = replace(self.first.scorer, rows=self.first.rows.take(tested))
         fitted = [(replace(f, test=t), m) for f, t, m in zip(folds, tests, models, strict=True)]
 
-        def loss(changes: dict[str, Any]) -> float:
-            changed = [replace(each, **changes) for each in horizons]
+        def loss(changes: list[str]) -> float:
+            changed = [each.changed(changes) for each in horizons]
             return float(_trial(scorer, changed, fitted).losses.sum())
 
-        best: dict[str, Any] = {}
+        best: list[str] = []
         least = loss(best)
-        no_trend = {"slope": 0 * horizons[0].slope}
-        for change in (
-            {"memory": MEMORIES[-1]},
-            no_trend,
-            no_trend | {"drift": 0 * horizons[0].drift},
-        ):
-            if (found := loss(best | change)) < _CLEARLY_LESS * least:
-                best, least = best | change, found
+        for change in ["memory"], ["slope"], ["slope", "drift"]:
+            if (found := loss(best + change)) < _CLEARLY_LESS * least:
+                best, least = best + change, found
         return best
 
     def _has_time(self, blend: Blend) -> bool:
         """Whether there is time for a trial and a last fit at least, and as much for descents."""
         study = self.first.study
-        seconds = study.seconds(blend.leader) + study.seconds(blend.leader, self.table.n_rows)
+        seconds = study.seconds(blend.leader) + study.seconds(blend.leader, self.first.rows.n_rows)
         return self.clock.allows(2 * seconds)

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import xlogy
+import torch
 
 from ..._data.quantiles import quantiles
-from ..._losses import Loss, PoissonLoss, QuantileLoss, RobustLoss, SquaredLoss
+from ..._losses import Loss, QuantileLoss, RobustLoss, SquaredLoss, TweedieLoss
 
 # A fence stands beyond the quantile that cuts off this tail, by so many times that quantile's
 # distance from the median.
 _TAIL, _FENCE = 0.05, 3.0
+# A predicted mean is raised to this, so that no deviance is infinite.
+_LEAST_MEAN = 1e-150
 # The lower bound of each target and, in a second row, the upper; or None for no bounds.
 Fences: TypeAlias = np.ndarray | None
 
@@ -38,7 +40,7 @@ class Measure:
         """Only R² is called as scikit-learn's scorer is: its D² scorers know no quantile."""
         if self.loss.quadratic:
             return "r2"
-        if isinstance(self.loss, PoissonLoss):
+        if isinstance(self.loss, TweedieLoss):
             return "D² of the deviance"
         return f"D² of the {'pinball' if isinstance(self.loss, QuantileLoss) else 'absolute'} error"
 
@@ -53,8 +55,9 @@ class Measure:
         excess: np.ndarray = predicted - y
         if isinstance(self.loss, RobustLoss):
             return np.abs(excess) + (1 - 2 * self.loss.quantile) * excess
-        if isinstance(self.loss, PoissonLoss):
-            return np.asarray(2 * (xlogy(y, y) - xlogy(y, predicted.clip(1e-300)) + excess))
+        if isinstance(self.loss, TweedieLoss):
+            scores = torch.tensor(predicted).clamp(min=_LEAST_MEAN).log()
+            return 2 * self.loss.value(scores, torch.tensor(y)).numpy()
         return excess**2
 
     def baseline(

@@ -141,12 +141,12 @@ class Tally:
     labels: np.ndarray
     totals: np.ndarray
     n_rows: int
-    #: The least of numeric targets, or 0 if none is negative.
+    #: The least of numeric targets.
     least: float = 0.0
 
     @classmethod
     def of_numbers(cls, y: np.ndarray, weights: np.ndarray | None) -> "Tally":
-        least = float(y.min(initial=0))
+        least = float(y.min()) if y.size else np.inf
         return cls(y.shape[1:], y.dtype.name, np.empty(0), np.empty(0), len(y), least)
 
     @classmethod

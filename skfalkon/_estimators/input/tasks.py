@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from ..._data import LocalRows, Moments, Rows
 from ..._kernels import Matrix
-from ..._losses import LogLoss, Loss, PoissonLoss, RobustLoss, SquaredLoss, regression_loss
+from ..._losses import LogLoss, Loss, RobustLoss, SquaredLoss, TweedieLoss, regression_loss
 from ..._model import winners
 from ..._runtime import row_slices
 from ..._tables import class_labels, class_places
@@ -89,10 +89,16 @@ class Regression(Task):
         return cls(loss_of(estimator), flat=not tally.columns).for_others(tally, "y")
 
     def for_others(self, tally: Tally, name: str) -> "Regression":
-        if isinstance(self.loss, PoissonLoss) and tally.least < 0:
+        if isinstance(self.loss, TweedieLoss) and tally.least < 0:
             raise ValueError(
-                f"loss='poisson' is for counts and rates, which are never negative, but {name} "
-                f"goes down to {tally.least:g}. Correct or drop such rows, or use another loss."
+                "The Poisson, Tweedie and Gamma losses are for counts and amounts, which are never "
+                f"negative, but {name} goes down to {tally.least:g}. Correct or drop such rows, or "
+                "use another loss."
+            )
+        if self.loss == TweedieLoss(2.0) and tally.least == 0:
+            raise ValueError(
+                f"The Gamma loss is for amounts above zero, but {name} has zeros. Drop those rows, "
+                "or use loss='tweedie' with a power below 2, which takes them."
             )
         return self
 
@@ -114,11 +120,11 @@ class Regression(Task):
         return self.loss.link(torch.from_numpy(scores)).numpy()
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
-        if not isinstance(self.loss, PoissonLoss):
+        if not isinstance(self.loss, TweedieLoss):
             return scores
         if np.isinf(means := self._linked(scores)).any():
             raise ValueError(
-                "The predicted count overflowed on some rows of X, which lie far outside the "
+                "The predicted mean overflowed on some rows of X, which lie far outside the "
                 "training data. Clip them, or scale X as it was scaled for the fit."
             )
         return means
@@ -266,7 +272,7 @@ def loss_of(estimator: Any) -> Loss:
     """The loss that an estimator's parameters ask for; of the log loss, the one for two classes."""
     if isinstance(estimator, ClassifierMixin):
         return Classification.among(np.arange(2), None, estimator.loss).loss
-    return regression_loss(estimator.loss, estimator.epsilon, estimator.quantile)
+    return regression_loss(estimator.loss, estimator.epsilon, estimator.quantile, estimator.power)
 
 
 def task_type(estimator: Any) -> type[Task]:

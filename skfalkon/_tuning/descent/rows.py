@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import clone
 
+from ..._compat import cached_property
 from ..._data import LocalRows
 from ..._data.outliers import wild_rows
 from ..._data.structure import Split, Structure
 from ..._estimators import BaseFalkon
 from ..._estimators.fitting import Data
 from ..._estimators.input import Measure, read
-from ..._losses import Loss, PoissonLoss, RobustLoss
+from ..._losses import Loss, RobustLoss
 from ..._validation import Dataset
 from ..._validation.splits import held_out_share
 
@@ -78,10 +79,8 @@ class TuningRows:
             return np.arange(self.n_rows)
         return pool
 
-    @property
+    @cached_property
     def curvature(self) -> float:
         """The order of one row's curvature, which is what alpha is large or small against."""
-        weight = self.data.features.weight / self.n_rows
-        if isinstance(self.data.task.loss, PoissonLoss):
-            return weight * (float(self.data.rows.moments()[1].mean.mean()) or 1.0)
-        return weight
+        weight, mean = self.data.features.weight / self.n_rows, self.data.rows.moments()[1].mean
+        return weight * self.data.task.loss.usual_curvature(float(mean.mean()))

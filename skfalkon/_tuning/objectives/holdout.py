@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._data.quantiles import quantiles
 from ..._estimators.input import Measure
-from ..._losses import Loss, PoissonLoss, RobustLoss
+from ..._losses import Loss, RobustLoss, TweedieLoss
 from ..._operators import Operator, make_operator
 from ..._solvers import Attempt, NormalSystem, Settings
 from ..._solvers.costs import Costs, rates_of
@@ -132,7 +132,7 @@ def _minimise(
     sizes = rows.n_rows, operator.basis.n_centers, rows.n_targets
     costs = Costs(*sizes, 0, compute.dtype.itemsize, True, tol, rates_of(compute.device))
     weight = float(rows.weights().sum())
-    kind = CountSolver if isinstance(objective.loss, PoissonLoss) else NewtonSolver
+    kind = CountSolver if isinstance(objective.loss, TweedieLoss) else NewtonSolver
     newton = kind(operator, costs, Settings(max_iter=30, loss=objective.loss), weight, whiten=False)
     alphas = torch.full((rows.n_targets,), alpha, dtype=torch.float64, device=compute.device)
     coef = newton.solve(Attempt(alphas)).coef

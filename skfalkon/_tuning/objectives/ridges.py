@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._losses import LogLoss, Loss, RobustLoss
+from ..._losses import Loss, RobustLoss, TweedieLoss
 from ..._runtime.devices import exact_dtype
 from ..._runtime.gram import gram_of
 
@@ -187,17 +187,17 @@ def reweighted(
 ) -> Ridge:
     """The last of a few Newton steps under a loss of one target, each of which is a ridge fit.
 
-    The scores start at the targets, and a count's halfway between those and their mean. The steps
-    are damped enough to need no search for their length.
+    The scores start at the targets. Those that may be zero under a log link are first moved towards
+    their mean, a count's halfway. The steps are damped enough to need no search for their length.
     """
     if loss.quadratic:
         return fit(targets, weights)
     scores, steps = targets, [loss.damped()] * len(_DAMPINGS)
     if isinstance(loss, RobustLoss):
         steps = [replace(loss, damping=damping) for damping in _DAMPINGS]
-    elif not isinstance(loss, LogLoss):
+    elif isinstance(loss, TweedieLoss):
         mean = (weights * targets).sum() / weights.sum()
-        scores = ((targets + mean) / 2).clamp(min=1e-15).log()
+        scores = targets.lerp(mean, 1 - loss.power / 2).clamp(min=1e-15).log()
     for step in steps:
         curvature = step.curvature(scores, targets, weights).weights
         ridge = fit(scores - weights * loss.gradient(scores, targets) / curvature, curvature)

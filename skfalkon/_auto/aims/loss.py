@@ -1,0 +1,89 @@
+"""What a table regressor minimises: a loss, of the targets or of their logarithms."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+
+from ..._compat import metric_of
+from ..._estimators import FalkonRegressor
+from ..._validation import Dataset
+
+# For each metric of scikit-learn's, the loss whose minimum is best by it.
+_LOSS_OF_METRIC = {
+    "mean_absolute_error": "absolute_error",
+    "median_absolute_error": "absolute_error",
+    "d2_absolute_error_score": "absolute_error",
+    "mean_absolute_percentage_error": "percentage_error",
+    "mean_squared_log_error": "squared_log_error",
+    "root_mean_squared_log_error": "squared_log_error",
+    "mean_poisson_deviance": "poisson",
+    "mean_gamma_deviance": "gamma",
+    "mean_pinball_loss": "quantile",
+    "d2_pinball_score": "quantile",
+    "mean_tweedie_deviance": "tweedie",
+    "d2_tweedie_score": "tweedie",
+}
+# A logarithm and its reverse change a number by less than this share.
+_ROUNDING = 1e-14
+
+
+@dataclass(frozen=True)
+class Aim:
+    """Its fields are what is saved. The whole fit works on the `inner` rows."""
+
+    loss: str = "squared_error"
+    quantile: float = 0.5
+    power: float = 1.5
+    #: Whether no prediction and no bound may be below zero.
+    floored: bool = False
+
+    @classmethod
+    def for_scoring(cls, scoring: Any) -> "Aim":
+        """The squared error, unless the scorer's metric has a loss of its own."""
+        name, options = metric_of(get_scorer(scoring))
+        loss, power = _LOSS_OF_METRIC.get(name, "squared_error"), options.get("power", 0)
+        if loss == "tweedie":  # Its default power of 0 is the squared error.
+            return cls(loss, power=float(min(power, 2))) if power >= 1 else cls()
+        return cls(loss, float(options.get("alpha", 0.5))) if loss == "quantile" else cls(loss)
+
+    def for_targets(self, y: np.ndarray) -> "Aim":
+        least = y.min()
+        if self.loss == "squared_log_error" and least <= -1:
+            raise ValueError(
+                f"The squared log error needs targets above -1, but y goes down to {least:g}. "
+                "Correct or drop such rows, or use another loss and scoring."
+            )
+        positive = self.loss in ("squared_log_error", "poisson", "tweedie", "gamma")
+        return replace(self, floored=bool(positive and least >= 0))
+
+    @property
+    def logarithmic(self) -> bool:
+        return self.loss == "squared_log_error"
+
+    def model(self) -> FalkonRegressor:
+        own = {"squared_log_error": "squared_error", "percentage_error": "absolute_error"}
+        loss = own.get(self.loss, self.loss)
+        return FalkonRegressor(loss=loss, quantile=self.quantile, power=self.power)
+
+    def inner(self, table: Dataset) -> Dataset:
+        """The rows as the models are fitted to them."""
+        if self.logarithmic:
+            return replace(table, y=np.log1p(table.y))
+        if self.loss != "percentage_error" or table.y.ndim > 1 or not table.y.any():
+            return table
+        # That is the absolute error over the target's size. A zero counts as the least other size.
+        sizes = abs(table.y)
+        factors = 1 / sizes.clip(sizes[sizes > 0].min())
+        factors /= np.average(factors, weights=table.weights)
+        return replace(table, weights=factors * (1 if table.weights is None else table.weights))
+
+    def outer(self, values: np.ndarray) -> np.ndarray:
+        """Predictions on the scale of the caller's targets."""
+        values = np.expm1(values) if self.logarithmic else values
+        return np.maximum(values, 0) if self.floored else values
+
+    def outer_bounds(self, bounds: np.ndarray) -> np.ndarray:
+        """The same for pairs of bounds. A target that was on one stays within, despite rounding."""
+        return self.outer(bounds + self.logarithmic * _ROUNDING * abs(bounds) * [-1, 1])

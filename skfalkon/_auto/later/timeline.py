@@ -1,0 +1,78 @@
+"""A table along its time: its stretches, its horizon, and its rows without their trend."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._compat import cached_property
+from ..._losses import TweedieLoss
+from ..._tables import TableEncoder, outputs_of
+from ..._validation import Dataset, Scorer
+from ..._validation.folds import encode_like
+from .horizon import Horizon
+from .stretches import FEWEST_STRETCHES, Stretches
+
+# A column that begins to vary in the last stretches is held if under this share of the rows differ
+# in it, or under this number.
+_FEW_DIFFER = 0.01, 5
+
+
+def _late_columns(X: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Of the columns that vary only after these rows: `Horizon.held`, and whether any is free."""
+    differs = X[train[0]] != X
+    late, (share, number) = ~differs[train].any(axis=0), _FEW_DIFFER
+    few = differs.sum(axis=0) < max(share * len(X), number)
+    return np.where(late & few, X[train[0]], np.nan), bool((late & ~few).any())
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The `rows` are the raw `table` as the `encoder` gives it, and have their time at `place`."""
+
+    table: Dataset
+    encoder: TableEncoder
+    rows: Dataset
+    scorer: Scorer
+    place: int
+
+    @cached_property
+    def stretches(self) -> Stretches:
+        return Stretches.of(self.rows.X, outputs_of(self.encoder), self.place)
+
+    @property
+    def is_long_enough(self) -> bool:
+        return bool(np.ptp(self.rows.X[:, self.place])) and self.stretches.count >= FEWEST_STRETCHES
+
+    @cached_property
+    def _late(self) -> tuple[np.ndarray, bool]:
+        return _late_columns(self.rows.X, self.stretches.splits(1)[0][0])
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether something, such as a new price, varies only in the last stretches."""
+        return self._late[1]
+
+    @property
+    def grouped(self) -> Dataset:
+        """The table with its stretches for groups. Encodings can keep only one kind whole."""
+        table = self.table
+        return replace(table, groups=self.stretches.groups) if table.groups is None else table
+
+    def horizon_of(self, rows: Dataset, places: np.ndarray | slice) -> Horizon:
+        """For the rows at these places, however they are encoded."""
+        scorer = self.scorer
+        link = "log" if isinstance(scorer.measure.loss, TweedieLoss) else "identity"
+        targets = scorer.as_outputs(scorer.measure.tamed(rows.y, rows.weights))
+        link = link if scorer.classes is None else "logit"
+        return Horizon.of(rows, targets, self.place, self.stretches.numbers[places], link)
+
+    def horizon(self, changes: Iterable[str]) -> Horizon:
+        """For all rows."""
+        whole = replace(self.horizon_of(self.rows, slice(None)), held=self._late[0])
+        return whole.changed([*changes, *["memory"] * self.has_begun])
+
+    def without_trend(self, horizon: Horizon) -> Dataset:
+        """All rows as the models that serve only later rows are fitted to them."""
+        measure = self.scorer.measure
+        return horizon.without_trend(encode_like(self.grouped, self.encoder, measure), measure.loss)

@@ -1,0 +1,148 @@
+"""The record that `tuning_` is, and whether it suits another estimator and its table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from inspect import signature
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from ..._estimators import BaseFalkon
+from ..._estimators.input import loss_of
+from ..._printing import score_name
+from ..._state import FORMAT_VERSION
+from ..._tables import TableEncoder, outputs_of
+from ..._validation import Dataset
+from ..later import LaterBlend
+from ..training import Blend
+from .units import landmarks_of
+
+# These parameters only say how to tune or how to compute, so a refit may have others.
+_FREE = {"cv", "max_time", "n_jobs", "device", "memory_limit", "random_state", "verbose", "tuning"}
+_LEARNED = "alpha", "gamma", "warp"
+
+
+class Tuned(NamedTuple):
+    """The fitted models, and their weights among the training dates and far from them."""
+
+    estimators: list[BaseFalkon]
+    weights: np.ndarray
+    later_weights: np.ndarray
+
+    @classmethod
+    def of(cls, first: Blend, later: Blend) -> "Tuned":
+        members = first.members | later.members
+        weights = (dict(zip(b.members, b.weights, strict=True)) for b in (first, later))
+        by_model = (np.array([each.get(recipe, 0.0) for recipe in members]) for each in weights)
+        return cls(list(members.values()), *by_model)
+
+
+def unit_of_alpha(model: BaseFalkon, rows: Dataset) -> float:
+    """The order of a row's curvature. It changes with the units of the weights, and of counts."""
+    mean = float(np.average(rows.y, 0, rows.weights).mean()) if rows.classes is None else 0.0
+    weight = 1.0 if rows.weights is None else float(rows.weights.mean())
+    return weight * loss_of(model).usual_curvature(mean)
+
+
+def recipes_of(
+    first: Blend, later: LaterBlend | None, encoder: TableEncoder, rows: Dataset, seed: int
+) -> list[dict[str, Any]]:
+    """A record of each model of the blends, whose rows were encoded so."""
+    second, outputs, records = later.blend if later else first, outputs_of(encoder), []
+    members, (_, *weights) = first.members | second.members, Tuned.of(first, second)
+    for (recipe, model), weight, later_weight in zip(members.items(), *weights, strict=True):
+        values = {name: getattr(model, name) for name in _LEARNED}
+        records.append(
+            {"name": recipe.name, "kernel": model.kernel, "loss": model.loss, **values}
+            | {"weight": float(weight), "later_weight": float(later_weight)}
+            | {"n_centers": recipe.model.n_centers, "seed": model.random_state - seed}
+            | {"n_trained": (first if weight else second).n_trained}
+            | {"unit_of_alpha": unit_of_alpha(model, rows)}
+            | {"landmarks": landmarks_of(values, outputs)}
+        )
+    return records
+
+
+def settings_of(estimator: Any) -> dict[str, str]:
+    """As text, the parameters that decide what is tuned, unless they have their defaults."""
+    settings = {}
+    for name, parameter in signature(type(estimator)).parameters.items():
+        value = getattr(estimator, name)
+        value = score_name(value, "") if callable(value) else value
+        text = "" if name in _FREE else repr(np.asarray(value).tolist())
+        if text not in ("", repr(parameter.default)):
+            settings[name] = text
+    return settings
+
+
+@contextmanager
+def schema_from_tuning() -> Iterator[None]:
+    """For an encoder with a tuning's schema. Its errors then name the parameter that was given."""
+    try:
+        yield
+    except ValueError as error:
+        if "schema=None" not in str(error):
+            raise
+        message = str(error).replace("The schema", "The tuning")
+        raise ValueError(message.replace("schema=None", "tuning=None")) from None
+
+
+@dataclass(frozen=True)
+class TuningRecord:
+    """Its fields are the keys of `tuning_`. They hold no estimator, which `clone` would empty."""
+
+    settings: dict[str, str]
+    #: The regressor's loss, or the classifier's class weights.
+    aim: dict[str, Any]
+    #: The classes, or the number of targets.
+    targets: list[Any] | int
+    schema: dict[str, Any]
+    recipes: list[dict[str, Any]]
+    #: The time's place among the encoded columns, and the `changes` to its horizon.
+    time: dict[str, Any] | None
+    #: What came of the held-out errors: a threshold, or shifts and intervals.
+    errors: dict[str, Any]
+    #: The name of the score, `cv_results_` and `later_score_`.
+    scores: dict[str, Any]
+    #: Whether the rows were in time order.
+    ordered: bool
+    seed: int
+    format: int = FORMAT_VERSION
+
+    @classmethod
+    def given_to(cls, estimator: Any) -> "TuningRecord":
+        """The estimator's `tuning`, if its other parameters agree with that."""
+        given = estimator.tuning
+        if given.get("format", 0) > FORMAT_VERSION:
+            raise ValueError("tuning is from a later release of skfalkon. Upgrade to use it.")
+        known = given.keys() == {field.name for field in fields(cls)}
+        if not known or isinstance(given["targets"], list) != is_classifier(estimator):
+            raise ValueError(
+                f"tuning must be the tuning_ of a fitted {type(estimator).__name__}, or None."
+            )
+        tuning = cls(**given)
+        agreed = {name: repr(value) for name, value in tuning.aim.items()} | tuning.settings
+        for name, text in settings_of(estimator).items():
+            if text != agreed.get(name):
+                raise ValueError(
+                    f"{name}={text} differs from what the tuning was made with, which is "
+                    f"{agreed.get(name, 'the default')}. Leave {name} out, or tune again with "
+                    "tuning=None."
+                )
+        return tuning
+
+    def check(self, targets: list[Any] | int) -> None:
+        """Refuse a table with other targets. It may lack some classes, or have new ones."""
+        if isinstance(targets, list) and isinstance(self.targets, list):
+            if not set(targets) & set(self.targets):
+                raise ValueError(
+                    f"The tuning is for the classes {self.targets[:5]}, but y has {targets[:5]}. "
+                    "Use the same labels, or tune again with tuning=None."
+                )
+        elif targets != self.targets:
+            raise ValueError(
+                f"The tuning is for {self.targets} target(s), but y has {targets}. Give as many, "
+                "or tune again with tuning=None."
+            )
