@@ -24,7 +24,7 @@ CLAIMS = {"car_claim_amounts": ("Exposure", 1.5), "belgian_claim_counts": ("expo
 
 
 def stacking(folder, datasets):
-    """RMSE or log loss, and seconds, of oof_predictions_ and cross_val_predict on the same folds."""
+    """The error and seconds of oof_predictions_ and of cross_val_predict, on the same folds."""
     row("", "out of fold", "seconds", "cross_val", "seconds", "ratio")
     for name in datasets:
         table, cv = load(folder, name), KFold(5, shuffle=True, random_state=0)

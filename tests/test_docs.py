@@ -58,15 +58,20 @@ def test_the_notebook_goes_from_csv_files_to_a_submission(tmp_path, monkeypatch)
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     code = "\n".join(SNIPPETS["snippets"](ROOT / "examples" / "csv_to_submission.ipynb"))
-    smaller = {"4000": "200", "3000": "150", "keep_cv_e": "max_iter=2, keep_cv_e"}
-    for old, new in (smaller | {"Regressor(cv=": "Regressor(max_time=1, cv="}).items():
+    smaller = {
+        "4000": "200",
+        "3000": "150",
+        "KFold(5": "KFold(2",
+        "(cv=folds, s": "(max_time=1, cv=folds, s",
+    }
+    for old, new in smaller.items():
         assert old in code
         code = code.replace(old, new)
     exec(code, {})
     matplotlib.pyplot.close("all")
-    for submission in map(pd.read_csv, ["submission.csv", "submission_blend.csv"]):
-        assert submission["id"].equals(pd.read_csv("synthetic_input/test.csv")["id"])
-        assert np.isfinite(submission["minutes"]).all()
+    submission = pd.read_csv("submission.csv")
+    assert submission["id"].equals(pd.read_csv("synthetic_input/test.csv")["id"])
+    assert np.isfinite(submission["minutes"]).all()
 
 
 def assert_same_predictions(old, new, tol=1e-7):

@@ -180,7 +180,7 @@ class BaseAuto(
         """Fit the encoder and the blends. Returns the rows, raw and encoded, and the tuning."""
         seed, measure = model.get_params()["random_state"], measure_of(model)
         reading = clock.limit(clock.left)
-        table, splits = splits_for(given, kept, self.cv, groups, seed)
+        table, splits = splits_for(given, kept, self.cv, groups, seed, measure.loss)
         rows, size = self._fit_encoder(table, measure, seed)
         times, recipes = self._possible_times(rows), recipes_for(size, model)
         recipes, splits = tuning_within(recipes, splits, self.cv is not None, reading)
@@ -285,7 +285,7 @@ class BaseAuto(
             warnings.warn(
                 f"time_feature={self.time_feature!r} is not used, since a cv gives one blend for "
                 "all rows. Leave cv out to get a blend for later rows.",
-                stacklevel=3,
+                stacklevel=4,
             )
         return places if self.cv is None else []
 

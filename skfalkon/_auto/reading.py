@@ -17,9 +17,18 @@ from .._data.structure import Split, Structure, group_numbers
 from .._estimators.input import as_at_fit, from_foreign, require_y
 from .._estimators.input.tasks import task_type
 from .._estimators.input.validation import check_weights
+from .._losses import Loss, TweedieLoss
 from .._tables import as_frame
 from .._tables.totals import totals_among_targets, totals_in_table, weights_without
-from .._validation import ENOUGH_TESTED, MOST_ROWS, N_FOLDS, Dataset, default_splits, given_splits
+from .._validation import (
+    ENOUGH_TESTED,
+    MOST_ROWS,
+    MOST_TESTED,
+    N_FOLDS,
+    Dataset,
+    default_splits,
+    given_splits,
+)
 
 # With fewer rows, a fold would have too few to fit on, to validate on and to test on.
 _FEWEST_ROWS = 10
@@ -67,13 +76,15 @@ def kept_rows(table: Dataset, kept: np.ndarray) -> Dataset:
 
 
 def splits_for(
-    table: Dataset, kept: np.ndarray, cv: Any, groups: Any, seed: int
+    table: Dataset, kept: np.ndarray, cv: Any, groups: Any, seed: int, loss: Loss
 ) -> tuple[Dataset, list[Split]]:
     """The rows of the table that the mask has `kept`, and their splits."""
     random, classifier = np.random.default_rng(seed), table.classes is not None
     given, table = table, kept_rows(table, kept)
     if cv is None:
-        splits = _enough_splits(table, seed)
+        # Among counts or claims that are mostly zero, it is the others that tell models apart.
+        telling = np.count_nonzero(table.y) / table.y.size if isinstance(loss, TweedieLoss) else 1
+        splits = _enough_splits(table, seed, telling or 1)
     elif isinstance(cv, Integral) and table.bundles() is not None:
         table, splits = given_splits(table, cv, classifier, {}, seed)
     else:  # These splits are of the rows as they were given.
@@ -105,15 +116,21 @@ def _with_two_classes(table: Dataset, splits: list[Split]) -> list[Split]:
         warnings.warn(
             f"{len(splits) - len(usable)} of {len(splits)} splits were left out, as their training "
             "rows have one class only. The scores come from the others.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return usable
 
 
-def _enough_splits(rows: Structure, seed: int) -> list[Split]:
-    """As many of five folds as it takes to test on enough rows, or one hold-out that has them."""
-    n_folds = math.ceil(N_FOLDS * ENOUGH_TESTED / rows.n_rows)
-    return default_splits(rows, n_folds > 1, seed)[:n_folds]
+def _enough_splits(rows: Structure, seed: int, telling: float = 1.0) -> list[Split]:
+    """As many of five folds as it takes to test on enough rows, or one hold-out that has them.
+
+    Only this `telling` share of the rows counts.
+    """
+    n_folds = math.ceil(N_FOLDS * ENOUGH_TESTED / (telling * rows.n_rows))
+    splits, random = default_splits(rows, n_folds > 1, seed), np.random.default_rng(seed)
+    if n_folds > 1:
+        splits = [(train, at_most(test, MOST_TESTED, random)) for train, test in splits[:n_folds]]
+    return splits
 
 
 def at_most(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:

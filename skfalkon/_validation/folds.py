@@ -47,7 +47,7 @@ def encode_table(table: Dataset, encoder: TableEncoder, measure: Measure) -> Dat
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """For an encoder whose warnings the one of the whole table gives as well."""
+    """For side work, such as a fold's encoder, whose warnings the whole table's gives too."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         yield

@@ -249,7 +249,7 @@ class Scorer:
             warnings.warn(
                 f"scoring={self.scoring!r} takes no sample_weight, so its scores count every row "
                 "alike. The fits are weighted all the same.",
-                stacklevel=3,
+                stacklevel=5,
             )
         targets = self.as_outputs(self.rows.y)
         constant = np.tile(targets.mean(axis=0), (len(targets), 1))

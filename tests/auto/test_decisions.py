@@ -8,9 +8,10 @@ from sklearn.metrics import get_scorer
 
 from skfalkon import FalkonClassifier, FalkonRegressor
 from skfalkon._auto.blend import best_on_simplex, blend_weights
-from skfalkon._auto.reading import _enough_splits
+from skfalkon._auto.reading import _enough_splits, splits_for
 from skfalkon._auto.recipes import TableSize, recipes_for
 from skfalkon._data.structure import Structure
+from skfalkon._losses import SquaredLoss, TweedieLoss
 from skfalkon._tuning.consensus import consensus
 from skfalkon._tuning.neighbours import climb
 from skfalkon._validation import Dataset, Scorer, Verdict
@@ -57,6 +58,14 @@ def test_a_thousand_rows_are_tested_or_else_all(n_rows, n_splits):
     splits = _enough_splits(Structure(n_rows), 0)
     assert len(splits) == n_splits
     assert len({row for _, test in splits for row in test}) >= min(n_rows, 1000)
+
+
+def test_claims_that_are_zero_do_not_count_among_those():
+    y = 1.0 * (np.arange(200_000) % 100 == 0)
+    rows, kept = Dataset(len(y), X=np.arange(len(y))[:, None], y=y), np.ones(len(y), bool)
+    for loss, expected in (SquaredLoss(), [20_000]), (TweedieLoss(1.5), [20_000] * 3):
+        splits = splits_for(rows, kept, None, None, 0, loss)[1]
+        assert [len(test) for _, test in splits] == pytest.approx(expected, abs=1)
 
 
 @pytest.mark.parametrize("gamma", [np.array([1.0, 0.0, 0.3]), np.eye(3) / 4 + 0.1], ids=str)

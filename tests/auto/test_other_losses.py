@@ -62,6 +62,8 @@ def test_the_quantile_is_neither_guessed_nor_ignored_in_silence():
         ("huber", d2_absolute_error_score, {}),
         ("quantile", d2_pinball_score, {"alpha": 0.7}),
         ("poisson", d2_tweedie_score, {"power": 1}),
+        ("tweedie", d2_tweedie_score, {"power": 1.5}),
+        ("gamma", d2_tweedie_score, {"power": 2}),
     ],
 )
 def test_the_scores_are_scikit_learns(loss, score, options):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import HuberRegressor, PoissonRegressor
+from sklearn.linear_model import HuberRegressor, PoissonRegressor, TweedieRegressor
 
 from skfalkon import FalkonRegressor
 from tests.reference import assert_close, curve, kernel_matrix
@@ -19,6 +19,7 @@ RANDOM = np.random.default_rng(1)
 y = 50 * (SMOOTH + 0.2 * RANDOM.standard_t(2, 120)) + 7
 COUNTS = RANDOM.poisson(np.exp(1 + SMOOTH)).astype(float)
 WEIGHTS = RANDOM.integers(0, 4, 120)
+AMOUNTS = RANDOM.gamma(0.7, np.exp(2 * SMOOTH))
 CENTERS, GAMMA, ALPHA = X[:20], 0.3, 0.4
 FEATURES = kernel_matrix(X, CENTERS, GAMMA, "matern") @ np.linalg.inv(
     np.linalg.cholesky(kernel_matrix(CENTERS, CENTERS, GAMMA, "matern")).T
@@ -26,7 +27,7 @@ FEATURES = kernel_matrix(X, CENTERS, GAMMA, "matern") @ np.linalg.inv(
 DEVIATIONS = abs(y.repeat(WEIGHTS) - np.median(y.repeat(WEIGHTS)))
 SCALE = 1.4826 * np.median(DEVIATIONS[DEVIATIONS > 0])
 ROBUST = ["absolute_error", "huber", "quantile"]
-every_loss = pytest.mark.parametrize("loss", [*ROBUST, "poisson"])
+every_loss = pytest.mark.parametrize("loss", [*ROBUST, "poisson", "tweedie", "gamma"])
 
 
 def regressor(loss, **params):
@@ -35,7 +36,7 @@ def regressor(loss, **params):
 
 
 def target(loss):
-    return COUNTS if loss == "poisson" else y
+    return {"poisson": COUNTS, "tweedie": AMOUNTS * (COUNTS > 1), "gamma": AMOUNTS}.get(loss, y)
 
 
 def least_pinball_objective(quantile, weights):
@@ -84,6 +85,32 @@ def test_poisson_equals_scikit_learn(intercept, unit):
     expected = theirs.fit(FEATURES, unit * COUNTS, WEIGHTS).predict(FEATURES)
     model = regressor("poisson", fit_intercept=intercept).fit(X, unit * COUNTS, WEIGHTS)
     assert_close(model.predict(X), expected, 1e-4)
+
+
+@pytest.mark.parametrize("centers", [CENTERS, "uniform"], ids=["some rows", "all rows"])
+@pytest.mark.parametrize(("intercept", "unit"), [(True, 1), (False, 1), (True, 1e-6), (True, 1e6)])
+@pytest.mark.parametrize(("loss", "power"), [("tweedie", 1.2), ("tweedie", 1.9), ("gamma", 2)])
+def test_tweedie_and_gamma_equal_scikit_learn(loss, power, intercept, unit, centers):
+    amounts, alpha = unit * target(loss), ALPHA * unit ** (2 - power)
+    model = regressor(loss, power=power, alpha=alpha, fit_intercept=intercept, centers=centers)
+    model.fit(X, amounts, WEIGHTS)
+    root = np.linalg.cholesky(kernel_matrix(model.centers_, model.centers_, GAMMA, "matern"))
+    features = kernel_matrix(X, model.centers_, GAMMA, "matern") @ np.linalg.inv(root).T
+    theirs = TweedieRegressor(
+        power=power,
+        alpha=ALPHA / WEIGHTS.sum(),
+        fit_intercept=intercept,
+        solver="newton-cholesky",
+        tol=1e-10,
+    )
+    expected = unit * theirs.fit(features, target(loss), WEIGHTS).predict(features)
+    assert_allclose(model.predict(X), expected, rtol=1e-3)
+
+
+def test_the_gamma_loss_follows_amounts_over_many_orders_of_magnitude():
+    amounts = np.exp(8 * SMOOTH)
+    model = FalkonRegressor(1e-3, loss="gamma", gamma=GAMMA).fit(X, amounts)
+    assert np.median(abs(np.log(model.predict(X) / amounts))) < 0.1
 
 
 @every_loss
@@ -135,6 +162,8 @@ def test_several_targets_stop_early_as_one_does(loss):
 def test_a_quantile_without_its_loss_is_not_ignored_in_silence():
     with pytest.warns(UserWarning, match=r"quantile=0\.8 has no effect.*loss='quantile'"):
         regressor("squared_error").fit(X, y)
+    with pytest.warns(UserWarning, match=r"power=1\.2 has no effect.*loss='tweedie'"):
+        FalkonRegressor(power=1.2).fit(X, y)
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "huber"])
@@ -157,6 +186,10 @@ def test_equal_rows_give_their_median_quantile_or_mean(loss, expected):
 @every_loss
 @pytest.mark.parametrize("value", [0.0, 3.0])
 def test_a_constant_target(loss, value):
+    if (loss, value) == ("gamma", 0):
+        with pytest.raises(ValueError, match=r"y has zeros.*loss='tweedie'"):
+            regressor(loss).fit(X, np.zeros(120))
+        return
     assert_allclose(regressor(loss).fit(X, np.full(120, value)).predict(X), value, atol=1e-5)
 
 

@@ -42,6 +42,7 @@ def models():
         "warped": (FalkonRegressor(warp=[([-1, 0, 1], [0, 2, 3]), None, None], **SMALL), X, y),
         "quantile": (FalkonRegressor(loss="quantile", quantile=0.8, **SMALL), X, y),
         "counts": (FalkonRegressor(loss="poisson", **SMALL), X, np.exp(y)),
+        "amounts": (FalkonRegressor(loss="tweedie", power=1.3, **SMALL), X, np.exp(y)),
         "spread": (FalkonRegressor([0.1, 1], uncertainty=True, **SMALL), X, np.c_[y, y**2]),
         "spread from neighbours": (
             FalkonRegressor(n_centers="all", uncertainty=True, memory_limit="180KB", device="cpu"),
@@ -85,6 +86,12 @@ def pipelines():
     rows, level = curve(60)
     counts = AutoFalkonRegressor("poisson", cv=2, random_state=0, device="cpu")
     yield "auto with intervals", counts.fit(rows, np.exp(level)), rows, np.exp(level)
+    logarithmic = AutoFalkonRegressor("squared_log_error", **once).fit(rows, np.exp(level))
+    yield "auto with a logarithm", logarithmic, rows, np.exp(level)
+    refitted = AutoFalkonRegressor(tuning=logarithmic.tuning_, device="cpu")
+    yield "auto with a tuning", refitted.fit(rows[9:], np.exp(level[9:])), rows, np.exp(level)
+    cut = AutoFalkonClassifier(scoring="f1", cv=2, random_state=0, device="cpu")
+    yield "auto with a threshold", cut.fit(rows, level > 0.5), rows, level > 0.5
     days = {"day": [f"2024-{1 + i // 10:02}-{1 + 2 * (i % 10):02}" for i in range(60)]}
     rising = np.arange(60) + 9 * np.sin(np.arange(60) / 2)
     dated = AutoFalkonRegressor(random_state=0, device="cpu").fit(as_rows(days)[:45], rising[:45])

@@ -38,12 +38,15 @@ def parameters(function):
 
 
 RELEASED = json.loads(RECORD.read_text("utf-8"))
+# The changelog has the upgrade step for each of these. Empty it when a release is recorded.
+CHANGED_DEFAULTS = {"AutoFalkonRegressor": {"loss='squared_error'": "loss='auto'"}}
 
 
 @pytest.mark.parametrize("name", RELEASED)
 def test_only_optional_keywords_were_added(name):
     released, now = RELEASED[name], signatures()[name]
-    assert now["positional"] == released["positional"]
+    changed = CHANGED_DEFAULTS.get(name, {})
+    assert now["positional"] == [changed.get(each, each) for each in released["positional"]]
     assert set(now["keyword"]) >= set(released["keyword"])
     assert all("=" in added for added in set(now["keyword"]) - set(released["keyword"]))
 

@@ -45,6 +45,16 @@ def test_a_quantile_finds_a_column_that_only_moves_the_spread():
     assert 0.84 < np.mean(y_new < found.predict(NEW)) < 0.95
 
 
+@pytest.mark.parametrize("loss", ["tweedie", "gamma"])
+@pytest.mark.usefixtures("short_walks")
+def test_amounts(loss):
+    amounts = np.random.default_rng(3).gamma(4, 250 * np.exp(CLEAN))
+    model = FalkonRegressor(loss=loss, n_centers=60, random_state=0)
+    found = search(model, amounts, max_iter=15)
+    assert found.best_estimator_.gamma_.argmax() == 0
+    assert gain(found, model, amounts, 1000 * np.exp(TRUTH)) < 0.6
+
+
 @pytest.mark.parametrize("n_targets", [1, 2])
 @pytest.mark.usefixtures("short_walks")
 def test_counts(n_targets):

@@ -19,6 +19,8 @@ TARGETS = {
     "absolute_error": y,
     "quantile": y,
     "poisson": np.random.default_rng(0).poisson(30 * np.exp(y)),
+    "tweedie": np.exp(y) * np.random.default_rng(0).poisson(1, 300),
+    "gamma": np.random.default_rng(0).gamma(2, np.exp(2 * y)),
 }
 
 
@@ -71,8 +73,10 @@ def test_wild_targets_equal_rows_and_targets_with_their_own_alphas():
     assert_close(ours, direct, 1e-2)
 
 
-@pytest.mark.parametrize("loss", TARGETS)
-@pytest.mark.parametrize("value", [0.0, 3.0])
+@pytest.mark.parametrize(
+    ("loss", "value"),
+    [(loss, value) for loss in TARGETS for value in (0.0, 3.0) if value or loss != "gamma"],
+)
 def test_a_constant_target(loss, value):
     model = FalkonRegressor(loss=loss, n_centers="all").fit(X, np.full(300, value))
     assert model.predict(NEW) == pytest.approx(value, abs=1e-3)

@@ -13,16 +13,27 @@ from scipy.special import expit, log_expit, logit
 
 from ..._data.structure import Split
 from ..._validation import Scorer
+from ..._validation.folds import quietly
 
 # A probability is kept this far from 0 and 1, so that its logit is finite.
 _NEAREST = 1e-9
-# The prior's precision for the calibration's shift, which class weights can make large, and for
-# the change in its slope.
-_PRECISIONS = np.array([0.1, 10.0])
+# The prior's precision for the calibration's shift, and for the change in its slope. It takes a few
+# dozen rows of the rarer class to outweigh that.
+_PRECISION = 10.0
 # The made-up rows have this many of the rarer class, within these bounds on all of them.
 _N_RARER, _FEWEST_ROWS, _MOST_ROWS = 500, 2000, 50_000
 # The search tries this many logits, and then halves its step this often.
 _N_COARSE, _N_HALVINGS = 9, 5
+
+
+def _score(
+    scorer: Scorer, probabilities: np.ndarray, rows: np.ndarray, y: np.ndarray, threshold: float
+) -> float:
+    """The caller's score of made-up predictions, of whose faults the caller need not hear."""
+    with quietly():
+        return float(
+            np.nan_to_num(scorer.ask(probabilities, rows, y, None, threshold), nan=-np.inf)
+        )
 
 
 def wants_threshold(scorer: Scorer) -> bool:
@@ -33,16 +44,14 @@ def wants_threshold(scorer: Scorer) -> bool:
     # A cut at 0.5 gets every row right. A low or a high one gets every second row of a class wrong.
     every_second = np.where(truth, truth.cumsum(), (1 - truth).cumsum()) % 2
     positive = 0.5 + (2 * truth - 1) * (0.4 - 0.2 * every_second)
-    low, right, high = (
-        scorer.ask(np.c_[1 - positive, positive], rows, scorer.rows.y, None, cut)
-        for cut in (0.2, 0.5, 0.8)
-    )
+    probabilities, y = np.c_[1 - positive, positive], scorer.rows.y
+    low, right, high = (_score(scorer, probabilities, rows, y, cut) for cut in (0.2, 0.5, 0.8))
     if (low < right) != (high < right) and np.ptp(truth):
         warnings.warn(
             f"scoring={scorer.scoring!r} counts only one kind of error, so a cut at an extreme "
             "would be best. predict gives the likeliest class instead. To have a threshold "
             "chosen, use a score that weighs both kinds, such as 'f1' or fbeta_score.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return bool(low < right and high < right)
 
@@ -52,7 +61,7 @@ def _calibrated(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> n
     features, weights = np.c_[np.ones(len(logits)), logits], weights / weights.mean()
 
     def loss_and_gradient(change: np.ndarray) -> tuple[float, np.ndarray]:
-        scores, pull = logits + features @ change, _PRECISIONS * change
+        scores, pull = logits + features @ change, _PRECISION * change
         loss = pull @ change / 2 - weights @ log_expit((2 * truth - 1) * scores)
         return loss, pull + (weights * (expit(scores) - truth)) @ features
 
@@ -69,22 +78,25 @@ def best_threshold(scorer: Scorer, predictions: np.ndarray, part: np.ndarray) ->
     logits, truth = logit(predictions[part, 1].clip(_NEAREST, 1 - _NEAREST)), truth[part]
     weights = scorer.callers_weights
     weights = np.ones(len(part)) if weights is None else weights[part]
-    shift, steeper = _calibrated(logits, truth, weights)
+    # Class weights have raised the odds by a known factor.
+    in_fits = np.ones(len(part)) if scorer.rows.weights is None else scorer.rows.weights[part]
+    known = logit(share := np.average(truth, weights=weights))
+    known -= logit(np.average(truth, weights=in_fits))
+    shift, steeper = _calibrated(logits + known, truth, weights)
 
     # Each made-up row stands for an equal share of the weight.
-    share = np.average(truth, weights=weights)
     n_rows = int(np.clip(_N_RARER / min(share, 1 - share), _FEWEST_ROWS, _MOST_ROWS))
     shares, levels = weights / weights.sum(), (np.arange(n_rows) + 0.5) / n_rows
     rows = part[shares.cumsum().searchsorted(levels)]
     logits = np.interp(levels, shares.cumsum() - shares / 2, logits)
+    calibrated = expit(shift + (1 + steeper) * (logits + known))
     # A row is positive whenever the expected number of positives has grown by another one.
-    labels = np.diff(expit(shift + (1 + steeper) * logits).cumsum().round(), prepend=0)
+    labels = np.diff(calibrated.cumsum().round(), prepend=0)
     y, probabilities = scorer.classes[labels.astype(int)], expit(np.c_[-logits, logits])
 
     @cache
     def merit(cut: float) -> tuple[float, float]:
-        score = scorer.ask(probabilities, rows, y, None, expit(cut))
-        return float(np.nan_to_num(score, nan=-np.inf)), -abs(cut)
+        return _score(scorer, probabilities, rows, y, expit(cut)), -abs(cut)
 
     cuts, step = np.linspace(logits[-1] - 1, logits[0] + 1, _N_COARSE, retstep=True)
     best = max([0.0, *cuts], key=merit)
