@@ -1,8 +1,6 @@
-"""What it costs to serve an `AutoFalkonClassifier`, beside CatBoost. It needs Linux.
+"""What it costs to serve `AutoFalkon*`, beside CatBoost, and whether its ONNX graph is right."""
 
-python -m benchmarks.shipping FOLDER [TABLE ...]
-"""
-
+import argparse
 import json
 import pickle
 import subprocess
@@ -14,10 +12,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import skfalkon
+from skfalkon._auto.base import additions_of
+from skfalkon._runtime.threads import thread_count
 
-from . import tables
+from . import hard, tables
 from .common import row, timed
 
 TABLES = "credit_g telco_churn adult amazon_access"
@@ -105,7 +106,7 @@ def compare(name: str, ours, X, theirs, X_filled) -> None:
 
 
 def serving(folder, datasets):
-    """One row of a raw frame, and a new process up to its first prediction."""
+    """One row of a raw frame, and a new process up to its first prediction. It needs Linux."""
     row("", "one row, ms", "start, s", "peak MB", "file MB")
     for name in datasets:
         table = tables.load(folder, name)
@@ -116,7 +117,60 @@ def serving(folder, datasets):
             compare(name, ours, table.X_test, theirs.fit(X_filled, table.y), X_test_filled)
 
 
+def _input(cells: pd.Series, kind: str) -> np.ndarray:
+    """A column as the manual says to feed it."""
+    if kind == "date":
+        cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
+    if kind in ("date", "duration"):
+        return pd.to_timedelta(cells).dt.total_seconds().to_numpy()
+    if kind == "number":
+        return cells.to_numpy(float, na_value=np.nan)
+    return cells.astype("string").fillna("").to_numpy(object)
+
+
+def agreement(folder, datasets, n_rows: int | None = None, max_time: float | None = None):
+    """The largest difference of the ONNX graph from a probability or a standardised prediction.
+
+    It is taken on the test rows, from the model as it was fitted, and then from the same model
+    computing in float64. With `n_rows`, at most so many rows train and test, evenly spaced.
+    """
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    row("", "input", "later blend", "as fitted", "in float64")
+    for name in datasets:
+        table = (hard if name in hard.SUITE.split() else tables).load(folder, name)
+        X, y, X_test = (a[:: -(-len(a) // (n_rows or len(a)))] for a in table[:3])
+        model = tables.auto_for(table).set_params(max_time=max_time).fit(X, y)
+        session = onnxruntime.InferenceSession(skfalkon.to_onnx(model).SerializeToString(), options)
+        if kinds := json.loads(session.get_modelmeta().custom_metadata_map.get("kinds", "{}")):
+            inputs = {column: _input(X_test[column], kind) for column, kind in kinds.items()}
+        else:
+            inputs = {"X": model.encoder_.transform(X_test)}
+        (output,) = session.run(None, inputs)
+        predict = model.predict_proba if table.is_classification else model.predict
+        differences = [np.abs(output - predict(X_test)).max()]
+        for member in model.estimators_:
+            member.dtype_ = "float64"
+        differences.append(np.abs(output - predict(X_test)).max())
+        row(name, "raw" if kinds else "encoded", bool(additions_of(model)[0]), *differences)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.shipping", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tables", nargs="*", help="the tables, in place of the usual ones")
+    parser.add_argument("--agreement", action="store_true", help="export both suites' tables")
+    parser.add_argument("--rows", type=int, help="with --agreement, a sample of so many rows")
+    parser.add_argument("--max-time", type=float, help="with --agreement, the seconds for a fit")
+    asked = parser.parse_intermixed_args()
+    if asked.agreement:
+        datasets = asked.tables or f"{tables.SUITE} {hard.SUITE}".split()
+        agreement(asked.folder, datasets, asked.rows, asked.max_time)
+    else:
+        serving(asked.folder, asked.tables or TABLES.split())
+
+
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    serving(Path(sys.argv[1]), sys.argv[2:] or TABLES.split())
+    main()

@@ -65,8 +65,14 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
     -------
     graph : onnx.ModelProto
         Its input "X" is a float64 matrix. A model of raw tables has instead a vector for each
-        column, under the column's name: float64 for numbers, and strings for the rest. Its one
-        output is what `predict` gives, or for a classifier `predict_proba`.
+        column, under the column's name: float64 for numbers, for durations in seconds and for
+        dates in seconds since 1970 in UTC, and strings for the rest. Its one output is what
+        `predict` gives, or for a classifier `predict_proba`.
+
+    Warns
+    -----
+    UserWarning
+        If a table has free text. "X" then takes the encoded columns.
 
     Examples
     --------

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 
 from skfalkon import to_onnx
+
+EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 
 
 class Server:
@@ -23,10 +26,12 @@ class Server:
         onnx.checker.check_model(graph, full_check=True)
         onnx.save(graph, path)
         kinds = {each.name: each.type.tensor_type.elem_type for each in graph.graph.input}
+        optional = {each.name for each in graph.graph.initializer}
 
         def run(X):
             columns = {"X": X} if isinstance(X, np.ndarray) else X
-            return self._ask(str(path), {n: as_input(columns[n], k) for n, k in kinds.items()})
+            given = (name for name in kinds if name in columns or name not in optional)
+            return self._ask(str(path), {n: as_input(columns[n], kinds[n]) for n in given})
 
         return run
 
@@ -42,6 +47,9 @@ class Server:
 
 
 def as_input(cells, kind):
+    if kind == onnx.TensorProto.DOUBLE and cells.dtype.kind in "mM":
+        spans = cells if cells.dtype.kind == "m" else pd.to_datetime(cells, utc=True) - EPOCH
+        return spans.dt.total_seconds().to_numpy()
     if kind == onnx.TensorProto.DOUBLE:
         return np.asarray(cells, np.float64)
     return cells.astype("string").fillna("").to_numpy(object)

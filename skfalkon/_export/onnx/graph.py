@@ -15,6 +15,12 @@ _OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 2}, 9
 _MOST_BYTES = 2**31 - 2**26
 
 
+def _as_constant(values: Any) -> np.ndarray:
+    """ONNX wants its integers in int64, but NumPy 1 on Windows makes them int32."""
+    array = np.asarray(values)
+    return array.astype(np.int64, copy=False) if array.dtype.kind in "iu" else array
+
+
 class Graph:
     """The nodes and constants so far. No value inside it gets one of the `reserved` names."""
 
@@ -26,12 +32,17 @@ class Graph:
         self._constants: list[TensorProto] = []
         self._n_bytes = 0
 
-    def input(self, name: str, kind: int, shape: Sequence[int | str] | None) -> "Symbol":
+    def input(self, name: str, kind: int, shape: Sequence[int | str | None] | None) -> "Symbol":
         self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
         return Symbol(self, name)
 
+    def optional_texts(self, name: str) -> "Symbol":
+        """An input that a run may leave out. It is then one empty text."""
+        self._constants.append(numpy_helper.from_array(np.array([""], dtype=object), name))
+        return self.input(name, TensorProto.STRING, [None])
+
     def constant(self, array: Any) -> "Symbol":
-        array = np.asarray(array)
+        array = _as_constant(array)
         self._n_bytes += array.nbytes
         if self._n_bytes > _MOST_BYTES:
             raise ValueError(
@@ -67,7 +78,7 @@ class Graph:
         kinds = (
             TensorProto.DOUBLE
             if isinstance(o, Symbol)
-            else helper.np_dtype_to_tensor_dtype(o.dtype)
+            else helper.np_dtype_to_tensor_dtype(_as_constant(o).dtype)
             for o in operands
         )
         result = body(*[self.input(next(self._names), kind, None) for kind in kinds])

@@ -1,8 +1,10 @@
 """A blueprint as an ONNX model: its inputs, its steps, and the loops over tiles."""
 
 import json
+import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ from onnx import TensorProto
 
 from ..._kernels import Warp
 from ..._kernels.stages import Stage
+from ..._tables import codings_of
 from ..blueprint import Blueprint
 from ..routes import Branches, Route
 from ..terms import CustomEntries, Terms
@@ -26,7 +29,25 @@ _WORK_PER_NORM = 4
 
 def write_model(blueprint: Blueprint) -> onnx.ModelProto:
     encoder, classes = blueprint.encoder, blueprint.classes
-    inputs = ["X"] if encoder is None else list(encoder.column_to_kind_)
+    kinds = {} if encoder is None else encoder.column_to_kind_
+    notes: dict[str, Any] = {"classes": classes, "feature_names": blueprint.names}
+    if encoder is not None and (texts := [name for name in kinds if kinds[name] == "text"]):
+        warnings.warn(
+            f"ONNX cannot read the free text in the columns {texts}. So the graph's one input, X, "
+            "takes the encoded columns, as the model's TableEncoder gives them with transform. "
+            "For a graph of the raw table, drop those columns or name them in "
+            "categorical_features, and fit again.",
+            stacklevel=3,
+        )
+        notes |= {"feature_names": encoder.get_feature_names_out(), "text_columns": texts}
+        encoder = None
+    elif encoder is not None:
+        styles = (getattr(coding, "style", {}) for coding in codings_of(encoder)[0])
+        units = {
+            n: style["unit"] for n, style in zip(kinds, styles, strict=True) if "unit" in style
+        }
+        notes |= {"kinds": kinds, "units": units}
+    inputs = ["X"] if encoder is None else list(kinds)
     output = "prediction" if classes is None else "probabilities"
     while output in inputs:
         output += "_"
@@ -40,9 +61,10 @@ def write_model(blueprint: Blueprint) -> onnx.ModelProto:
     result = result + (rows - rows).sum(1, keepdim=True)
     result = result if blueprint.output_shape else result.op("Squeeze", [1])
     model = graph.model(result, output, ["rows", *blueprint.output_shape])
-    for key, labels in (("classes", classes), ("feature_names", blueprint.names)):
-        if labels is not None:
-            model.metadata_props.add(key=key, value=json.dumps(labels.tolist(), default=str))
+    for key, note in notes.items():
+        if note is not None:
+            plain = note.tolist() if isinstance(note, np.ndarray) else note
+            model.metadata_props.add(key=key, value=json.dumps(plain, default=str))
     return model
 
 

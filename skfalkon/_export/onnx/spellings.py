@@ -1,134 +1,115 @@
-"""Which texts a graph can read as the encoder does, among the levels of a category.
+"""Regular expressions, in the syntax of RE2, that find a level as the encoder does.
 
-The encoder forgives case, spaces, zeros and Unicode forms, and ONNX can rewrite only the case. So
-a graph looks up the usual spellings in tables. Of the other texts, those that match a pattern may
-be a level and are refused, and the rest are unseen for the encoder too.
+The encoder rewrites a text before it looks it up, to forgive case, spaces, a final stop and zeros.
+ONNX cannot rewrite a text, so a graph matches it against all that would be rewritten to a level.
 """
 
+import math
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from functools import cache
 
 from ..._tables.reading.cells import as_text
-from ..._tables.reading.levels import GAPS, MISSING, NUMBER, LevelIndex, as_parsed
+from ..._tables.reading.levels import GAPS, NUMBER, LevelIndex, as_parsed, folded
 
-# The patterns are in the syntax of RE2, which compiles this many characters within its memory.
-_LONGEST_PATTERN = 30_000
-_SPACE, _STOPS = r"[\s\x0b\x1c-\x1f]", "[.,;]*"
-_CASES = str.lower, str.upper, str.title
-# No character beyond this has another case or form.
-_LAST_VARIED = 0x2FFFF
-# Numbers are written out only up to this exponent, and `Decimal` rounds them to this many digits.
-_LARGEST_EXPONENT, _DIGITS = 30, 28
+# A pattern is ended after this many characters, which RE2 can match within its memory. For the
+# same reason, a level with more characters than the second number is only found as it stands.
+_LONGEST_PATTERN, _LONGEST_LEVEL = 5000, 500
+_SPACES = "\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
+# At the ends of a text, there may also be characters of no width.
+_PADDING, _STOP = f"[{_SPACES}\u200b\ufeff]*", "[.,;]"
+_IN_ANY_CASE = f"(?i:{{}}){_STOP}*"
+# RE2 knows the other case of a letter only if that is one letter too.
+_LONG_FOLDS = "ß", "İ"
+
+#: A frame with "{}" in it, and what goes there. Levels share frames, which keeps patterns short.
+Spelling = tuple[str, str]
 
 
-def known_spellings(levels: Sequence[str]) -> tuple[dict[str, int], dict[str, int]]:
-    """Texts, each with the place that the encoder finds for it, or -1.
+def level_patterns(levels: Sequence[str]) -> Iterator[tuple[str, int]]:
+    """Patterns with weights, which add up to the level's distance from the end of `levels`.
 
-    The first table is for a text as it stands. The second is for the others, in lower case.
+    No pattern matches a text that is no level. A pattern for each level would be slow, so the
+    distance is written as two digits, and a pattern takes all levels that share one of them.
     """
-    index, plain = LevelIndex(levels), list(map(as_text, levels))
-    texts = [*levels, *plain, MISSING]
-    # A graph can change the case of ASCII letters only.
-    texts += [case(t) for t in plain if not t.isascii() for case in _CASES]
-    lowered = [*(t.lower() for t in plain if t.isascii()), *sorted(GAPS), "true", "false"]
-    for number in filter(None, map(_written_out, map(as_parsed, levels))):
-        lowered += [number] if "." in number else [number, f"{number}.0"]
-    return (
-        {text: max(index.place_of(text), -1) for text in texts},
-        {text: max(index.place_in_any_case(text), -1) for text in lowered},
-    )
+    base = math.isqrt(len(levels)) + 1
+    by_weight = defaultdict(list)
+    for place, spellings in _spellings(levels).items():
+        high, low = divmod(len(levels) - place, base)
+        for weight in filter(None, (high * base, low)):
+            by_weight[weight].append(spellings)
+    for weight, group in by_weight.items():
+        some, length = list[Spelling](), 0
+        for spellings in group:
+            some += spellings
+            length += sum(len(core) for _, core in spellings)
+            if length > _LONGEST_PATTERN or spellings is group[-1]:
+                yield _pattern(some), weight
+                some, length = [], 0
 
 
-def near_spellings(levels: Sequence[str]) -> list[str]:
-    """Patterns, of which one matches every text that the encoder would take for a level."""
-    keys = set(map(as_parsed, levels))
-    numbers = {key for key in keys if NUMBER.fullmatch(key.lower())}
-    words = keys - numbers | (GAPS if MISSING in keys else set())
-    words |= {word for word in ("true", "false") if as_parsed(word) in keys}
-    forms = list(_alternatives(map(_word_pattern, sorted(words))))
-    if numbers:
-        written = sorted(filter(None, map(_written_out, numbers)))
-        forms += _number_patterns(written)
-    patterns = [f"(?i){_SPACE}*(?:{form}){_STOPS}{_SPACE}*" for form in forms]
-    alphabet = "".join(words) + " .,;" + "0123456789+-e" * bool(numbers)
-    changing = _changing_characters(alphabet, words) + r"]|[^\P{Nd}0-9" * bool(numbers)
-    return [*patterns, f"(?s).*(?:[{changing}]).*"]
+def word_pattern(word: str) -> str:
+    """Matches a word that recurs among numbers, such as "ask us", in which no space counts."""
+    letters = _PADDING.join(map(_letter, word[:_LONGEST_LEVEL]))
+    return _pattern([(_IN_ANY_CASE, rf"\+*{_PADDING}{_with_long_folds(letters)}{_PADDING}")])
 
 
-def _written_out(key: str) -> str | None:
-    """A number without an exponent, if the key is a number of moderate size."""
-    if not NUMBER.fullmatch(key.lower()) or abs(Decimal(key).adjusted()) > _LARGEST_EXPONENT:
-        return None
-    return f"{Decimal(key):f}"
+def _pattern(spellings: Iterable[Spelling]) -> str:
+    cores = defaultdict(list)
+    for frame, core in sorted(spellings):
+        cores[frame].append(core)
+    framed = (frame.format("|".join(some)) for frame, some in cores.items())
+    return f"{_PADDING}(?:{'|'.join(framed)}){_PADDING}"
 
 
-def _alternatives(patterns: Iterable[str]) -> Iterator[str]:
-    """The patterns, joined by "|" into as few as RE2 can take."""
-    some: list[str] = []
-    length = 0
-    for pattern in patterns:
-        some.append(pattern)
-        if (length := length + len(pattern)) > _LONGEST_PATTERN:
-            yield "|".join(some)
-            some, length = [], 0
-    if some:
-        yield "|".join(some)
+def _spellings(levels: Sequence[str]) -> dict[int, set[Spelling]]:
+    """The spellings of the level at each place. The encoder's own index says whose each one is."""
+    index, n_alike = LevelIndex(levels), Counter(map(folded, levels))
+    found = defaultdict(set)
+    for text in (*levels, *sorted(GAPS), "true", "false"):
+        if len(text) > _LONGEST_LEVEL:
+            continue
+        # Where two levels differ only in case or a final stop, those are not forgiven.
+        strict = n_alike[folded(text)] > 1
+        rewrite = as_text if strict else folded
+        found[index.place_by(rewrite, text)].update(_as_words(text, rewrite(text), strict))
+        if (number := as_parsed(text)).isascii() and NUMBER.fullmatch(number.lower()):
+            found[index.place_by(as_parsed, text)].update(_as_numbers(Decimal(number)))
+    return {place: spellings for place, spellings in found.items() if place >= 0}
 
 
-def _escaped(text: str) -> str:
-    return "".join(c if c.isascii() and c.isalnum() else rf"\x{{{ord(c):x}}}" for c in text)
+def _letter(letter: str) -> str:
+    """Matches the letter, also with its accents apart, or for a space any run of spaces."""
+    if letter == " ":
+        return f"[{_SPACES}]+"
+    apart = unicodedata.normalize("NFD", letter)
+    return re.escape(letter) if apart == letter else f"(?:{letter}|{re.escape(apart)})"
 
 
-def _word_pattern(word: str) -> str:
-    def piece(match: re.Match[str]) -> str:
-        if match[0] == " ":
-            return f"{_SPACE}+"
-        # A German "ß" is folded to "ss".
-        return r"[s\x{df}]+" if match[0].startswith("ss") else _escaped(match[0])
-
-    return re.sub(r"(?s)ss+|.", piece, word)
+def _with_long_folds(pattern: str) -> str:
+    for letter in _LONG_FOLDS:
+        pattern = pattern.replace(letter.casefold(), f"(?:{letter.casefold()}|{letter})")
+    return pattern
 
 
-def _number_patterns(numbers: Sequence[str]) -> list[str]:
-    """The numbers with any sign and zeros, and all those that only arithmetic could compare."""
-    digits = [number.lstrip("-").lstrip("0") for number in numbers]
-    whole = _alternatives(each for each in digits if "." not in each)
-    broken = _alternatives(_escaped(each) for each in digits if "." in each)
-    return [
-        *(rf"[-+]?0*(?:{some})(?:\.0*)?" for some in whole),
-        *(rf"[-+]?0*(?:{some})0*" for some in broken),
-        rf"[-+]?(?:[\d.]+e[-+]?\d{{1,3}}|[\d.]{{{_DIGITS + 1},}})",
-    ]
+def _as_words(text: str, key: str, strict: bool) -> Iterator[Spelling]:
+    """The `key` that the text is rewritten to, and its own letters, if they are as in "m²"."""
+    own = " ".join(text.split()).rstrip("" if strict else ".,;")
+    for form in (key, *[own] * (own.lower() != key.lower())):
+        core = "".join(map(_letter, form))
+        if strict:
+            yield "(?:{})", core
+        else:  # A space before a final stop counts, so "a ." is not "a".
+            yield _IN_ANY_CASE, _with_long_folds(core) + _STOP * form.endswith(" ")
 
 
-def _letters(text: str) -> str:
-    """The text without case, with every accent as a character of its own."""
-    return unicodedata.normalize("NFKD", as_text(text).casefold())
-
-
-@cache
-def _rewritten() -> dict[str, frozenset[str]]:
-    """The characters that folding changes by more than their case, with the letters they give."""
-    return {
-        c: frozenset(_letters(c))
-        for c in map(chr, range(128, _LAST_VARIED + 1))
-        if as_text(c) != c or len(c.casefold()) > 1
-        if c not in "ßẞ"
-    }
-
-
-def _changing_characters(alphabet: str, words: Iterable[str]) -> str:
-    """The body of a class: what folding could turn into a part of a word, unseen by its pattern."""
-    letters = frozenset(_letters(alphabet)) | {" "}
-    found = {c for c, gives in _rewritten().items() if gives <= letters}
-    # Accents that come apart from their letters, and several on one letter, in any order.
-    found.update(*(unicodedata.normalize("NFD", c)[1:] for c in set(alphabet)))
-    for word in (word for word in words if not word.isascii()):
-        pairs = (word[i : i + 2] for i in range(len(word) - 1))
-        found.update(*(pair for pair in pairs if all(map(unicodedata.combining, pair))))
-    codes = set(map(ord, found))
-    firsts, lasts = (sorted(c for c in codes if c + step not in codes) for step in (-1, 1))
-    return "".join(rf"\x{{{a:x}}}-\x{{{b:x}}}" for a, b in zip(firsts, lasts, strict=True))
+def _as_numbers(number: Decimal) -> Iterator[Spelling]:
+    """The number with any zeros around it, both written out and as in "1.2e+05"."""
+    for power in {0, number.adjusted()}:
+        digits = re.escape(f"{abs(number).scaleb(-power):f}".lstrip("0")) or r"\.?0"
+        zeros = "0*" if "." in digits else r"(?:\.0*)?"
+        sign, power_sign = ("-" if minus else r"\+?" for minus in (number.is_signed(), power < 0))
+        exponent = f"[eE]{power_sign}0*{abs(power)}" if power else "(?:[eE][-+]?0+)?"
+        yield f"{sign}0*(?:{{}}){zeros}{exponent}{_STOP}*", digits

@@ -126,7 +126,7 @@ class Bag:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
-    def _table(self) -> np.ndarray:
+    def table(self) -> np.ndarray:
         """Each term's weight in each output."""
         table = np.pad(self.coef[:-1], ((0, 0), (self.topics.shape[1], 0))).astype(np.float32)
         table[self.common, : self.topics.shape[1]] = self.topics
@@ -134,6 +134,6 @@ class Bag:
 
     def __call__(self, rows: Any) -> np.ndarray:
         """The outputs for rows of TF-IDF."""
-        values: np.ndarray = rows @ self._table
+        values: np.ndarray = rows @ self.table
         values[:, self.topics.shape[1] :] += self.coef[-1]
         return values

@@ -11,8 +11,8 @@ from ..outputs import Output
 from .bag import ALPHA, Bag
 from .base import Coding, Constant, Entry, Fitted, LazyTarget
 
-# Beyond this many times its column's mean, a value grows only as a logarithm.
-_LARGE = 10.0
+#: Beyond this many times its column's mean, a value grows only as a logarithm.
+LARGE = 10.0
 
 
 def _stored(column: Column) -> sp.csr_array:
@@ -25,7 +25,7 @@ def _stored(column: Column) -> sp.csr_array:
 
 
 def _in_units(matrix: sp.csr_array, units: np.ndarray) -> sp.csr_array:
-    values = _LARGE * np.arcsinh(matrix.data / units[matrix.indices] / _LARGE)
+    values = LARGE * np.arcsinh(matrix.data / units[matrix.indices] / LARGE)
     return sp.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 

@@ -146,13 +146,11 @@ class LevelIndex:
         """The level's place, which is negative if there is none, or more than one."""
         if (place := self._exact.get(text)) is not None:
             return place
-        return self._loose_place(text, _SPELLINGS.index(as_text))
+        return self.place_by(as_text, text)
 
-    def place_in_any_case(self, text: str) -> int:
-        """The place of a text that differs from every level by more than spaces."""
-        return self._loose_place(text, _SPELLINGS.index(folded))
-
-    def _loose_place(self, text: str, first: int) -> int:
+    def place_by(self, strictest: Callable[[str], str], text: str) -> int:
+        """The text's place, by this one of the spellings or else by a more forgiving one."""
+        first = _SPELLINGS.index(strictest)
         for table, spelling in zip(self._loose[first:], _SPELLINGS[first:], strict=True):
             if (place := table.get(key := spelling(text))) is not None:
                 return place if key != MISSING or place >= 0 else self._exact.get(key, _UNSEEN)
