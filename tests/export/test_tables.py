@@ -1,10 +1,13 @@
 """The ONNX graph reads a raw table as the encoder does."""
 
+import doctest
 import json
 import pickle
 import unicodedata
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse as sp
@@ -109,6 +112,15 @@ def notes_of(exported):
     return {entry.key: json.loads(entry.value) for entry in exported.metadata_props}
 
 
+def inputs_of_the_manual(session):
+    page = (Path(__file__).parents[2] / "doc" / "shipping.rst").read_text("utf-8")
+    names = {"json": json, "np": np, "pd": pd, "session": session}
+    for example in doctest.DocTestParser().get_examples(page):
+        if example.source.startswith("def "):
+            exec(example.source, names)
+    return names["inputs"]
+
+
 def test_dates_and_durations_are_seconds(server):
     random = np.random.default_rng(0)
     hours = pd.Series(pd.to_timedelta(random.uniform(0, 20_000, 300).round(2), "h"))
@@ -127,9 +139,9 @@ def test_dates_and_durations_are_seconds(server):
     table.loc[200:202] = None
     table.loc[203:204, "born"] = pd.Timestamp("1700-02-03"), pd.Timestamp("2200-02-03")
     assert_exports_predict(server, model, table, model[0], 1e-10)
-    assert notes_of(to_onnx(model))["kinds"] == dict.fromkeys(table, "date") | {
-        "waited": "duration"
-    }
+    session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
+    (output,) = session.run(None, inputs_of_the_manual(session)(table))
+    assert_close(output, model.predict(table), 1e-10)
 
 
 COUNTS = np.arange(1.0, 21)
@@ -153,6 +165,17 @@ def test_what_was_spelled_as_text_is_given_as_a_number(server, spelling, numbers
     model = encoded_model(table, Y[:21])
     assert_close(server.load(model)({"odd": np.r_[numbers, np.nan]}), model.predict(table), 1e-10)
     assert notes_of(to_onnx(model))["units"] == units
+
+
+@pytest.mark.parametrize("n_in_a_year", [12, 52])
+def test_months_and_weeks_are_seconds_or_the_integers_that_they_were(server, n_in_a_year):
+    codes = [100 * year + 1 + i for year in (2018, 2019) for i in range(n_in_a_year)]
+    model = encoded_model(table := pd.DataFrame({"period": codes}), Y[: len(codes)])
+    assert model[0].column_to_kind_ == {"period": "date"}
+    dates = pd.DataFrame({"period": pd.to_datetime(["2019-02-01", "1970-01-03", None])})
+    run = server.load(model)
+    for rows in (table, dates):
+        assert_close(run(rows), model.predict(rows), 1e-11)
 
 
 def test_words_among_numbers_have_an_optional_input(server):

@@ -42,11 +42,9 @@ def write_model(blueprint: Blueprint) -> onnx.ModelProto:
         notes |= {"feature_names": encoder.get_feature_names_out(), "text_columns": texts}
         encoder = None
     elif encoder is not None:
-        styles = (getattr(coding, "style", {}) for coding in codings_of(encoder)[0])
-        units = {
-            n: style["unit"] for n, style in zip(kinds, styles, strict=True) if "unit" in style
-        }
-        notes |= {"kinds": kinds, "units": units}
+        styles = [getattr(coding, "style", {}) for coding in codings_of(encoder)[0]]
+        units = zip(kinds, (style.get("unit") for style in styles), strict=True)
+        notes |= {"kinds": kinds, "units": {name: unit for name, unit in units if unit}}
     inputs = ["X"] if encoder is None else list(kinds)
     output = "prediction" if classes is None else "probabilities"
     while output in inputs:

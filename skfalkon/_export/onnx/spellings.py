@@ -67,7 +67,7 @@ def _pattern(spellings: Iterable[Spelling]) -> str:
 def _spellings(levels: Sequence[str]) -> dict[int, set[Spelling]]:
     """The spellings of the level at each place. The encoder's own index says whose each one is."""
     index, n_alike = LevelIndex(levels), Counter(map(folded, levels))
-    found = defaultdict(set)
+    found: dict[int, set[Spelling]] = defaultdict(set)
     for text in (*levels, *sorted(GAPS), "true", "false"):
         if len(text) > _LONGEST_LEVEL:
             continue
@@ -95,7 +95,7 @@ def _with_long_folds(pattern: str) -> str:
 
 
 def _as_words(text: str, key: str, strict: bool) -> Iterator[Spelling]:
-    """The `key` that the text is rewritten to, and its own letters, if they are as in "m²"."""
+    """The `key` that a text is rewritten to, and the text if it has other letters, like "m²"."""
     own = " ".join(text.split()).rstrip("" if strict else ".,;")
     for form in (key, *[own] * (own.lower() != key.lower())):
         core = "".join(map(_letter, form))

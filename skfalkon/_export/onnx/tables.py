@@ -7,6 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ..._tables import TableEncoder, codings_of, outputs_of, positions_of
+from ..._tables.columns import Column
 from ..._tables.kinds import Category, Quantity, SparseMatrix
 from .graph import Graph, Symbol
 from .quantities import Block, quantity_blocks, sparse_outputs
@@ -25,7 +26,7 @@ def encoded_table(graph: Graph, encoder: TableEncoder) -> Symbol:
         if not (own := outputs.get((i,))):
             continue
         if isinstance(coding, Quantity):
-            quantities.append((cells, coding, own[0]))
+            quantities.append((_with_months_read(cells, coding), coding, own[0]))
             blocks += _word_blocks(cells, coding.words, names, own)
         elif isinstance(coding, Category):
             places[i] = _places(cells, coding.levels)
@@ -59,6 +60,16 @@ def _inputs(graph: Graph, encoder: TableEncoder) -> Iterator[Symbol]:
         )
     matrix = graph.input("X", TensorProto.DOUBLE, ["rows", encoder.n_features_in_])
     yield from (*(matrix[:, place] for place in positions_of(encoder)), matrix)
+
+
+def _with_months_read(cells: Symbol, coding: Quantity) -> Symbol:
+    """A month or a week may also be given as 202103, which earlier releases took for a number."""
+    if coding.kind != "date" or "zone" in coding.style or set(coding.phases) - {"year"}:
+        return cells
+    codes = (100 * np.arange(1900, 2101)[:, None] + np.arange(1, 54)).ravel()
+    seconds = np.r_[coding.reader(Column("", codes).distinct(), coding.style).numbers, np.nan]
+    found = _look_up(cells.op("Cast", to=TensorProto.INT64), "keys_int64s", codes.tolist())
+    return cells.where(found.op("Equal", len(codes)), cells.graph.add("Gather", seconds, found))
 
 
 def _word_blocks(
