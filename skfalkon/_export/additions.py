@@ -1,9 +1,10 @@
-"""The routes for what a table estimator adds to its blend: later rows, and recalled ones."""
+"""The routes for what a table estimator adds to its blend: later rows, recalled ones and a link."""
 
 import operator
 
 import numpy as np
 
+from .._auto.aims import Aim
 from .._auto.later import Horizon
 from .._auto.recall import NEARNESS, Recall
 from .._kernels import Warp
@@ -35,6 +36,19 @@ def _tilted(probabilities: Array, logits: Array) -> Array:
 def _recalled(output: Array, targets: Array, share: Array) -> Array:
     """A recalled row keeps the gradient that the rows around it have."""
     return output + (share * (targets - output)).detach()
+
+
+def _expm1(values: Array) -> Array:
+    return values.exp() - 1.0
+
+
+def _floored(values: Array) -> Array:
+    return values.clamp(min=0.0)
+
+
+def outer(aim: Aim) -> Route:
+    """`Aim.outer`. Under any other loss, the models keep to the floor by themselves."""
+    return (_expm1, *[_floored] * aim.floored) if aim.logarithmic else ()
 
 
 def _time(horizon: Horizon) -> Mix:

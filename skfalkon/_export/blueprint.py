@@ -13,12 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._auto import AutoFalkonClassifier, AutoFalkonRegressor
 from .._auto.base import additions_of
+from .._auto.regressor import aim_of
 from .._compat import inherits
 from .._estimators import FalkonClassifier, FalkonRegressor, fitted_parts
 from .._kernels.stages import Mix, Scale, Shift, Stage
 from .._search import GradientKernelSearchCV
 from .._tables import TableEncoder
-from .additions import between, far_out, with_recall
+from .additions import between, far_out, outer, with_recall
 from .links import link_steps
 from .routes import Route, added
 from .terms import terms_of
@@ -41,6 +42,8 @@ class Blueprint:
     names: np.ndarray | None = None
     encoder: TableEncoder | None = None
     scaling: tuple[Stage, ...] = ()
+    #: The probability from which the model predicts the second of two classes, if it has its own.
+    threshold: float | None = None
 
 
 def blueprint_of(model: Any) -> Blueprint:
@@ -107,8 +110,9 @@ def _of_blend(model: Any) -> Blueprint:
         route = between(horizon, route, _weighted(later, model.later_weights_))
     if recall is not None:
         route = with_recall(recall, route)
-    shape = parts[0].output_shape if classes is None else classes.shape
-    return Blueprint(route, n_columns, shape, classes)
+    if classes is None:
+        return Blueprint((*route, *outer(aim_of(model))), n_columns, parts[0].output_shape, None)
+    return Blueprint(route, n_columns, classes.shape, classes, threshold=model.threshold_)
 
 
 def _preceded_by(step: Any, rest: Blueprint) -> Blueprint:

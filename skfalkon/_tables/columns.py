@@ -182,7 +182,7 @@ def _listed_once(name: str, values: Any, declared: bool = False) -> Column:
             "category. Give each part a column of its own, or drop it."
         )
         return column
-    cells = pd.Index(distinct, tupleize_cols=False).tolist()
+    cells = pd.Index(distinct, distinct.dtype, tupleize_cols=False).tolist()
     if (codes < 0).any():
         cells.append(None)  # A missing cell has the code -1, which is the last place.
     return Column(name, np.fromiter(cells, dtype=object), codes, declared)

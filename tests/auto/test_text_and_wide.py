@@ -36,7 +36,7 @@ def test_a_text_is_learned_and_counts_as_one_column():
     pytest.importorskip("matplotlib")
     assert list(MetricDisplay.from_estimator(model).names) == ["c", "price", "noise"]
     pytest.importorskip("onnx")
-    with pytest.raises(ValueError, match="'c' holds free text"):
+    with pytest.warns(UserWarning, match=r"free text in the columns \['c'\]"):
         to_onnx(model)
 
 

@@ -106,7 +106,7 @@ def test_small_probabilities_keep_their_digits(server):
     np.testing.assert_allclose(to_torch(model)(torch.from_numpy(10 * X)), expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile", "poisson"])
+@pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile", "poisson", "tweedie"])
 def test_every_loss_of_a_regressor(server, loss):
     model = regressor(loss=loss, quantile=0.8).fit(X, np.exp(np.c_[y, -y]))
     assert_exports_predict(server, model, NEW)

@@ -305,7 +305,7 @@ def test_usual_spellings_and_new_levels_are_read(server, levels, texts):
 
 
 @pytest.mark.usefixtures("brief")
-@pytest.mark.parametrize("task", ["squared_error", "poisson", "classes"])
+@pytest.mark.parametrize("task", ["squared_error", "squared_log_error", "tweedie", "classes"])
 def test_later_rows_and_recalled_ones(server, task):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"size": random.standard_normal(240), "day": (day := np.arange(240) / 2)})
@@ -323,3 +323,15 @@ def test_later_rows_and_recalled_ones(server, task):
     assert_exports_predict(server, model, table, model.encoder_, 1e-9)
     again = pickle.loads(pickle.dumps(to_torch(model)))
     assert again(torch.from_numpy(model.encoder_.transform(table))).isfinite().all()
+
+
+@pytest.mark.usefixtures("brief")
+def test_the_floor_of_the_log_error_and_the_threshold(server):
+    table = pd.DataFrame(np.random.default_rng(0).standard_normal((80, 2)), columns=["a", "b"])
+    costs = (50 * table["a"]).clip(0)
+    model = AutoFalkonRegressor("squared_log_error", cv=2, random_state=0).fit(table, costs)
+    assert (model.predict(table + 0.1) == 0).any()
+    assert_exports_predict(server, model, table + 0.1, model.encoder_, 1e-4)
+    model = AutoFalkonClassifier(scoring="f1", cv=2, random_state=0).fit(table, costs > 30)
+    notes = {each.key: json.loads(each.value) for each in to_onnx(model).metadata_props}
+    assert notes["threshold"] == model.threshold_

@@ -97,3 +97,9 @@ def test_knots_surround_a_threshold_and_resolve_the_rest_of_a_mostly_zero_column
     column = np.r_[np.zeros(5000), np.arange(1.0, 201)]
     knots = place_knots(column, 1.0 * (column[:, None] > 77), np.ones(len(column)))
     assert {0, 77, 78, 200} <= set(knots) and np.diff(knots).max() < 20
+
+
+def test_values_that_differ_only_by_rounding_get_one_knot():
+    column = np.sin(np.arange(240) * 2 * np.pi / 24)
+    assert len(np.unique(column)) > 100
+    assert len(place_knots(column, column[:, None], np.ones(240))) == 13

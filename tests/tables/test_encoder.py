@@ -271,3 +271,8 @@ def test_saved_state_is_plain_data(tmp_path):
     ):
         assert vars(loaded).keys() == vars(encoder).keys()
         assert_array_equal(loaded.transform(TABLE), expected)
+
+
+def test_half_an_emoji_is_text_like_any_other():
+    table = pd.DataFrame({"mood": pd.Series(["fine \ud83d", "sad"] * 5, dtype=object)})
+    assert TableEncoder().fit_transform(table)[:2].tolist() == [[1, 0], [0, 1]]

@@ -31,6 +31,7 @@ def write_model(blueprint: Blueprint) -> onnx.ModelProto:
     encoder, classes = blueprint.encoder, blueprint.classes
     kinds = {} if encoder is None else encoder.column_to_kind_
     notes: dict[str, Any] = {"classes": classes, "feature_names": blueprint.names}
+    notes["threshold"] = blueprint.threshold
     if encoder is not None and (texts := [name for name in kinds if kinds[name] == "text"]):
         warnings.warn(
             f"ONNX cannot read the free text in the columns {texts}. So the graph's one input, X, "

@@ -21,6 +21,8 @@ _N_PIECES = 32
 _N_THRESHOLDS = 3
 # A piece's slope changes by at most e to this power, or the others' would be lost in rounding.
 _MOST_CHANGE = 12.0
+# Values that differ by under this share of their range, as equal sines of a date may, are one.
+_ROUNDING = 1e-13
 
 
 def _thresholds(column: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -38,6 +40,9 @@ def _thresholds(column: np.ndarray, targets: np.ndarray, weights: np.ndarray) ->
 def place_knots(column: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Every value of a column that has few. Otherwise quantiles, and room for a few jumps."""
     values, counts = np.unique(column, return_counts=True)
+    is_new = np.diff(values, prepend=-np.inf) > _ROUNDING * np.ptp(values)
+    column = values[is_new][values[is_new].searchsorted(column, "right") - 1]
+    values, counts = values[is_new], np.add.reduceat(counts, np.flatnonzero(is_new))
     if len(values) <= _N_PIECES + 1:
         return np.asarray(values)
     # A very common value, such as zero, must not take the quantiles from all the others.
