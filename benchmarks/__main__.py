@@ -8,6 +8,7 @@ from . import (
     encoding,
     estimators,
     exact,
+    explaining,
     hard,
     losses,
     passes,
@@ -64,6 +65,8 @@ BENCHMARKS = {
     "sparse": (estimators.sparse, "sms_spam"),
     "encoding": (encoding.speed, ""),
     "text": (encoding.text, ""),
+    "explain_speed": (explaining.speed, ""),
+    "explain": (explaining.accuracy, explaining.TABLES),
     "shipping": (shipping.serving, shipping.TABLES),
 }
 

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import skfalkon
-from skfalkon._auto.base import additions_of
+from skfalkon._auto.predicting import additions_of
 from skfalkon._runtime.threads import thread_count
 
 from . import hard, tables

@@ -14,10 +14,9 @@ settings. This example fits it to a synthetic list of parcels, and then asks wha
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from sklearn.inspection import PartialDependenceDisplay
 from sklearn.model_selection import train_test_split
 
-from skfalkon import AutoFalkonRegressor, MetricDisplay, WarpDisplay
+from skfalkon import AutoFalkonRegressor, EffectDisplay, MetricDisplay, WarpDisplay
 
 random, n = np.random.default_rng(0), 1200
 parcels = pd.DataFrame(
@@ -55,20 +54,28 @@ MetricDisplay.from_estimator(model)
 plt.show()
 
 # %%
-# Where they matter
-# -----------------
-# A warp is steep where the model tells close values apart: at 20 kg, below 300 km, and at the
-# start of September.
-WarpDisplay.from_estimator(model)
+# How they move the price
+# -----------------------
+# Each point is the mean prediction when every parcel is given that value.
+EffectDisplay.from_estimator(model, X_train)
 plt.show()
 # sphinx_gallery_thumbnail_number = 2
 
 # %%
-# Which way they move the price
+# Why one parcel costs what it does
+# ---------------------------------
+# With the mean price, the bars add up to the parcel's prediction.
+explanation = model.explain(X_test[:1])
+cells = zip(explanation.feature_names, explanation.data[0], strict=True)
+_, axes = plt.subplots(figsize=(6, 2.6), layout="constrained")
+axes.barh([f"{name} = {cell}" for name, cell in cells], explanation.values[0])
+axes.set_xlabel(f"change from the mean price of {explanation.base_values[0]:.2f}")
+plt.show()
+
+# %%
+# Where the model looks closely
 # -----------------------------
-# scikit-learn's partial dependence runs on the raw table, text included.
-_, axes = plt.subplots(ncols=3, figsize=(9.5, 3.2), layout="constrained")
-PartialDependenceDisplay.from_estimator(
-    model, X_test.dropna(), ["kg", "km", "service"], categorical_features=["service"], ax=axes
-)
+# A warp is steep where the model tells close values apart: at 20 kg, below 300 km, and at the
+# start of September. It always rises, whichever way the price moves.
+WarpDisplay.from_estimator(model)
 plt.show()

@@ -3,7 +3,7 @@
 from ._auto import AutoFalkonClassifier, AutoFalkonRegressor
 from ._estimators import FalkonClassifier, FalkonRegressor
 from ._export import to_onnx, to_torch
-from ._plots import DescentDisplay, MetricDisplay, WarpDisplay
+from ._plots import DescentDisplay, EffectDisplay, MetricDisplay, WarpDisplay
 from ._search import GradientKernelSearchCV
 from ._tables import TableEncoder
 
@@ -13,6 +13,7 @@ __all__ = [
     "AutoFalkonClassifier",
     "AutoFalkonRegressor",
     "DescentDisplay",
+    "EffectDisplay",
     "FalkonClassifier",
     "FalkonRegressor",
     "GradientKernelSearchCV",

@@ -1,9 +1,8 @@
-"""What the two table estimators share: their parameters, `fit`, and the blend's outputs."""
+"""What the two table estimators share: their parameters, and `fit`."""
 
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral, Real
@@ -24,16 +23,15 @@ from .._estimators.input import Measure
 from .._printing import ShortRepr, score_name
 from .._runtime import DeviceSpec
 from .._state import VersionedState, fitted_afresh
-from .._tables import TableEncoder, encoded_blocks, first_equal_cells, outputs_of, positions_of
+from .._tables import TableEncoder, outputs_of, positions_of
 from .._tuning import Candidate, Clock
 from .._tuning.limits import rows_within, tuning_within
 from .._validation import Dataset, Scorer, mean_by_row, measure_of
-from .._validation.folds import encode_as_new, encode_table, quietly, table_fold
+from .._validation.folds import encode_table, quietly, table_fold
 from .aims import wants_threshold
 from .explaining import Explaining
 from .later import Horizon, LaterBlend, LaterTuner, Timeline, named_time, time_output
-from .reading import kept_rows, labelled_table, refuse_other_containers, splits_for
-from .recall import Recall
+from .reading import kept_rows, labelled_table, splits_for
 from .recipes import TableSize, recipes_for
 from .refit import Refitter, Tuned, TuningRecord, recipes_of, schema_from_tuning, settings_of
 from .summary import BlendSummary
@@ -105,14 +103,6 @@ class BaseAuto(
         """The estimator that every recipe starts from."""
 
     @abstractmethod
-    def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
-        """What one of `estimators_` adds to the blend, before its weight."""
-
-    def _outer(self, values: np.ndarray) -> np.ndarray:
-        """The blend's values on the scale of the caller's targets."""
-        return values
-
-    @abstractmethod
     def _errors_of(
         self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
     ) -> dict[str, Any]:
@@ -165,7 +155,8 @@ class BaseAuto(
                     rows = self._refit(tuning, table, model, clock)
             self._record_tuning(tuning)
             self._record_errors(tuning.errors, rows)
-            self._record_recall(table, Scorer(table, getattr(self, "classes_", None)))
+            self._record_recall(table)
+            self._record_background(table)
         return self
 
     def _tune(
@@ -319,58 +310,3 @@ class BaseAuto(
             )
         # Only the tested rows are kept, which are few of a large table's.
         return mean_by_row(*self._out_of_fold)
-
-    def _record_recall(self, table: Dataset, scorer: Scorer) -> None:
-        recall = None
-        if table.copies is not None:
-            encoded, targets = encode_as_new(table, self.encoder_), scorer.as_outputs(table.y)
-            recall = Recall.of(encoded, targets, first_equal_cells(table.X))
-        self._recall = vars(recall) if recall else None
-
-    def _blend(self, encoded: np.ndarray) -> np.ndarray:
-        """The blend for rows among the training dates."""
-        pairs = zip(self.weights_, self.estimators_, strict=True)
-        return np.asarray(sum(w * self._member_output(each, encoded) for w, each in pairs if w))
-
-    def _later_blend(self, horizon: Horizon, encoded: np.ndarray) -> np.ndarray:
-        """The blend for rows far from them. The models that only it has are detrended."""
-        members = zip(self.later_weights_, self.estimators_, self.weights_ == 0, strict=True)
-        return np.asarray(
-            sum(
-                weight * horizon.far_out(partial(self._member_output, each), encoded, detrended)
-                for weight, each, detrended in members
-                if weight
-            )
-        )
-
-    def _predicted(self, encoded: np.ndarray) -> np.ndarray:
-        """The predictions or probabilities for encoded rows, wherever in time they lie."""
-        return self._outer(self._inner(encoded))
-
-    def _inner(self, encoded: np.ndarray) -> np.ndarray:
-        """The same on the scale that the models were fitted on."""
-        horizon, recall = additions_of(self)
-        if horizon is None:
-            output = self._blend(encoded)
-        else:
-            output = horizon.between(
-                lambda rows: self._blend(encoded[rows]),
-                lambda rows: self._later_blend(horizon, encoded[rows]),
-                encoded,
-            )
-        return output if recall is None else recall(encoded, output)
-
-    def _by_block(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
-        """A function of the encoded rows, which are never all held at once."""
-        check_is_fitted(self, "estimators_")
-        refuse_other_containers(self, X)
-        return np.concatenate([function(block) for block in encoded_blocks(self.encoder_, X)])
-
-    def _output(self, X: Any) -> np.ndarray:
-        return self._by_block(self._predicted, X)
-
-
-def additions_of(model: BaseAuto) -> tuple[Horizon | None, Recall | None]:
-    """What a fitted table estimator predicts with beside its encoder and its weighted models."""
-    horizon, recall = model._horizon, model._recall
-    return Horizon(**horizon) if horizon else None, Recall(**recall) if recall else None

@@ -20,11 +20,12 @@ from .._losses import REGRESSION_LOSSES
 from .._tuning import Clock
 from .._validation import Dataset
 from .aims import Aim
-from .base import BaseAuto, additions_of
+from .base import BaseAuto
 from .docstrings import with_table_docs
 from .intervals import Band, Errors, errors_of
 from .later import LaterBlend
 from .later.widening import widened, widths
+from .predicting import additions_of
 from .training import Blend
 
 # A refit keeps its tuning's intervals unless it has this many times fewer rows, or its targets'

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._auto.aims import Aim
 from .._auto.later import Horizon
-from .._auto.recall import NEARNESS, Recall
+from .._auto.predicting import NEARNESS, Recall
 from .._kernels import Warp
 from .._kernels.stages import Array, Mix, Scale, Shift
 from .._model import Curve

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from .._auto import AutoFalkonClassifier, AutoFalkonRegressor
-from .._auto.base import additions_of
+from .._auto.predicting import additions_of
 from .._auto.regressor import aim_of
 from .._compat import inherits
 from .._estimators import FalkonClassifier, FalkonRegressor, fitted_parts

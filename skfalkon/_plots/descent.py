@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._search import GradientKernelSearchCV
 from .._validation import Chain
 from .._validation.origins import numbered
 from .drawing import Display, axes_for, label_of
 
 
 def _names(search: Any, feature_names: Any) -> np.ndarray:
+    if not isinstance(search, GradientKernelSearchCV):
+        raise TypeError(
+            "DescentDisplay takes a fitted GradientKernelSearchCV, but got "
+            f"{type(search).__name__}, which keeps no history of a descent. Draw it with "
+            "EffectDisplay, MetricDisplay or WarpDisplay."
+        )
     check_is_fitted(search, "history_")
     n_features = len(search.feature_importances_)
     if feature_names is None and hasattr(search, "best_estimator_"):
@@ -62,7 +69,7 @@ class DescentDisplay(Display):
         Parameters
         ----------
         search : GradientKernelSearchCV
-            The fitted search.
+            The fitted search. An `AutoFalkonRegressor` or `AutoFalkonClassifier` keeps no descent.
         feature_names : array-like of str, default=None
             Names for the columns that reach the model, in place of their own.
         max_features : int, default=10

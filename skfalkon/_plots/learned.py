@@ -32,6 +32,12 @@ class Learned:
     metric: np.ndarray
     effects: dict[str, float] | None = None
 
+    def with_models(self) -> "Learned":
+        """Itself, for a display that needs more than the metric."""
+        if not self.models:
+            raise ValueError("The search has no best_estimator_ to show. Fit it with refit=True.")
+        return self
+
     @cached_property
     def inputs(self) -> dict[str, list[int]]:
         """For each input's name, the places of the columns that were made of it."""

@@ -10,6 +10,8 @@ from .learned import Learned, learned_by
 
 # In inches: a row of the heat map, and a letter of a label.
 _ROW, _LETTER = 0.27, 0.08
+# An entry under this share of the largest would be drawn as white, so it counts as zero.
+_FAINTEST = 1e-3
 
 
 def _by_input(learned: Learned, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -30,7 +32,7 @@ def _by_input(learned: Learned, names: list[str]) -> tuple[np.ndarray, np.ndarra
 class MetricDisplay(Display):
     """The importance of each input column, and the learned metric as a heat map.
 
-    Make one with `from_estimator`.
+    Make one with `from_estimator`. A metric that has only a diagonal is not drawn.
 
     Where preprocessing makes several columns of one, they are shown as that one. Its entry on
     the diagonal is the sum of theirs, and an entry off it is the root of their sum of squares.
@@ -50,7 +52,7 @@ class MetricDisplay(Display):
     Attributes
     ----------
     axes_ : ndarray of matplotlib Axes
-        The two panels.
+        The two panels. The second is hidden if there is no heat map.
     figure_ : matplotlib Figure
         Their figure.
     """
@@ -98,14 +100,23 @@ class MetricDisplay(Display):
     def _draw(self, ax: Any) -> None:
         labels, places = list(map(label_of, self.names)), np.arange(len(self.names))
         side, margin = max(3.2, _ROW * len(labels)), _LETTER * max(map(len, labels))
-        size = margin + 3 + side + 1.5, side + margin + 0.3
+        sizes = np.abs(self.metric)
+        has_matrix = (sizes - np.diag(sizes.diagonal())).max() > _FAINTEST * sizes.max()
+        size = (
+            (margin + side + 4.5, margin + side + 0.3) if has_matrix else (margin + 4, side + 0.3)
+        )
         layout = {"ncols": 2, "sharey": True, "width_ratios": [3, side]}
         self.axes_ = bars, heat = axes_for(ax, 2, size, **layout)
         self.figure_ = bars.figure
         bars.barh(places, self.importances)
         bars.set_xlabel("importance")
-        self._draw_metric(heat)
-        heat.set_xticks(places, labels, rotation=90)
+        heat.set_visible(has_matrix)
+        if has_matrix:
+            self._draw_metric(heat)
+            heat.set_xticks(places, labels, rotation=90)
+        elif ax is None:
+            for axes in self.axes_:
+                axes.set_subplotspec(self.figure_.add_gridspec()[0])
         for axes in self.axes_:
             axes.set_yticks(places, labels)
             axes.set_ylim(len(labels) - 0.5, -0.5)

@@ -8,14 +8,11 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._model.link import Curve
-from .drawing import Display, axes_for, label_of
+from .drawing import Display, fit_axis_to, label_of, panels_for
 from .learned import Learned, learned_by
 
-_PANELS_IN_A_ROW = 3
 # A piece of a warp is straight in the model's units, but may bend in the column's own.
 _POINTS_IN_A_PIECE = 4
-# An axis is logarithmic if half of the knots would lie in less than this share of a linear one.
-_CROWDED = 0.12
 
 
 def _curves(learned: Learned, column: int) -> tuple[np.ndarray, np.ndarray] | None:
@@ -39,24 +36,6 @@ def _axis_name(learned: Learned, column: int) -> str:
     return f"{origin.name} (seconds)" if origin.kind == "duration" else origin.name
 
 
-def _fit_axis_to(axes: Any, values: np.ndarray) -> None:
-    from matplotlib import dates, ticker
-
-    if values.dtype.kind == "M":
-        locator = dates.AutoDateLocator(minticks=2, maxticks=6)
-        axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
-        return
-    low, middle, high = np.quantile(values, [0, 0.5, 1])
-    if low >= 0 and middle - low < _CROWDED * (high - low) and high > 30 * low:
-        if low > 1e-9 * middle:
-            axes.set_xscale("log")
-        else:  # Zero has no logarithm, so the axis starts out linear.
-            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(middle)))
-    else:
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.ticklabel_format(axis="x", useOffset=False)
-
-
 @dataclass(repr=False, eq=False, kw_only=True)
 class WarpDisplay(Display):
     """The learned warps of the most important columns, in the columns' own units.
@@ -64,8 +43,8 @@ class WarpDisplay(Display):
     Make one with `from_estimator`.
 
     Where a curve is steep, the model tells close values apart. Where it is flat, it treats them
-    alike. A warp always rises: it shows where a column matters, and not which way it moves the
-    prediction. Read more in the :doc:`user guide </auto>`.
+    alike. A warp always rises: it shows where a column matters, and `EffectDisplay` shows which
+    way it moves the prediction. Read more in the :doc:`user guide </explaining>`.
 
     Parameters
     ----------
@@ -118,9 +97,7 @@ class WarpDisplay(Display):
             The drawn display.
         """
         check_scalar(max_features, "max_features", Integral, min_val=1)
-        learned = learned_by(estimator, feature_names)
-        if not learned.models:
-            raise ValueError("The search has no best_estimator_ to show. Fit it with refit=True.")
+        learned = learned_by(estimator, feature_names).with_models()
         panels = [
             (*curves, _axis_name(learned, column))
             for name in learned.importances
@@ -141,17 +118,17 @@ class WarpDisplay(Display):
         return cls(values=values, images=images, names=names, labels=legend).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        n_rows = -(-len(self.names) // _PANELS_IN_A_ROW)
-        n_columns = -(-len(self.names) // n_rows)
-        size = 0.5 + 3 * n_columns, 0.3 + 2.4 * n_rows
-        self.axes_ = axes_for(ax, len(self.names), size, nrows=n_rows, ncols=n_columns, sharey=True)
+        self.axes_ = panels_for(ax, len(self.names), "place on the model's scale")
         self.figure_ = self.axes_[0].figure
         panels = zip(self.axes_, self.values, self.images, self.names, strict=True)
         for axes, values, images, name in panels:
             lines = axes.plot(values, np.transpose(images))
             axes.set(xlabel=label_of(name), yticks=[0, 0.5, 1])
-            _fit_axis_to(axes, np.asarray(values))
-        for axes in self.axes_[::n_columns] if ax is None else self.axes_[:1]:
-            axes.set_ylabel("warped value")
+            fit_axis_to(axes, np.asarray(values))
+        if ax is None:
+            title = (
+                "Steep where the model tells values apart.\nThis is not the effect on predictions."
+            )
+            self.figure_.suptitle(title, fontsize="medium")
         if self.labels is not None:
             self.axes_[0].legend(lines, self.labels, fontsize="small")

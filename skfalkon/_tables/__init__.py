@@ -6,4 +6,11 @@ from .encoder import TableEncoder
 from .labels import class_labels, class_places, target_numbers
 from .outputs import Output
 from .targets import KnownTargets
-from .views import codings_of, encoded_blocks, output_groups, outputs_of, positions_of
+from .views import (
+    Separable,
+    codings_of,
+    encoded_blocks,
+    output_groups,
+    outputs_of,
+    positions_of,
+)

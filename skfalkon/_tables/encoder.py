@@ -159,12 +159,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         """
         if not hasattr(self, "_layout"):
             check_is_fitted(self)
-        table = self._later_table(frame := as_later_frame(X))
-        names, columns = list(self.column_to_kind_), table.columns
-        if table.labels != names:
-            columns = [c._replace(name=name) for c, name in zip(columns, names, strict=True)]
-        pairs = zip(self._layout.codings, columns, strict=True)
-        out = self._layout.write(columns, [coding.read(c) for coding, c in pairs], table.n_rows)
+        out = self._layout.write(*self._read(frame := as_later_frame(X)))
         if isinstance(X, pd.Series) and gives_pandas(self):  # Its index is not that of the rows.
             return pd.DataFrame(out, frame.index)  # type: ignore[no-any-return]
         return out
@@ -248,6 +243,15 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         crossed.append(values)
         self.schema_["score"] = True
         self._layout = Layout(layout.codings, layout.pairs, target_suffixes(target.entries), score)
+
+    def _read(self, frame: Any) -> tuple[list[Column], list[Any], int]:
+        """The columns, what each one's coding reads in it, and the number of rows."""
+        table = self._later_table(frame)
+        names, columns = list(self.column_to_kind_), table.columns
+        if table.labels != names:
+            columns = [c._replace(name=name) for c, name in zip(columns, names, strict=True)]
+        pairs = zip(self._layout.codings, columns, strict=True)
+        return columns, [coding.read(c) for coding, c in pairs], table.n_rows
 
     def _later_table(self, frame: Any) -> Table:
         """The columns that `fit` had, in its order."""

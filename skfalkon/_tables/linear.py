@@ -59,6 +59,13 @@ class LinearScore(NamedTuple):
         blocks = (block for pair in zip(codings, read, strict=True) for block in _terms(*pair))
         return np.asarray(sum(map(_effect, blocks, self.coefs), self.intercept))
 
+    def by_column(self, codings: Sequence[Coding], read: Sequence[Any], n_rows: int) -> np.ndarray:
+        """What each column adds to the intercept, in the shape (rows, columns, targets)."""
+        added, coefs = np.zeros((n_rows, len(codings), len(self.intercept))), iter(self.coefs)
+        for place, pair in enumerate(zip(codings, read, strict=True)):
+            added[:, place] = sum(_effect(block, next(coefs)) for block in _terms(*pair))
+        return added
+
 
 def could_help(fitted: Sequence[Fitted]) -> bool:
     """Only tables with text get it: on one of many levels and no text, it raised the error."""

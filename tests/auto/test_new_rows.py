@@ -17,7 +17,7 @@ from skfalkon import (
     GradientKernelSearchCV,
     TableEncoder,
 )
-from skfalkon._auto.recall import Recall
+from skfalkon._auto.predicting import Recall
 from skfalkon._tables import first_equal_cells
 from skfalkon._validation import Dataset, given_splits
 

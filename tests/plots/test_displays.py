@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -29,16 +30,34 @@ def test_descent(search):
 
 def test_metric(search):
     display = MetricDisplay.from_estimator(search, ax=Figure().subplots(2))
-    bars, heat = display.axes_
+    bars, _ = display.axes_
     assert [label.get_text() for label in bars.get_yticklabels()] == ["wave", "slope", "noise"]
     assert_allclose(
         [bar.get_width() for bar in bars.patches], search.feature_importances_[[0, 2, 1]]
     )
     gamma = search.best_params_["falkonregressor__gamma"]
-    assert_allclose(heat.images[0].get_array(), gamma[[0, 2, 1]][:, [0, 2, 1]])
+    assert_allclose(display.metric, gamma[[0, 2, 1]][:, [0, 2, 1]])
 
 
-def test_mistakes(search):
+@pytest.mark.parametrize("own_figure", [True, False])
+def test_a_diagonal_metric_is_not_drawn(own_figure):
+    model = FalkonRegressor(gamma=[1.0, 3.0]).fit(np.eye(2), [0, 1])
+    ax = None if own_figure else Figure().subplots(ncols=2)
+    display = MetricDisplay.from_estimator(model, ax=ax)
+    bars, heat = display.axes_
+    assert_allclose([bar.get_width() for bar in bars.patches], [0.75, 0.25])
+    assert not heat.get_visible() and not heat.images
+    display.figure_.draw_without_rendering()
+    assert (bars.get_position().width > 0.8) == own_figure
+
+
+def test_mistakes(search, blend):
+    with pytest.raises(
+        TypeError, match="takes a fitted GradientKernelSearchCV, but got AutoFalkon"
+    ):
+        DescentDisplay.from_estimator(blend)
+    with pytest.raises(NotFittedError):
+        DescentDisplay.from_estimator(GradientKernelSearchCV(FalkonRegressor()))
     with pytest.raises(NotFittedError):
         MetricDisplay.from_estimator(GradientKernelSearchCV(FalkonRegressor()))
     with pytest.raises(ValueError, match="3 columns"):

@@ -64,6 +64,7 @@ def test_entries_between_inputs():
     model = make_pipeline(TableEncoder(), FalkonRegressor(gamma=gamma)).fit(X, [1, 2, 3, 4])
     display = MetricDisplay.from_estimator(model)
     assert_allclose(display.metric, [[9, -2, 0.25], [-2, 8, 0], [0.25, 0, 2]], atol=1e-6)
+    assert_allclose(display.axes_[1].images[0].get_array(), display.metric)
     grey = ~display.axes_[1].images[1].get_array().mask
     assert np.argwhere(grey).tolist() == [[0, 2], [2, 0]]
 
@@ -79,7 +80,7 @@ def test_a_blend_shows_its_own_importances(flats, blend):
 @pytest.mark.parametrize("own_figure", [True, False])
 def test_long_labels_neither_overlap_nor_crush_the_heat_map(own_figure):
     names = [f"{k} what the customer said of the $ price in $ " * 3 + str(k) for k in range(41)]
-    display = MetricDisplay(importances=np.ones(41), metric=np.eye(41), names=names)
+    display = MetricDisplay(importances=np.ones(41), metric=np.eye(41) + 0.1, names=names)
     ax = None if own_figure else Figure((11, 4.5), layout="constrained").subplots(ncols=2)
     bars, heat = display.plot(ax).axes_
     display.figure_.draw_without_rendering()

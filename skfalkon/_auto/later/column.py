@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._tables import TableEncoder, outputs_of, positions_of
 from ..._tables.outputs import VALUE_KINDS
-from ..explaining import sensitivities
+from ..importances import sensitivities
 from .stretches import FEWEST_STRETCHES, Stretches
 
 # A date is no time if it moves the predictions by less than this share of what all columns do.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._model import Curve
+from ..._model import Curve
 
 # Keys have a spread of about 1. Those of equal rows differ only by rounding, and so by far less.
 _ROUNDING = 1e-10

@@ -1,0 +1,89 @@
+"""From a fitted table estimator's models to its predictions."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ..._tables import TableEncoder, encoded_blocks, first_equal_cells
+from ..._validation import Dataset, Scorer
+from ..._validation.folds import encode_as_new
+from ..later import Horizon
+from ..reading import refuse_other_containers
+from .recall import Recall
+
+
+class Predicting:
+    """Mixes a blend for rows among the training dates, one for later rows, and the recall."""
+
+    encoder_: TableEncoder
+    estimators_: list[Any]
+    weights_: np.ndarray
+    later_weights_: np.ndarray
+    _horizon: dict[str, Any] | None
+
+    @abstractmethod
+    def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
+        """What one of `estimators_` adds to the blend, before its weight."""
+
+    def _outer(self, values: np.ndarray) -> np.ndarray:
+        """The blend's values on the scale of the caller's targets."""
+        return values
+
+    def _record_recall(self, table: Dataset) -> None:
+        recall, scorer = None, Scorer(table, getattr(self, "classes_", None))
+        if table.copies is not None:
+            encoded, targets = encode_as_new(table, self.encoder_), scorer.as_outputs(table.y)
+            recall = Recall.of(encoded, targets, first_equal_cells(table.X))
+        self._recall = vars(recall) if recall else None
+
+    def _blend(self, encoded: np.ndarray) -> np.ndarray:
+        """The blend for rows among the training dates."""
+        pairs = zip(self.weights_, self.estimators_, strict=True)
+        return np.asarray(sum(w * self._member_output(each, encoded) for w, each in pairs if w))
+
+    def _later_blend(self, horizon: Horizon, encoded: np.ndarray) -> np.ndarray:
+        """The blend for rows far from them. The models that only it has are detrended."""
+        members = zip(self.later_weights_, self.estimators_, self.weights_ == 0, strict=True)
+        return np.asarray(
+            sum(
+                weight * horizon.far_out(partial(self._member_output, each), encoded, detrended)
+                for weight, each, detrended in members
+                if weight
+            )
+        )
+
+    def _predicted(self, encoded: np.ndarray) -> np.ndarray:
+        """The predictions or probabilities for encoded rows, wherever in time they lie."""
+        return self._outer(self._inner(encoded))
+
+    def _inner(self, encoded: np.ndarray) -> np.ndarray:
+        """The same on the scale that the models were fitted on."""
+        horizon, recall = additions_of(self)
+        if horizon is None:
+            output = self._blend(encoded)
+        else:
+            output = horizon.between(
+                lambda rows: self._blend(encoded[rows]),
+                lambda rows: self._later_blend(horizon, encoded[rows]),
+                encoded,
+            )
+        return output if recall is None else recall(encoded, output)
+
+    def _by_block(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+        """A function of the encoded rows, which are never all held at once."""
+        check_is_fitted(self, "estimators_")
+        refuse_other_containers(self, X)
+        return np.concatenate([function(block) for block in encoded_blocks(self.encoder_, X)])
+
+    def _output(self, X: Any) -> np.ndarray:
+        return self._by_block(self._predicted, X)
+
+
+def additions_of(model: Predicting) -> tuple[Horizon | None, Recall | None]:
+    """What a fitted table estimator predicts with beside its encoder and its weighted models."""
+    horizon, recall = model._horizon, model._recall
+    return Horizon(**horizon) if horizon else None, Recall(**recall) if recall else None
