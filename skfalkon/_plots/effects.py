@@ -26,7 +26,7 @@ from .learned import learned_by
 from .sweeps import AVERAGED_ROWS, Sweep, spread_over, sweeps_of
 
 # A weekday or an hour gets a panel if it moves the prediction by this share of the largest effect.
-_LEAST_CYCLE = 0.1
+_LEAST_CYCLE = 0.05
 # There are as many colours. Of more classes or targets, those that move most are drawn.
 _MOST_LINES = 10
 # Only half of a curve's points follow the rows, so this share is below a skewed column's median.
