@@ -112,9 +112,8 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     def _with_targets(self, table: Dataset, aim: dict[str, Any]) -> Dataset:
         y = np.asarray(table.y, np.float64)  # Squares must not overflow.
         self._aim = vars(own := Aim(**aim).for_targets(y))
-        Regression.of(
-            own.model(), Regression.tally(y, table.weights)
-        )  # It refuses negative counts.
+        # This refuses negative counts.
+        Regression.of(own.model(), Regression.tally(y, table.weights))
         return own.inner(replace(table, y=y))
 
     def _model(self) -> FalkonRegressor:
@@ -150,20 +149,16 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
         return found | {"later_bands": later_bands}
 
     def _record_errors(self, errors: dict[str, Any], rows: Dataset) -> None:
-        units = np.divide(_spread(rows), errors["spread"].clip(1e-300))
-        units[_spread(rows) == errors["spread"]] = 1
+        units = _spread(rows) / errors["spread"]
         shifts = units * errors["shifts"]
         for member in itertools.compress(self.estimators_, self.weights_ * shifts.any()):
             member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
         if self._horizon is not None:
             self._horizon = self._horizon | {"offset": units * errors["offset"]}
-        alike = (
-            max(units.max(), 1 / units.min().clip(1e-300), errors["n_rows"] / rows.n_rows) <= _ALIKE
-        )
-        self._bands = [vars(Band.from_plain(each)) for each in errors["bands"] if alike]
-        self._later_bands = [
-            (vars(Band.from_plain(b)), d) for b, d in errors["later_bands"] if alike
-        ]
+        self._bands, self._later_bands = [], []
+        if max(*units, *1 / units, errors["n_rows"] / rows.n_rows) <= _ALIKE:
+            self._bands = [vars(Band.from_plain(each)) for each in errors["bands"]]
+            self._later_bands = [(vars(Band.from_plain(b)), d) for b, d in errors["later_bands"]]
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
@@ -262,9 +257,10 @@ def aim_of(model: AutoFalkonRegressor) -> Aim:
 
 
 def _spread(rows: Dataset) -> np.ndarray:
-    """Each target's mean distance from its mean."""
+    """Each target's mean distance from its mean. It is above zero, so that it can divide."""
     y = rows.y.reshape(rows.n_rows, -1)
-    return np.asarray(np.average(abs(y - np.average(y, 0, rows.weights)), 0, rows.weights))
+    distances = abs(y - np.average(y, 0, rows.weights))
+    return np.asarray(np.average(distances, 0, rows.weights).clip(1e-150))
 
 
 def _shifted(errors: list[Errors], aim: Aim) -> tuple[list[Errors], np.ndarray]:

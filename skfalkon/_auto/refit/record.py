@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +18,11 @@ from ..later import LaterBlend
 from ..training import Blend
 from .units import landmarks_of
 
-# These parameters only say how to tune or how to compute, so a refit may have others.
-_FREE = {"cv", "max_time", "n_jobs", "device", "memory_limit", "random_state", "verbose", "tuning"}
+# These parameters decide what is tuned. The others only say how to tune, or how to compute.
+_SETTINGS = (
+    "loss", "quantile", "power", "class_weight", "scoring",
+    "categorical_features", "text_features", "time_feature",
+)  # fmt: skip
 _LEARNED = "alpha", "gamma", "warp"
 
 
@@ -68,13 +70,11 @@ def recipes_of(
 def settings_of(estimator: Any) -> dict[str, str]:
     """As text, the parameters that decide what is tuned, unless they have their defaults."""
     settings = {}
-    for name, parameter in signature(type(estimator)).parameters.items():
-        value = getattr(estimator, name)
-        value = score_name(value, "") if callable(value) else value
-        text = "" if name in _FREE else repr(np.asarray(value).tolist())
-        if text not in ("", repr(parameter.default)):
+    for name in vars(estimator).keys() & _SETTINGS:
+        value = score_name(value, "") if callable(value := getattr(estimator, name)) else value
+        if (text := repr(np.asarray(value).tolist())) != repr(getattr(type(estimator), name)):
             settings[name] = text
-    return settings
+    return dict(sorted(settings.items()))
 
 
 @contextmanager
