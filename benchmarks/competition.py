@@ -17,7 +17,7 @@ from .common import installed, row, timed
 from .hard import stopped_early
 from .tables import auto_for, load
 
-STACKED = "insurance airfoil used_cars credit_g hpc_jobs telco_churn"
+STACKED = "insurance airfoil used_cars credit_g hpc_jobs telco_churn pol elevators"
 BINARY = "credit_g telco_churn heloc bank_marketing adult"
 # For each table of claims, its column of exposure and the power of its deviance.
 CLAIMS = {"car_claim_amounts": ("Exposure", 1.5), "belgian_claim_counts": ("exposure", 1.0)}
