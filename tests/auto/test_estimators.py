@@ -224,7 +224,7 @@ def test_centres_are_only_doubled_under_the_log_loss_of_three_classes():
 def test_all_rows_are_not_tried_without_the_time_for_them(clock):
     X, y = curve(600, noise=0)
     assert "all" in [each.n_centers for each in AutoFalkonRegressor(**ONCE).fit(X, y).estimators_]
-    seconds, clock[0] = 0.6 * clock[0], 0
+    seconds, clock[0] = 0.5 * clock[0], 0
     model = AutoFalkonRegressor(max_time=seconds, **ONCE).fit(X, y)
     assert clock[0] <= seconds and all(each.n_centers != "all" for each in model.estimators_)
 
