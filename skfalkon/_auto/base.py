@@ -33,7 +33,16 @@ from .explaining import Explaining
 from .later import Horizon, LaterBlend, LaterTuner, Timeline, named_time, time_output
 from .reading import kept_rows, labelled_table, splits_for
 from .recipes import TableSize, recipes_for
-from .refit import Refitter, Tuned, TuningRecord, recipes_of, schema_from_tuning, settings_of
+from .refit import (
+    Refitter,
+    Tuned,
+    TuningRecord,
+    Units,
+    marks_of,
+    recipes_of,
+    schema_from_tuning,
+    settings_of,
+)
 from .summary import BlendSummary
 from .training import Blend, Trainer, study_of
 
@@ -81,7 +90,7 @@ class BaseAuto(
     def _migrated(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version < 6 and "estimators_" in state:
             state = state | {"time_feature_": None, "_horizon": None, "_recall": None}
-            state |= {"_out_of_fold": None}
+            state |= {"_out_of_fold": None, "_tuned_units": (1.0, 0.0)}
             state |= {"later_weights_": state["weights_"], "later_score_": state["best_score_"]}
         return {"text_features": "auto", "time_feature": "auto", "tuning": None} | state
 
@@ -195,14 +204,18 @@ class BaseAuto(
         predictions = self._outer(predictions + errors.get("shifts", 0))
         predictions = predictions if size.n_classes else predictions.reshape(-1, *rows.y.shape[1:])
         self._out_of_fold: Any = given.n_rows, np.flatnonzero(kept)[places], predictions
+        # The scale and the shift from this encoder's columns to those of the tuning.
+        self._tuned_units: Any = 1.0, 0.0
         scores = {"name": score_name(self.scoring, self._default_scoring), "results": first.results}
         tuning = TuningRecord(
             settings=settings_of(self),
             aim=aim,
             targets=self._targets(table),
             schema=self.encoder_.schema_,
+            marks=marks_of(self.encoder_),
             recipes=recipes_of(first, later, self.encoder_, rows, seed),
-            time={"place": place, "changes": later.changes} if later else None,
+            time_place=place if later else None,
+            horizon_changes=later.changes if later else [],
             errors=errors,
             scores=scores | {"later": (later.blend if later else first).score},
             ordered=table.ordered,
@@ -219,9 +232,10 @@ class BaseAuto(
         with schema_from_tuning():
             rows, size = self._fit_encoder(table, measure, seed, tuning.schema)
         scorer = Scorer(table, getattr(self, "classes_", None), None, measure)
-        refitter = Refitter(tuning, model, table, self.encoder_, rows, size)
+        units = Units(tuning.marks, self.encoder_, rows.X)
+        refitter = Refitter(tuning, model, table, self.encoder_, rows, size, units)
         self._record_blends(*refitter.run(scorer, clock))
-        self._out_of_fold = None
+        self._out_of_fold, self._tuned_units = None, (units.scale, units.shift)
         return rows
 
     def _targets(self, table: Dataset) -> list[Any] | int:

@@ -1,7 +1,5 @@
 """Regression on a raw table, with no settings."""
 
-import itertools
-import warnings
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Real
@@ -17,25 +15,16 @@ from .._estimators import FalkonRegressor
 from .._estimators.input import Measure, Regression, loss_of, r2_of
 from .._estimators.regressor import warn_if_idle
 from .._losses import REGRESSION_LOSSES
-from .._tuning import Clock
 from .._validation import Dataset
-from .aims import Aim
+from .aims import Aim, aim_of
 from .base import BaseAuto
 from .docstrings import with_table_docs
-from .intervals import Band, Errors, errors_of
-from .later import LaterBlend
-from .later.widening import widened, widths
-from .predicting import additions_of
-from .training import Blend
-
-# A refit keeps its tuning's intervals unless it has this many times fewer rows, or its targets'
-# spread differs by this factor.
-_ALIKE = 2.0
+from .intervals import Intervals
 
 
 @with_table_docs
 @with_constructor
-class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
+class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, Intervals, BaseAuto):
     """Regression on a raw table: it encodes the columns, tunes a few kernels, and blends them.
 
     Read more in the :doc:`user guide </auto>`.
@@ -125,41 +114,6 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
     def _outer(self, values: np.ndarray) -> np.ndarray:
         return aim_of(self).outer(values)
 
-    def _errors_of(
-        self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
-    ) -> dict[str, Any]:
-        random, aim = np.random.default_rng(seed), aim_of(self)
-        start = FalkonRegressor(device="cpu", random_state=seed)
-        spread, rows = _spread(rows), replace(rows, weights=rows.given_weights)
-        errors, shifts = _shifted(errors_of(rows, first.held_out, random)[0], aim)
-        bands, later_bands = [Band.of(each, start, clock).plain() for each in errors], []
-        found = {"n_rows": rows.n_rows, "spread": spread, "shifts": shifts, "bands": bands}
-        if later is not None:
-            held_out, horizon = later.blend.held_out, later.horizon
-            trends = horizon.trend_in(held_out.predictions, rows.X[held_out.places])
-            rows = replace(rows, X=horizon.timeless(rows.X), groups=later.stretches)
-            far, some = errors_of(rows, held_out, random)
-            far, offset = _shifted(far, aim)
-            # The first blend's models bring their shift with them.
-            found["offset"] = offset - shifts * self.later_weights_[self.weights_ > 0].sum()
-            distances, stretches = later.distances[some], later.stretches[held_out.places[some]]
-            for each, trend, usual in zip(far, trends[some].T, errors, strict=True):
-                each, doubling = widened(each._replace(trend=trend), distances, stretches, usual)
-                later_bands.append((Band.of(each, start, clock).plain(), doubling))
-        return found | {"later_bands": later_bands}
-
-    def _record_errors(self, errors: dict[str, Any], rows: Dataset) -> None:
-        units = _spread(rows) / errors["spread"]
-        shifts = units * errors["shifts"]
-        for member in itertools.compress(self.estimators_, self.weights_ * shifts.any()):
-            member.intercept_ = member.intercept_ + shifts.reshape(np.shape(member.intercept_))
-        if self._horizon is not None:
-            self._horizon = self._horizon | {"offset": units * errors["offset"]}
-        self._bands, self._later_bands = [], []
-        if max(*units, *1 / units, errors["n_rows"] / rows.n_rows) <= _ALIKE:
-            self._bands = [vars(Band.from_plain(each)) for each in errors["bands"]]
-            self._later_bands = [(vars(Band.from_plain(b)), d) for b, d in errors["later_bands"]]
-
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
 
@@ -218,71 +172,3 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, BaseAuto):
             R², averaged over the targets.
         """
         return r2_of(self, y, self.predict(X), sample_weight)
-
-    def _interval(self, encoded: np.ndarray, coverage: float) -> np.ndarray:
-        if not hasattr(self, "_bands"):
-            raise ValueError(
-                "This model was saved by a release that kept none of its held-out errors, which "
-                "intervals are made from. Fit it again."
-            )
-        if not self._bands:
-            raise ValueError(
-                "Intervals come from the held-out errors of the tuning, but this model was fitted "
-                "on under half as many rows, or to targets of another spread. Use tuning=None."
-            )
-        output, (horizon, _) = self._inner(encoded), additions_of(self)
-        predicted = output.reshape(len(output), -1)
-
-        def among(rows: Any) -> np.ndarray:
-            pairs = zip(self._bands, predicted[rows].T, strict=True)
-            bounds = [_band(state, coverage)(encoded[rows], own, coverage) for state, own in pairs]
-            return np.stack(bounds, axis=1)
-
-        def later(rows: np.ndarray) -> np.ndarray:
-            assert horizon is not None
-            X, bounds = encoded[rows], []
-            distances = horizon.distance_over_span(X[:, horizon.place])
-            trends, X = horizon.trend_in(predicted[rows], X), horizon.timeless(X)
-            for k, (state, doubling) in enumerate(self._later_bands):
-                band, factors = _band(state, coverage), widths(distances, doubling)
-                bounds.append(band(X, predicted[rows, k], coverage, factors, trends[:, k]))
-            return np.stack(bounds, axis=1)
-
-        bounds = among(slice(None)) if horizon is None else horizon.between(among, later, encoded)
-        return aim_of(self).outer_bounds(bounds.reshape(*output.shape, 2))
-
-
-def aim_of(model: AutoFalkonRegressor) -> Aim:
-    return Aim(**model._aim)
-
-
-def _spread(rows: Dataset) -> np.ndarray:
-    """Each target's mean distance from its mean. It is above zero, so that it can divide."""
-    y = rows.y.reshape(rows.n_rows, -1)
-    distances = abs(y - np.average(y, 0, rows.weights))
-    return np.asarray(np.average(distances, 0, rows.weights).clip(1e-150))
-
-
-def _shifted(errors: list[Errors], aim: Aim) -> tuple[list[Errors], np.ndarray]:
-    """Each target's errors after the shift that the quantile loss needs, and those shifts.
-
-    A quantile model that nearly interpolates has the wanted share of its training rows below it,
-    but about half of new rows. So its predictions are shifted by the held-out errors.
-    """
-    if aim.loss != "quantile":
-        return errors, np.zeros(len(errors))
-    shifts = np.array([each.quantile(aim.quantile) for each in errors])
-    return list(map(Errors.shifted, errors, shifts)), shifts
-
-
-def _band(state: dict[str, Any], coverage: float) -> Band:
-    """A saved band, after a warning if it has too few errors for this coverage."""
-    if coverage > (band := Band(**state)).most_coverage + 1e-9:
-        warnings.warn(
-            f"{len(band.ratios)} held-out rows can vouch for a coverage of "
-            f"{band.most_coverage:.4g} at most, and not {coverage}, so these intervals "
-            "just span their errors. Fit on more rows, with a cv that tests on more of them, "
-            "or with more even weights if a few outweigh the rest.",
-            stacklevel=2,
-        )
-    return band

@@ -12,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from .._auto import AutoFalkonClassifier, AutoFalkonRegressor
+from .._auto.aims import aim_of
 from .._auto.predicting import additions_of
-from .._auto.regressor import aim_of
 from .._compat import inherits
 from .._estimators import FalkonClassifier, FalkonRegressor, fitted_parts
 from .._kernels.stages import Mix, Scale, Shift, Stage

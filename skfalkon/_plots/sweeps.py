@@ -107,7 +107,7 @@ def sweeps_of(column: Column, coding: Coding) -> list[Sweep]:
     if isinstance(coding, Date):
         (note, values, donors, _), *cycles = _of_dates(numbers, coding)
     else:
-        note, values, cycles = "", _points(numbers[present]), []
+        note, values, cycles = coding.style.get("unit", ""), _points(numbers[present]), []
         donors = [np.flatnonzero(numbers == value) for value in values]
     if not present.all():
         values, donors = np.r_[values, np.nan], [*donors, np.flatnonzero(~present)]

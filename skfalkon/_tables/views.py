@@ -74,7 +74,8 @@ def _shown(coding: Coding, column: Column, read: Any) -> np.ndarray:
         numbers = np.asarray(read[:, 0] if coding.words else read, np.float64)
         if coding.kind != "date":
             return numbers
-        return np.datetime_as_string(numbers.round().astype("M8[s]"), "auto").astype(object)
+        zone: Any = "naive" if coding.style.get("zone", "none") == "none" else "UTC"
+        return np.datetime_as_string(numbers.round().astype("M8[s]"), "auto", zone).astype(object)
     column = column.distinct()
     if coding.kind == "constant" and all(isinstance(cell, Real) for cell in column.values):
         return column.by_row(column.values.astype(np.float64))

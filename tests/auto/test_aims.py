@@ -142,3 +142,9 @@ def test_only_a_score_that_weighs_both_errors_of_two_classes_gets_a_threshold():
         with pytest.warns(UserWarning, match="only one kind of error"):
             model = AutoFalkonClassifier(scoring=scoring, **ONCE).fit(rows, labels)
         assert model.threshold_ is None
+
+
+def test_one_target_near_zero_does_not_take_over_the_percentage_error():
+    model = AutoFalkonRegressor(scoring="neg_mean_absolute_percentage_error", **ONCE)
+    model.fit(X[:100], np.r_[1e-9, np.exp(LEVEL[1:100])])
+    assert metrics.mean_absolute_percentage_error(np.exp(LEVEL[400:]), model.predict(NEW)) < 0.5

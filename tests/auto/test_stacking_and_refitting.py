@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.metrics import log_loss, r2_score
+from sklearn.metrics import d2_pinball_score, log_loss, make_scorer, r2_score
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from skfalkon import AutoFalkonClassifier, AutoFalkonRegressor, FalkonRegressor
@@ -185,3 +185,41 @@ def test_more_rows_get_more_centres_if_those_are_affordable(
     model = FalkonRegressor(n_centers=tried, device="cpu", memory_limit="16GB")
     recipe = recipe_of(TableSize(n_rows, 8, 8), model, "matern")
     assert growth.Capacity(n_rows, 8).last_centers(recipe, n_trained, seconds) == expected
+
+
+@brief
+def test_intervals_are_wide_at_the_same_inputs_after_a_refit():
+    def rows(n_rows, least):
+        X = np.random.default_rng(n_rows).uniform([least, -2], [10, 2], (n_rows, 2))
+        noise = np.random.default_rng(0).normal(0, np.where(X[:, 0] > 5, 2, 0.2))
+        return X, 5 * X[:, 1] + noise
+
+    first = AutoFalkonRegressor(cv=2, random_state=0).fit(*rows(300, 0))
+    model, new = AutoFalkonRegressor(tuning=first.tuning_).fit(*rows(301, 4)), rows(200, 4)[0]
+    before, now = (np.diff(each.predict_interval(new)) for each in (first, model))
+    assert np.median(abs(now / before - 1)) < 0.1
+
+
+def test_columns_that_have_outgrown_the_tuning_are_named(tuned):
+    model = AutoFalkonRegressor(tuning=tuned.tuning_)
+    with pytest.warns(UserWarning, match=r"'country' varies, but is dropped.*without the earlier"):
+        model.fit(TABLE.assign(country=["UK", "FR"] * 100), RENT)
+    with pytest.warns(UserWarning, match=r"'town' has the levels \['Bath', 'Hull'\], which its"):
+        model.fit(TABLE.assign(town=["Ayr", "Ely", "Bath", "Hull"] * 50), RENT)
+
+
+@brief
+def test_scorers_differ_by_their_options_and_not_by_their_addresses():
+    high, low = (make_scorer(d2_pinball_score, alpha=alpha) for alpha in (0.9, 0.1))
+    first = AutoFalkonRegressor(scoring=high, **ONCE).fit(TABLE[:40], RENT[:40])
+    model = clone(first).set_params(tuning=first.tuning_).fit(TABLE[:40], RENT[:40])
+    with pytest.raises(ValueError, match=r"alpha=0\.1\) differs from .*alpha=0\.9"):
+        model.set_params(scoring=low).fit(TABLE, RENT)
+
+
+@brief
+def test_a_weighted_class_may_be_missing():
+    labels = np.digitize(RENT, [500, 800])
+    first = AutoFalkonClassifier(class_weight={2: 5}, **ONCE).fit(TABLE, labels)
+    model = AutoFalkonClassifier(tuning=first.tuning_).fit(TABLE[labels < 2], labels[labels < 2])
+    assert model.classes_.tolist() == [0, 1]

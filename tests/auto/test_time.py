@@ -235,3 +235,13 @@ def test_groups_stay_whole_in_them(groups):
     split, table = (np.arange(100), np.arange(100, 120)), Dataset(120, groups=groups, X=0, y=0)
     train, test = _apart(table, split, np.random.default_rng(0))
     assert len(train) > 60 and len(test) > 4 and set(groups[train]).isdisjoint(groups[test])
+
+
+@pytest.mark.usefixtures("brief")
+def test_the_intervals_of_growing_amounts_grow_with_them():
+    table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=250).repeat(2)})
+    amounts = np.random.default_rng(0).gamma(8, np.exp(np.arange(500) / 150))
+    model = AutoFalkonRegressor("gamma", random_state=0).fit(table[:400], amounts[:400])
+    widths = np.diff(model.predict_interval(table[400:]))[:, 0] / model.predict(table[400:])
+    # The central 90% of this distribution spans 1.15 times its mean.
+    assert widths.min() > 0.8 * 1.15 and widths[-1] >= widths[20]

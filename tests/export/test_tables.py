@@ -335,3 +335,13 @@ def test_the_floor_of_the_log_error_and_the_threshold(server):
     model = AutoFalkonClassifier(scoring="f1", cv=2, random_state=0).fit(table, costs > 30)
     notes = {each.key: json.loads(each.value) for each in to_onnx(model).metadata_props}
     assert notes["threshold"] == model.threshold_
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d", "%Y%m"])
+def test_dates_that_were_fitted_as_integers_may_be_given_so(server, spelling):
+    days = pd.date_range("1969-06-01", periods=len(Y), freq="5D")
+    table = pd.DataFrame({"day": days.strftime(spelling).astype(int)})
+    run = server.load(model := encoded_model(table, Y))
+    assert_close(run(table), model.predict(table), 1e-9)
+    dates = table.assign(day=pd.to_datetime(table["day"], format=spelling))
+    assert_close(run(dates), model.predict(table), 1e-9)

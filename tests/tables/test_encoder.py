@@ -253,7 +253,8 @@ def test_a_schema_fixes_the_outputs(y):
     pd.testing.assert_frame_equal(again.fit_transform(TABLE, y), expected)
     # These rows have no gaps, one class, new and respelled levels, and other constant columns.
     other = TABLE[:32:4].assign(town=["ely", "Rye"] * 4, same=range(8))
-    out = again.fit_transform(other, y[:32:4])
+    with pytest.warns(UserWarning, match="'same' varies, but is dropped"):
+        out = again.fit_transform(other, y[:32:4])
     assert list(out) == list(expected) and np.isfinite(out.to_numpy()).all()
     assert out["town_Ely"].tolist() == [1, 0] * 4 and not out["town_Ayr"].any()
     assert again.schema_["columns"].keys() == first.schema_["columns"].keys()

@@ -8,6 +8,8 @@ from sklearn.metrics import get_scorer
 
 from ..._compat import metric_of
 from ..._estimators import FalkonRegressor
+from ..._estimators.input import loss_of
+from ..._losses import TweedieLoss
 from ..._validation import Dataset
 
 # For each metric of scikit-learn's, the loss whose minimum is best by it.
@@ -25,6 +27,9 @@ _LOSS_OF_METRIC = {
     "mean_tweedie_deviance": "tweedie",
     "d2_tweedie_score": "tweedie",
 }
+# Under the percentage error, zeros and this share of the other targets count as the next smallest.
+# Otherwise one target near zero would have nearly all of the weight.
+_TINY_SHARE = 0.02
 # A logarithm and its reverse change a number by less than this share.
 _ROUNDING = 1e-14
 
@@ -55,7 +60,7 @@ class Aim:
                 f"The squared log error needs targets above -1, but y goes down to {least:g}. "
                 "Correct or drop such rows, or use another loss and scoring."
             )
-        positive = self.loss in ("squared_log_error", "poisson", "tweedie", "gamma")
+        positive = self.logarithmic or isinstance(loss_of(self.model()), TweedieLoss)
         return replace(self, floored=bool(positive and least >= 0))
 
     @property
@@ -73,9 +78,9 @@ class Aim:
             return replace(table, y=np.log1p(table.y))
         if self.loss != "percentage_error" or table.y.ndim > 1 or not table.y.any():
             return table
-        # That is the absolute error over the target's size. A zero counts as the least other size.
+        # That is the absolute error over the target's size.
         sizes = abs(table.y)
-        factors = 1 / sizes.clip(sizes[sizes > 0].min())
+        factors = 1 / sizes.clip(np.quantile(sizes[sizes > 0], _TINY_SHARE, method="higher"))
         factors /= np.average(factors, weights=table.weights)
         return replace(table, weights=factors * (1 if table.weights is None else table.weights))
 
@@ -87,3 +92,8 @@ class Aim:
     def outer_bounds(self, bounds: np.ndarray) -> np.ndarray:
         """The same for pairs of bounds. A target that was on one stays within, despite rounding."""
         return self.outer(bounds + self.logarithmic * _ROUNDING * abs(bounds) * [-1, 1])
+
+
+def aim_of(regressor: Any) -> Aim:
+    """That of a table regressor which is fitted, or is being fitted."""
+    return Aim(**regressor._aim)

@@ -67,10 +67,14 @@ class Timeline:
         link = link if scorer.classes is None else "logit"
         return Horizon.of(rows, targets, self.place, self.stretches.numbers[places], link)
 
+    def changed(self, horizon: Horizon, changes: Iterable[str]) -> Horizon:
+        """What has only just begun also leaves the past little to say, so the memory is short."""
+        return horizon.changed([*changes, "memory"] if self.has_begun else changes)
+
     def horizon(self, changes: Iterable[str]) -> Horizon:
         """For all rows."""
         whole = replace(self.horizon_of(self.rows, slice(None)), held=self._late[0])
-        return whole.changed([*changes, *["memory"] * self.has_begun])
+        return self.changed(whole, changes)
 
     def without_trend(self, horizon: Horizon) -> Dataset:
         """All rows as the models that serve only later rows are fitted to them."""

@@ -127,7 +127,7 @@ class LaterTuner:
         horizons = [line.horizon_of(fold.train, fold.split[0]) for fold in folds]
         changes = self._changes(models[blend.leader], folds, horizons)
         horizon = line.horizon(changes)
-        horizons = [each.changed(changes + ["memory"] * line.has_begun) for each in horizons]
+        horizons = [line.changed(each, changes) for each in horizons]
 
         tested = np.concatenate([test for _, test in splits])
         scorer = replace(first.scorer, rows=line.grouped.take(tested), thresholds=blend.threshold)

@@ -2,3 +2,4 @@
 
 from .record import Tuned, TuningRecord, recipes_of, schema_from_tuning, settings_of
 from .refitter import Refitter
+from .units import Units, marks_of

@@ -1,5 +1,6 @@
 """The record that `tuning_` is, and whether it suits another estimator and its table."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -10,13 +11,12 @@ from sklearn.base import is_classifier
 
 from ..._estimators import BaseFalkon
 from ..._estimators.input import loss_of
-from ..._printing import score_name
 from ..._state import FORMAT_VERSION
-from ..._tables import TableEncoder, outputs_of
+from ..._tables import TableEncoder
 from ..._validation import Dataset
 from ..later import LaterBlend
 from ..training import Blend
-from .units import landmarks_of
+from .units import Points, knots_of
 
 # These parameters decide what is tuned. The others only say how to tune, or how to compute.
 _SETTINGS = (
@@ -52,7 +52,7 @@ def recipes_of(
     first: Blend, later: LaterBlend | None, encoder: TableEncoder, rows: Dataset, seed: int
 ) -> list[dict[str, Any]]:
     """A record of each model of the blends, whose rows were encoded so."""
-    second, outputs, records = later.blend if later else first, outputs_of(encoder), []
+    second, records = later.blend if later else first, []
     members, (_, *weights) = first.members | second.members, Tuned.of(first, second)
     for (recipe, model), weight, later_weight in zip(members.items(), *weights, strict=True):
         values = {name: getattr(model, name) for name in _LEARNED}
@@ -62,7 +62,7 @@ def recipes_of(
             | {"n_centers": recipe.model.n_centers, "seed": model.random_state - seed}
             | {"n_trained": (first if weight else second).n_trained}
             | {"unit_of_alpha": unit_of_alpha(model, rows)}
-            | {"landmarks": landmarks_of(values, outputs)}
+            | {"knots": knots_of(model.warp, encoder)}
         )
     return records
 
@@ -71,8 +71,9 @@ def settings_of(estimator: Any) -> dict[str, str]:
     """As text, the parameters that decide what is tuned, unless they have their defaults."""
     settings = {}
     for name in vars(estimator).keys() & _SETTINGS:
-        value = score_name(value, "") if callable(value := getattr(estimator, name)) else value
-        if (text := repr(np.asarray(value).tolist())) != repr(getattr(type(estimator), name)):
+        # A function is known by its name, and not by its address, which a copy does not share.
+        text = re.sub(" at 0x[0-9a-fA-F]+", "", repr(np.asarray(getattr(estimator, name)).tolist()))
+        if text != repr(getattr(type(estimator), name)):
             settings[name] = text
     return dict(sorted(settings.items()))
 
@@ -99,9 +100,11 @@ class TuningRecord:
     #: The classes, or the number of targets.
     targets: list[Any] | int
     schema: dict[str, Any]
+    marks: Points
     recipes: list[dict[str, Any]]
-    #: The time's place among the encoded columns, and the `changes` to its horizon.
-    time: dict[str, Any] | None
+    #: The time's place among the encoded columns, and what `Horizon.changed` was given.
+    time_place: int | None
+    horizon_changes: list[str]
     #: What came of the held-out errors: a threshold, or shifts and intervals.
     errors: dict[str, Any]
     #: The name of the score, `cv_results_` and `later_score_`.

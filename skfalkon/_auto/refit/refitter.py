@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from ..._estimators import BaseFalkon
-from ..._tables import TableEncoder, outputs_of
+from ..._tables import TableEncoder
 from ..._tuning import Candidate, Clock
 from ..._tuning.fits import Values
 from ..._validation import Dataset, Scorer
@@ -16,7 +16,7 @@ from ..last_fits import last_fits
 from ..later import Horizon, Timeline
 from ..recipes import TableSize, recipe_of
 from .record import Tuned, TuningRecord, unit_of_alpha
-from .units import carried
+from .units import Units
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Refitter:
     encoder: TableEncoder
     rows: Dataset
     size: TableSize
+    units: Units
 
     def _recipe(self, record: dict[str, Any]) -> Candidate:
         seed = self.model.random_state + record["seed"]
@@ -40,8 +41,7 @@ class Refitter:
     def _values(self, record: dict[str, Any], recipe: Candidate) -> Values:
         alpha = record["alpha"] * unit_of_alpha(recipe.model, self.rows) / record["unit_of_alpha"]
         values = {"alpha": alpha, "gamma": record["gamma"], "warp": record["warp"]}
-        outputs = outputs_of(self.encoder)
-        return carried(values, record["landmarks"], outputs, self.rows.X, recipe.kernel.power)
+        return self.units.carried(values, record["knots"], recipe.kernel.power)
 
     def _fitted(
         self, records: list[dict[str, Any]], rows: Dataset, clock: Clock
@@ -55,17 +55,21 @@ class Refitter:
             recipes[recipe.with_centers(n_centers)] = self._values(record, recipe)
         return last_fits(recipes, rows, clock)
 
+    def _timeline(self, scorer: Scorer) -> Timeline | None:
+        """None if the tuning has no time, or if this table spans too little of it."""
+        if self.tuning.time_place is None:
+            return None
+        line = Timeline(self.table, self.encoder, self.rows, scorer, self.tuning.time_place)
+        return line if line.is_long_enough else None
+
     def run(self, scorer: Scorer, clock: Clock) -> tuple[Tuned, Horizon | None]:
-        """A table that spans too little time gets only the first blend."""
-        records = [each for each in self.tuning.recipes if each["weight"]]
-        later = [each for each in self.tuning.recipes if not each["weight"]]
-        time = self.tuning.time
-        line = time and Timeline(self.table, self.encoder, self.rows, scorer, time["place"])
-        horizon = line.horizon(time["changes"]) if time and line and line.is_long_enough else None
-        later = later if horizon else []
-        models = self._fitted(records, self.rows, clock.share(len(records) / len(records + later)))
-        if later and line and horizon:
+        first = [each for each in self.tuning.recipes if each["weight"]]
+        if (line := self._timeline(scorer)) is None:
+            weights = np.array([each["weight"] for each in first])
+            return Tuned(self._fitted(first, self.rows, clock), weights, weights.copy()), None
+        records, horizon = self.tuning.recipes, line.horizon(self.tuning.horizon_changes)
+        models = self._fitted(first, self.rows, clock.share(len(first) / len(records)))
+        if later := records[len(first) :]:
             models += self._fitted(later, line.without_trend(horizon), clock)
-        keys = "weight", "later_weight" if horizon else "weight"
-        weights = (np.array([each[key] for each in records + later]) for key in keys)
-        return Tuned(models, *weights), horizon
+        both = (np.array([each[key] for each in records]) for key in ("weight", "later_weight"))
+        return Tuned(models, *both), horizon

@@ -9,6 +9,7 @@ from onnx import TensorProto
 from ..._tables import TableEncoder, codings_of, outputs_of, positions_of
 from ..._tables.columns import Column
 from ..._tables.kinds import Category, Quantity, SparseMatrix
+from ..._tables.kinds.quantity import PERIODS
 from .graph import Graph, Symbol
 from .quantities import Block, quantity_blocks, sparse_outputs
 from .spellings import level_patterns, word_pattern
@@ -26,7 +27,7 @@ def encoded_table(graph: Graph, encoder: TableEncoder) -> Symbol:
         if not (own := outputs.get((i,))):
             continue
         if isinstance(coding, Quantity):
-            quantities.append((_with_months_read(cells, coding), coding, own[0]))
+            quantities.append((_with_codes_read(cells, coding), coding, own[0]))
             blocks += _word_blocks(cells, coding.words, names, own)
         elif isinstance(coding, Category):
             places[i] = _places(cells, coding.levels)
@@ -62,14 +63,30 @@ def _inputs(graph: Graph, encoder: TableEncoder) -> Iterator[Symbol]:
     yield from (*(matrix[:, place] for place in positions_of(encoder)), matrix)
 
 
-def _with_months_read(cells: Symbol, coding: Quantity) -> Symbol:
-    """A month or a week may also be given as 202103, which earlier releases took for a number."""
-    if coding.kind != "date" or "zone" in coding.style or set(coding.phases) - {"year"}:
-        return cells
-    codes = (100 * np.arange(1900, 2101)[:, None] + np.arange(1, 54)).ravel()
-    seconds = np.r_[coding.reader(Column("", codes).distinct(), coding.style).numbers, np.nan]
+def _seconds_of(cells: Symbol, codes: np.ndarray, seconds: np.ndarray) -> Symbol:
+    """The seconds of each cell that is one of the codes, and NaN for the others."""
     found = _look_up(cells.op("Cast", to=TensorProto.INT64), "keys_int64s", codes.tolist())
-    return cells.where(found.op("Equal", len(codes)), cells.graph.add("Gather", seconds, found))
+    return cells.graph.add("Gather", np.r_[seconds, np.nan], found)
+
+
+def _with_codes_read(cells: Symbol, coding: Quantity) -> Symbol:
+    """A date may also be given as 20210304, and a month or a week as 202103, as they were at fit.
+
+    No midnight has such a number of seconds.
+    """
+    if coding.kind != "date" or "zone" in coding.style or "day" in coding.phases:
+        return cells
+    years = np.arange(1900, 2101)[:, None]
+    months = np.arange("1900-01", "2101-01", dtype="M8[M]").astype("M8[s]").astype(np.float64)
+    day = cells.op("Mod", 100.0, fmod=1)
+    read = _seconds_of(cells.op("Div", 100.0), (100 * years + np.arange(1, 13)).ravel(), months)
+    read = read.op("Add", day.op("Sub", 1.0).op("Mul", float(PERIODS["day"])))
+    read = cells.graph.add("Where", day.op("Less", 1.0), np.nan, read)
+    if "week" not in coding.phases:
+        codes = (100 * years + np.arange(1, 54)).ravel()
+        seconds = coding.reader(Column("", codes).distinct(), coding.style).numbers
+        read = _seconds_of(cells, codes, seconds).where(read.op("IsNaN"), read)
+    return cells.where(read.op("IsNaN"), read)
 
 
 def _word_blocks(

@@ -8,7 +8,7 @@ from ..._compat import cached_property
 from ..columns import Column
 from ..outputs import Output
 from ..reading.levels import FEW_LEVELS, LevelIndex, count_levels, expected_unseen, level_of
-from .base import Coding, Constant, Entry, Fitted, LazyTarget
+from .base import CHOOSE_AGAIN, Coding, Constant, Entry, Fitted, LazyTarget
 from .doubts import warn_of_doubtful_levels
 
 #: More indicators than this would slow every kernel entry down, for levels that are rare anyway.
@@ -79,6 +79,10 @@ class Category(Coding):
             places.append(place)
         counts, rows = np.bincount(places, counts, len(levels)), np.array(places)[rows]
         target = target if entry["target"] else None
+        if target is None and not entry["count"] and len(new := levels[len(wanted) :]) > 1:
+            column.warn(
+                f"has the levels {new[:5]}, which its outputs do not tell apart. {CHOOSE_AGAIN}"
+            )
         return cls._fit(levels, counts, rows, np.arange(len(wanted)), target, entry["count"])
 
     @classmethod

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from .._data.quantiles import quantiles
-from .._estimators import FalkonRegressor
-from .._tuning import Clock
-from .._validation import N_FOLDS, Dataset
-from .training import HeldOutRows
+from ..._data.quantiles import quantiles
+from ..._estimators import FalkonRegressor
+from ..._tuning import Clock
+from ..._validation import N_FOLDS, Dataset
+from ..training import HeldOutRows
 
 # Fewer rows cannot show how the size varies, and more hardly sharpen the quantiles.
 _FEWEST_ERRORS, _MOST_ERRORS = 50, 20_000
@@ -195,10 +195,11 @@ class Band:
         return vars(self) | {"model": self.model and self.model.__getstate__()}
 
     @classmethod
-    def from_plain(cls, fields: dict[str, Any]) -> "Band":
+    def from_plain(cls, fields: dict[str, Any], factor: float) -> "Band":
+        """The reverse, with errors that are so many times as large."""
         if (model := fields["model"]) is not None:
             (model := FalkonRegressor()).__setstate__(fields["model"])
-        return cls(**fields | {"model": model})
+        return cls(**fields | {"model": model, "ratios": factor * fields["ratios"]})
 
     @property
     def _new_weight(self) -> float:

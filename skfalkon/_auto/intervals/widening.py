@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..intervals import Errors
+from .band import Errors
 
 # The variance of the errors doubles at one of these distances, in shares of the training span. The
 # longest is 1, since no held-out stretch can show that the far future is as safe as the near one.
@@ -17,7 +17,7 @@ def widths(distances: np.ndarray, doubling: float) -> np.ndarray:
 def widened(
     errors: Errors, distances: np.ndarray, stretches: np.ndarray, usual: Errors
 ) -> tuple[Errors, float]:
-    """The errors with their `widths`, and the distance at which their variance doubles.
+    """The errors with wider `widths`, and the distance at which their variance doubles.
 
     A whole stretch can lie higher or lower than the `usual` errors, and the next could as well lie
     the other way. So each stretch counts twice: as it was, and with its level reversed.
@@ -33,7 +33,8 @@ def widened(
     doubling, levels = min(_DOUBLING_DISTANCES, key=misfit), np.empty(len(sizes))
     for own in stretches == np.unique(stretches)[:, None]:
         levels[own] = np.median(errors.residuals[own]) - usual.quantile(0.5)
-    errors = errors._replace(widths=widths(distances, doubling))
+    levels *= errors.widths
+    errors = errors._replace(widths=errors.widths * widths(distances, doubling))
     return Errors(
         *map(np.concatenate, zip(errors, errors.shifted(2 * levels), strict=True))
     ), doubling
