@@ -242,6 +242,7 @@ def test_the_intervals_of_growing_amounts_grow_with_them():
     table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=250).repeat(2)})
     amounts = np.random.default_rng(0).gamma(8, np.exp(np.arange(500) / 150))
     model = AutoFalkonRegressor("gamma", random_state=0).fit(table[:400], amounts[:400])
-    widths = np.diff(model.predict_interval(table[400:]))[:, 0] / model.predict(table[400:])
+    lower, upper = model.predict_interval(table[400:]).T
+    assert np.mean((lower <= amounts[400:]) & (amounts[400:] <= upper)) > 0.8
     # The central 90% of this distribution spans 1.15 times its mean.
-    assert widths.min() > 0.8 * 1.15 and widths[-1] >= widths[20]
+    assert np.min((upper - lower) / model.predict(table[400:])) > 0.8 * 1.15

@@ -343,5 +343,5 @@ def test_dates_that_were_fitted_as_integers_may_be_given_so(server, spelling):
     table = pd.DataFrame({"day": days.strftime(spelling).astype(int)})
     run = server.load(model := encoded_model(table, Y))
     assert_close(run(table), model.predict(table), 1e-9)
-    dates = table.assign(day=pd.to_datetime(table["day"], format=spelling))
+    dates = table.assign(day=pd.to_datetime(table["day"].astype(str), format=spelling))
     assert_close(run(dates), model.predict(table), 1e-9)

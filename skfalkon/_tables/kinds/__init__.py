@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..columns import Column
-from .base import Coding, Constant, Entry, Fitted, LazyTarget
+from .base import CHOOSE_AGAIN, Coding, Constant, Entry, Fitted, LazyTarget
 from .category import Category
 from .date import Date
 from .duration import Duration
@@ -20,6 +20,9 @@ _BY_NAME = {coding.kind: coding for coding in KINDS} | {Constant.kind: Constant}
 def fit_column(column: Column, entry: Entry | None, target: LazyTarget) -> Fitted:
     """Fit a column as its `entry` in a schema says, or else as the first kind that takes it."""
     if entry is not None:
+        was_constant = entry["kind"] == Constant.kind
+        if was_constant and not isinstance(fit_column(column, None, target).coding, Constant):
+            column.warn(f"varies, but is dropped, as it was constant before. {CHOOSE_AGAIN}")
         return _BY_NAME[entry["kind"]].refit(column, entry, target)
     if column.is_text:
         return Text.refit(column, None, target)

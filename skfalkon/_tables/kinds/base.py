@@ -9,7 +9,6 @@ import numpy as np
 
 from ..columns import Column
 from ..outputs import Output
-from ..reading.levels import level_of
 from ..targets import Target
 
 #: A column's entry in the schema. It says which outputs the column has, but holds no estimates.
@@ -101,8 +100,6 @@ class Constant(Coding):
 
     @classmethod
     def refit(cls, column: Column, entry: Entry, target: LazyTarget) -> Fitted:
-        if len(distinct := column.distinct().values) > 1 and len(set(map(level_of, distinct))) > 1:
-            column.warn(f"varies, but is dropped, as it was constant before. {CHOOSE_AGAIN}")
         return cls.take(column)
 
     def entry(self) -> Entry:

@@ -79,7 +79,8 @@ class Category(Coding):
             places.append(place)
         counts, rows = np.bincount(places, counts, len(levels)), np.array(places)[rows]
         target = target if entry["target"] else None
-        if target is None and not entry["count"] and len(new := levels[len(wanted) :]) > 1:
+        new = [levels[place] for place in indicator_levels(counts) if place >= len(wanted)]
+        if target is None and not entry["count"] and len(new) > 1:
             column.warn(
                 f"has the levels {new[:5]}, which its outputs do not tell apart. {CHOOSE_AGAIN}"
             )
