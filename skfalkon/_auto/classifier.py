@@ -84,9 +84,8 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
             )
         tally = Classification.tally(table.y, table.weights)
         if self.tuning is not None and isinstance(factors := aim["class_weight"], dict):
-            present = (
-                factors.keys() & tally.labels.tolist()
-            )  # The tuning may have had more classes.
+            # The tuning may have had more classes.
+            present = factors.keys() & tally.labels.tolist()
             aim = {"class_weight": {label: factors[label] for label in present}}
         task = Classification.of(FalkonClassifier(**aim), tally)
         rows = task(table.y[:, None], table.y, table.weights)

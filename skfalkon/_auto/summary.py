@@ -27,9 +27,10 @@ class BlendSummary(Summarised):
     def _summary(self) -> Summary | None:
         if not hasattr(self, "cv_results_"):
             return None
-        score = score_name(self.scoring, self._default_scoring)
         if hasattr(self, "tuning_"):  # A refit's scores are those of its tuning.
             score = self.tuning_["scores"]["name"]
+        else:  # It was saved before format 6.
+            score = score_name(self.scoring, self._default_scoring)
         columns = (self.cv_results_[key] for key in ("recipe", "weight", "mean_test_score"))
         *recipes, blend = zip(*columns, strict=True)
         recipes.sort(key=lambda row: -row[1])

@@ -99,8 +99,10 @@ class Explaining(Predicting):
         return used
 
     def _background_among(self, form: Separable, rows: np.ndarray, pool: np.ndarray) -> np.ndarray:
-        encoded = form.encoded(rows)[:, self._used_outputs(form.n_outputs)]
-        return rows[pool[representatives(encoded[pool], self._predicted_in(form, rows)[pool])]]
+        encoded = form.encoded(rows)
+        predictions = self._predicted(encoded).reshape(len(rows), -1)
+        used = encoded[:, self._used_outputs(form.n_outputs)]
+        return rows[pool[representatives(used[pool], predictions[pool])]]
 
     def _record_background(self, table: Dataset) -> None:
         places, pool = np.unique(pool_of(table.n_rows, table.given_weights), return_inverse=True)

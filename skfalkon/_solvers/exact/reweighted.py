@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..._losses import Loss, RobustLoss, TweedieLoss
 from ..base import LOOSE_TOL, Monitor, Solution
-from ..newton.counts import NO_COUNTS
+from ..newton.counts import NO_COUNTS, constant_scores
 from ..newton.robust import Survey, Totals, next_width
 from ..posterior import noise_of
 from .solver import ExactSolver
@@ -71,7 +71,7 @@ class _Target:
     def best_constant(self) -> Tensor:
         """Near enough to start from, since other targets than counts are centred."""
         mean = (self.weights * self.values).sum() / self._total
-        return mean.clamp(min=NO_COUNTS).log() if isinstance(self.loss, TweedieLoss) else 0 * mean
+        return constant_scores(mean) if isinstance(self.loss, TweedieLoss) else 0 * mean
 
     def _survey(self, loss: RobustLoss, point: _Point) -> Totals:
         sums = Survey(loss, 0, self._error)(point.scores, self.values, self.weights)

@@ -9,6 +9,11 @@ from .solver import NewtonSolver
 NO_COUNTS = 1e-15
 
 
+def constant_scores(means: Tensor) -> Tensor:
+    """The scores that predict these means under a log link."""
+    return means.where(means > 0, NO_COUNTS).log()
+
+
 def _totals(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     return (weights * targets).sum(0)
 
@@ -28,5 +33,5 @@ class CountSolver(NewtonSolver):
 
     def _origin(self, n_targets: int) -> Tensor:
         coef = self._zeros(n_targets)
-        coef[self._operator.basis.n_centers :] = self._means.where(self._means > 0, NO_COUNTS).log()
+        coef[self._operator.basis.n_centers :] = constant_scores(self._means)
         return coef

@@ -12,7 +12,7 @@ from ..._data.structure import Split, Structure
 from ..._estimators import BaseFalkon
 from ..._estimators.fitting import Data
 from ..._estimators.input import Measure, read
-from ..._losses import Loss, RobustLoss
+from ..._losses import Loss, RobustLoss, TweedieLoss
 from ..._validation import Dataset
 from ..._validation.splits import held_out_share
 
@@ -82,5 +82,7 @@ class TuningRows:
     @cached_property
     def curvature(self) -> float:
         """The order of one row's curvature, which is what alpha is large or small against."""
-        weight, mean = self.data.features.weight / self.n_rows, self.data.rows.moments()[1].mean
-        return weight * self.data.task.loss.usual_curvature(float(mean.mean()))
+        weight, loss = self.data.features.weight / self.n_rows, self.data.task.loss
+        if not isinstance(loss, TweedieLoss):  # Only there is the mean worth a pass over the rows.
+            return weight
+        return weight * loss.usual_curvature(float(self.data.rows.moments()[1].mean.mean()))

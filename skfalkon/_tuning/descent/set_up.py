@@ -27,9 +27,8 @@ def set_up(
             "Leave 'centers' out, or give a number of them."
         )
     rows = TuningRows.of(estimator, given, random)
-    if isinstance(
-        rows.data.task.loss, RobustLoss
-    ):  # Few rows pull on its gradient, so it is noisy.
+    # Few rows pull on a robust loss's gradient, so it is noisy.
+    if isinstance(rows.data.task.loss, RobustLoss):
         method = replace(method, thorough=True)
     size = wanted_size(method, rows, learns_centers)
     # Unless the centres are learned or given, each minibatch brings its own.
