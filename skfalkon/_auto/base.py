@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import check_scoring, get_scorer_names
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -45,6 +45,7 @@ from .refit import (
 )
 from .summary import BlendSummary
 from .training import Blend, Trainer, study_of
+from .whole import Allowance, WholeTable
 
 Self = TypeVar("Self", bound="BaseAuto")
 _SHARED = "device", "memory_limit", "random_state", "verbose"
@@ -113,13 +114,13 @@ class BaseAuto(
 
     @abstractmethod
     def _errors_of(
-        self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
+        self, whole: WholeTable, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
     ) -> dict[str, Any]:
         """What is needed of the blends' errors on the encoded rows that they held out."""
 
     @abstractmethod
-    def _record_errors(self, errors: dict[str, Any], rows: Dataset) -> None:
-        """Apply that to the models, which were fitted on these rows."""
+    def _record_errors(self, errors: dict[str, Any], whole: WholeTable) -> None:
+        """Apply that to the models, which were fitted on this table."""
 
     def fit(
         self: Self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -158,14 +159,14 @@ class BaseAuto(
             kept = rows_within(table, clock, partial(self._pilot, model, seed), seed)
             with clock.showing(self.verbose):
                 if tuning is None:
-                    table, rows, tuning = self._tune(table, kept, groups, model, aim, clock)
+                    whole, tuning = self._tune(table, kept, groups, model, aim, clock)
                 else:
                     table = replace(kept_rows(table, kept), ordered=tuning.ordered)
-                    rows = self._refit(tuning, table, model, clock)
+                    whole = self._refit(tuning, table, model, clock)
             self._record_tuning(tuning)
-            self._record_errors(tuning.errors, rows)
-            self._record_recall(table)
-            self._record_background(table)
+            self._record_errors(tuning.errors, whole)
+            self._record_recall(whole.local)
+            self._record_background(whole.local)
         return self
 
     def _tune(
@@ -176,12 +177,20 @@ class BaseAuto(
         model: BaseFalkon,
         aim: dict[str, Any],
         clock: Clock,
-    ) -> tuple[Dataset, Dataset, TuningRecord]:
-        """Fit the encoder and the blends. Returns the rows, raw and encoded, and the tuning."""
+    ) -> tuple[WholeTable, TuningRecord]:
+        """Fit the encoder and the blends."""
         seed, measure = model.get_params()["random_state"], measure_of(model)
         reading = clock.limit(clock.left)
         table, splits = splits_for(given, kept, self.cv, groups, seed, measure.loss)
-        rows, size = self._fit_encoder(table, measure, seed)
+        whole, splits = self._fit_encoder(table, model).with_sample_of(
+            splits, self.cv is not None, seed
+        )
+        table, rows, size = (
+            whole.table,
+            whole.rows,
+            self._size(whole.rows, len(self.encoder_.column_to_kind_)),
+        )
+        model = clone(model).set_params(memory_limit=whole.memory_for_fits(len(splits)))
         times, recipes = self._possible_times(rows), recipes_for(size, model)
         recipes, splits = tuning_within(recipes, splits, self.cv is not None, reading)
         folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
@@ -190,19 +199,22 @@ class BaseAuto(
         maybe_later = clock.task("stretches of time", descents if times else 0)
         for_both = clock.share(1 - self._errors_share)
         for_first = for_both.share(1 - _LATER_SHARE if times else 1)
-        trainer = Trainer(study_of(folds, scorer, self.memory_limit), scorer, rows, for_first, seed)
+        trainer = Trainer(
+            study_of(folds, scorer, model.memory_limit), scorer, whole, for_first, seed
+        )
         first, later = trainer.run(recipes, self.n_jobs), None
         self._record_blends(Tuned.of(first, first), None)
         if (place := self._time_among(times)) is not None:
             maybe_later.expect(0)
-            timeline = Timeline(table, self.encoder_, rows, scorer, place)
+            timeline = Timeline(whole, scorer, place)
             later = LaterTuner(trainer, timeline, for_both).run(first, recipes, self.n_jobs)
         if later is not None:
             self._record_blends(Tuned.of(first, later.blend), later.horizon)
-        errors = self._errors_of(rows, first, later, seed, clock)
+        errors = self._errors_of(whole, first, later, seed, clock)
         places, predictions = first.held_out
         predictions = self._outer(predictions + errors.get("shifts", 0))
         predictions = predictions if size.n_classes else predictions.reshape(-1, *rows.y.shape[1:])
+        places = places if whole.seen is None else whole.seen[places]
         self._out_of_fold: Any = given.n_rows, np.flatnonzero(kept)[places], predictions
         # The scale and the shift from this encoder's columns to those of the tuning.
         self._tuned_units: Any = 1.0, 0.0
@@ -213,7 +225,7 @@ class BaseAuto(
             targets=self._targets(table),
             schema=self.encoder_.schema_,
             marks=marks_of(self.encoder_),
-            recipes=recipes_of(first, later, self.encoder_, rows, seed),
+            recipes=recipes_of(first, later, whole, seed),
             time_place=place if later else None,
             horizon_changes=later.changes if later else [],
             errors=errors,
@@ -221,22 +233,25 @@ class BaseAuto(
             ordered=table.ordered,
             seed=seed,
         )
-        return table, rows, tuning
+        return whole, tuning
 
     def _refit(
         self, tuning: TuningRecord, table: Dataset, model: BaseFalkon, clock: Clock
-    ) -> Dataset:
-        """Fit the encoder and the last models of an earlier tuning. Returns the encoded rows."""
+    ) -> WholeTable:
+        """Fit the encoder and the last models of an earlier tuning."""
         tuning.check(self._targets(table))
         seed, measure = model.get_params()["random_state"], measure_of(model)
         with schema_from_tuning():
-            rows, size = self._fit_encoder(table, measure, seed, tuning.schema)
-        scorer = Scorer(table, getattr(self, "classes_", None), None, measure)
-        units = Units(tuning.marks, self.encoder_, rows.X)
-        refitter = Refitter(tuning, model, table, self.encoder_, rows, size, units)
+            whole = self._fit_encoder(table, model, tuning.schema).with_any_sample(seed)
+        model = clone(model).set_params(memory_limit=whole.memory_for_fits(0))
+        scorer = Scorer(whole.table, getattr(self, "classes_", None), None, measure)
+        units = Units(tuning.marks, self.encoder_, whole.rows.X)
+        refitter = Refitter(
+            tuning, model, whole, self._size(whole.rows, len(self.encoder_.column_to_kind_)), units
+        )
         self._record_blends(*refitter.run(scorer, clock))
         self._out_of_fold, self._tuned_units = None, (units.scale, units.shift)
-        return rows
+        return whole
 
     def _targets(self, table: Dataset) -> list[Any] | int:
         return self.classes_.tolist() if is_classifier(self) else table.y.size // table.n_rows
@@ -264,17 +279,18 @@ class BaseAuto(
         return TableSize(rows.n_rows, n_inputs, rows.X.shape[1], n_classes, n_distinct, n_targets)
 
     def _fit_encoder(
-        self, table: Dataset, measure: Measure, seed: int, schema: dict[str, Any] | None = None
-    ) -> tuple[Dataset, TableSize]:
-        rows = encode_table(table, encoder := self._encoder(seed, schema), measure)
-        if not rows.X.shape[1]:
+        self, table: Dataset, model: BaseFalkon, schema: dict[str, Any] | None = None
+    ) -> WholeTable:
+        encoder = self._encoder(model.get_params()["random_state"], schema)
+        whole = WholeTable.of(table, encoder, Allowance(model))
+        if not whole.n_columns:
             raise ValueError(
                 "Every column of X is constant or empty, so there is nothing to learn from."
             )
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         if hasattr(encoder, "feature_names_in_"):
             self.feature_names_in_ = encoder.feature_names_in_
-        return rows, self._size(rows, len(encoder.column_to_kind_))
+        return whole
 
     def _scorer(self, tested: Dataset, measure: Measure) -> Scorer:
         # The built-in scores also serve a split that lacks a class, or has one row.
@@ -302,6 +318,8 @@ class BaseAuto(
 
     def _record_blends(self, tuned: Tuned, horizon: Horizon | None) -> None:
         self.estimators_, self.weights_, self.later_weights_ = tuned
+        for member in self.estimators_:  # Their fits had a share of it.
+            member.memory_limit = self.memory_limit
         self.time_feature_, self._horizon = None, None
         if horizon is not None:
             (source,) = outputs_of(self.encoder_)[horizon.place].sources

@@ -16,6 +16,7 @@ from .base import BaseAuto
 from .docstrings import with_table_docs
 from .later import LaterBlend
 from .training import Blend
+from .whole import WholeTable
 
 
 @with_table_docs
@@ -97,11 +98,11 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         return probabilities_of(self.classes_, estimator, encoded)
 
     def _errors_of(
-        self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
+        self, whole: WholeTable, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
     ) -> dict[str, Any]:
         return {"threshold": first.threshold}
 
-    def _record_errors(self, errors: dict[str, Any], rows: Dataset) -> None:
+    def _record_errors(self, errors: dict[str, Any], whole: WholeTable) -> None:
         same = self.classes_.tolist() == self.tuning_["targets"]
         self.threshold_ = errors["threshold"] if same else None
 

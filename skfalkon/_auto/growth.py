@@ -1,7 +1,8 @@
 """The recipes' centres: few at first, and up to all rows while that gains and time allows."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
 from .._estimators.fitting import automatic_n_centers
@@ -11,6 +12,7 @@ from .._solvers import most_rows
 from .._tuning import UNCHANGED, Candidate, Clock, Study, Ways
 from .._tuning.limits import TRIAL_SHARE, centers_within
 from .._tuning.optimizers.base import NUMERICAL_ERRORS
+from .._validation import MOST_ROWS
 
 #: A recipe's factors are settled with this many centres. More would find nearly the same alpha.
 FIRST_CENTERS = 1000
@@ -35,11 +37,16 @@ _MOST_CENTERS = 12_000
 _FEW_ROWS_PER_CENTER = 1.3
 # All rows are more accurate than many centres, so they may take this many times as long.
 _HARDLY_LONGER = 2.0
-# With no time limit, all rows are tried up to this many multiply-adds in a pass over half of
-# their matrix. That is 100,000 rows of 16 columns on a CPU, and a million on a GPU.
-_MOST_WORK = {"cpu": 1.6e11, "cuda": 1.6e13}
-# An entry's profile costs about as much as this many columns do.
-_PROFILE_COST = 16
+# With no time limit, all rows are tried if a fit on them should take no more seconds than this.
+_PATIENCE = 30.0
+# A unit of work takes two cores about this many seconds. A device counts as faster only if its
+# trials were so many times as fast, so that on most CPUs the noise in timings changes no model.
+_USUAL_PACE, _CLEARLY_FASTER = 0.5, 4
+#: A table with more rows than this is large: its last fits take longer than all of its trials.
+LARGE = MOST_ROWS
+# There, more centres are free while a fit takes under this many seconds. Beyond that, twice as
+# many must take this share off the blend's loss.
+_QUICK, _WORTH_WAITING = 3.0, 0.005
 
 
 def _rounded_up(n_centers: int, n_rows: int) -> int:
@@ -52,16 +59,26 @@ def _count(recipe: Candidate) -> int:
     return int(recipe.model.n_centers)
 
 
+def _seconds(recipe: Candidate, n_rows: int, pace: float = math.inf) -> float:
+    """For a fit on a device whose trials have had this pace."""
+    return recipe.work(n_rows) * (pace if 0 < _CLEARLY_FASTER * pace < _USUAL_PACE else _USUAL_PACE)
+
+
 def _budget(recipe: Candidate) -> Budget:
     model = recipe.model
     return Budget.of(model.memory_limit, resolve_devices(model.device), recipe.seconds.n_targets)
 
 
 class Grown(NamedTuple):
-    """A recipe, and the share of its loss that its last new centres have gained."""
+    """A recipe, and the share of its loss that its last new centres have gained over `smaller`."""
 
     recipe: Candidate
+    smaller: Candidate
     gain: float = 0.0
+
+    @classmethod
+    def not_at_all(cls, recipe: Candidate) -> "Grown":
+        return cls(recipe, recipe)
 
 
 @dataclass(frozen=True)
@@ -70,24 +87,19 @@ class Capacity:
 
     n_rows: int
     n_columns: int
+    #: The centres whose matrices the workers have room for, if the rows lie in Dask.
+    most_in_dask: int | None = None
 
     def _in_memory(self, recipe: Candidate, n_centers: int) -> int:
         """So many centres, or the most that fit."""
         budget = _budget(recipe)
         most = min(budget.most_centers(), budget.sample // (8 * self.n_columns + 1))
-        return max(1, min(n_centers, most, _MOST_CENTERS))
+        return max(1, min(n_centers, most, _MOST_CENTERS, self.most_in_dask or most))
 
-    def _on_all_rows(self, recipe: Candidate, clock: Clock) -> Candidate | None:
-        """The recipe with every row a centre, if that is possible and affordable.
-
-        Where there is a time limit, that decides how many rows are too many.
-        """
-        work = self.n_rows**2 / 2 * (self.n_columns + _PROFILE_COST)
-        most_work = _MOST_WORK[resolve_devices(recipe.model.device)[0].type]
-        affordable = clock.left < math.inf or work <= most_work
+    def _holds_all_rows(self, recipe: Candidate) -> bool:
+        """Whether every row can be a centre."""
         fits = self.n_rows <= most_rows(_budget(recipe), self.n_columns)
-        possible = affordable and fits and not recipe.seconds.loss.multinomial
-        return recipe.with_centers("all") if possible else None
+        return fits and self.most_in_dask is None and not recipe.seconds.loss.multinomial
 
     def last_centers(
         self, recipe: Candidate, n_trained: int, seconds: float, pace: float = 1.0
@@ -96,27 +108,37 @@ class Capacity:
 
         More rows get a few more. It gets fewer if its work would take too long at this `pace`.
         """
-        n_rows = self.n_rows
+        n_rows = wanted = self.n_rows
         if recipe.model.n_centers != "all":
             wanted = int(_count(recipe) * math.sqrt(n_rows / n_trained))
             if _count(recipe) >= n_trained:  # The folds could not show how many would do.
                 wanted = max(wanted, automatic_n_centers(n_rows))
-        elif self._on_all_rows(recipe, Clock(seconds)) and pace * recipe.work(n_rows) <= seconds:
-            return "all"
-        else:
-            wanted = n_rows
+        elif self._holds_all_rows(recipe) and pace * recipe.work(n_rows) <= seconds:
+            as_tuned = n_rows <= 2 * n_trained
+            if as_tuned or seconds < math.inf or _seconds(recipe, n_rows) <= _PATIENCE:
+                return "all"
         wanted = self._in_memory(recipe, _rounded_up(wanted, n_rows))
         wanted = centers_within(
             lambda n: pace * recipe.with_centers(n).work(n_rows), seconds, wanted
         )
-        return "all" if wanted == n_rows and not recipe.seconds.loss.multinomial else wanted
+        return "all" if wanted == n_rows and self._holds_all_rows(recipe) else wanted
 
 
 @dataclass(frozen=True)
 class Growth(Capacity):
     """For the recipes of a study. A clock that it is given must also last for the last fit."""
 
+    _: KW_ONLY
     study: Study
+
+    def _on_all_rows(self, recipe: Candidate, clock: Clock) -> Candidate | None:
+        """The recipe with every row a centre, if that is possible and affordable.
+
+        Where there is a time limit, that decides how many rows are too many.
+        """
+        whole, may_wait = recipe.with_centers("all"), clock.left < math.inf
+        in_time = may_wait or _seconds(whole, self.n_rows, self.study[recipe].pace) <= _PATIENCE
+        return whole if in_time and self._holds_all_rows(recipe) else None
 
     def first(self, recipe: Candidate, ordered: bool, clock: Clock) -> Candidate:
         """With few centres; or in time order, where its first trials give the scores, the usual."""
@@ -169,14 +191,14 @@ class Growth(Capacity):
             study.release(larger)
             return None
         gain = self._gain(recipe, larger)
-        return Grown(larger, gain) if gain > -_CLEAR_GAIN else Grown(recipe)
+        return Grown(larger, recipe, gain) if gain > -_CLEAR_GAIN else Grown.not_at_all(recipe)
 
     def probed(self, recipe: Candidate, clock: Clock) -> Grown:
         """The recipe with twice the centres, which shows whether they limit it."""
         if not self.is_possible(recipe):
-            return Grown(recipe)
+            return Grown.not_at_all(recipe)
         larger = self._doubled(recipe, self.study.n_trained) or self._on_all_rows(recipe, clock)
-        return self._tried(recipe, larger, clock) or Grown(recipe)
+        return self._tried(recipe, larger, clock) or Grown.not_at_all(recipe)
 
     def _further(self, recipe: Candidate, clock: Clock) -> Grown | None:
         """After a trial on all rows, or else with twice the centres, if either is worth its time.
@@ -194,14 +216,29 @@ class Growth(Capacity):
             return self._tried(recipe, self._doubled(recipe, self.study.n_trained), clock)
         return None
 
-    def finished(self, grown: Grown, weight: float, clock: Clock) -> Candidate:
+    def _repays(self, recipe: Candidate, gain: float) -> bool:
+        """Whether twice the recipe's centres are worth their time, if the blend gains so much."""
+        quick = _seconds(recipe, self.n_rows, self.study[recipe].pace) <= _QUICK
+        return quick or gain >= _WORTH_WAITING
+
+    def finished(
+        self, grown: Grown, weight: float, blend_loss: Callable[[Candidate], float], clock: Clock
+    ) -> Candidate:
         """The recipe for its last fit, which may have more centres than were tried.
 
         A time limit says how long the caller will wait, so then smaller gains are followed too.
+        `blend_loss` gives the loss of the best blend in which a variant stands for this recipe.
         """
         study, may_wait = self.study, clock.left < math.inf
         enough = _LEAST_GAIN if may_wait else _CLEAR_GAIN
-        while grown.gain > enough and self.is_possible(grown.recipe):
+        while True:
+            if self.n_rows > LARGE and not may_wait:
+                gain = 1 - blend_loss(grown.recipe) / (blend_loss(grown.smaller) or math.inf)
+                for recipe, expected in (grown.smaller, gain), (grown.recipe, gain / 2):
+                    if not self._repays(recipe, expected):
+                        return study.vary(recipe, replace(recipe, n_sized=self.n_rows))
+            if grown.gain <= enough or not self.is_possible(grown.recipe):
+                break
             if 2 * _count(grown.recipe) > study.n_trained:  # A trial would show little that is new.
                 break
             if weight < _LEAST_WEIGHT or not (further := self._further(grown.recipe, clock)):
@@ -224,4 +261,5 @@ class Growth(Capacity):
         if recipe.model.n_centers == "all":
             return recipe
         pace = study.seconds(recipe, self.n_rows) / recipe.work(self.n_rows)
-        return recipe.with_centers(self.last_centers(recipe, study.n_trained, seconds, pace))
+        n_sized = recipe.n_sized or study.n_trained
+        return recipe.with_centers(self.last_centers(recipe, n_sized, seconds, pace))

@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from .._estimators import BaseFalkon, Caller, fit_for
 from .._runtime import CPU, resolve_devices
+from .._runtime.memory import parse_size
 from .._runtime.threads import Result
 from .._tuning import Candidate, Clock
 from .._tuning.fits import Values, rough_tol
@@ -26,6 +27,13 @@ _MAX_ITER = 1000
 _TOL = 2e-3
 
 
+def fit_together(recipes: list[Candidate], sizes: list[int]) -> bool:
+    """Whether the recipes' memory limit holds a fit of each on each of these numbers of rows."""
+    n_bytes = sum(recipe.n_bytes(n_rows) for recipe in recipes for n_rows in sizes)
+    limits = (recipe.model.memory_limit for recipe in recipes)
+    return all(limit is None or n_bytes <= parse_size(limit) for limit in limits)
+
+
 def on_each(
     work: Callable[[Candidate, Clock], Result],
     clocks: dict[Candidate, Clock],
@@ -34,12 +42,11 @@ def on_each(
 ) -> list[Result]:
     """Work on the recipes, whose fits have so many rows, within so many seconds.
 
-    Quick fits are mostly short calls, so on a CPU each recipe gets a thread. Under a memory
-    limit they take turns, since each may take all of it.
+    Quick fits are mostly short calls, so on a CPU each recipe gets a thread. They take turns
+    if the memory cannot hold them all.
     """
-    together = all(
+    together = fit_together(list(clocks), [n_rows]) and all(
         resolve_devices(recipe.model.device) == (CPU,)
-        and recipe.model.memory_limit is None
         and recipe.work(n_rows) <= _MOST_WORK_TOGETHER
         for recipe in clocks
     )

@@ -22,7 +22,6 @@ from .._tables import as_frame
 from .._tables.totals import totals_among_targets, totals_in_table, weights_without
 from .._validation import (
     ENOUGH_TESTED,
-    MOST_ROWS,
     MOST_TESTED,
     N_FOLDS,
     Dataset,
@@ -79,7 +78,7 @@ def splits_for(
     table: Dataset, kept: np.ndarray, cv: Any, groups: Any, seed: int, loss: Loss
 ) -> tuple[Dataset, list[Split]]:
     """The rows of the table that the mask has `kept`, and their splits."""
-    random, classifier = np.random.default_rng(seed), table.classes is not None
+    classifier = table.classes is not None
     given, table = table, kept_rows(table, kept)
     if cv is None:
         # Among counts or claims that are mostly zero, it is the others that tell models apart.
@@ -96,7 +95,6 @@ def splits_for(
             "A split of cv has no test rows, or fewer than 2 training rows, of weight above zero. "
             "Use fewer splits."
         )
-    splits = [(at_most(train, MOST_ROWS, random), test) for train, test in splits]
     return table, splits if table.classes is None else _with_two_classes(table, splits)
 
 

@@ -4,7 +4,9 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -14,12 +16,15 @@ from scipy.stats import rankdata
 from .._compat import cached_property
 from .._data.structure import Split
 from .._estimators import BaseFalkon
+from .._runtime.memory import parse_size
 from .._tuning import UNCHANGED, Candidate, Clock, Study
+from .._tuning.optimizers.base import NUMERICAL_ERRORS
 from .._validation import N_FOLDS, Dataset, Fold, Scorer
 from .aims import best_threshold, crossed_thresholds
 from .blend import blend_weights, cross_fitted
-from .growth import Growth
-from .last_fits import USUAL_ITERATIONS, last_fits, on_each
+from .growth import LARGE, Growth
+from .last_fits import USUAL_ITERATIONS, fit_together, last_fits, on_each
+from .whole import WholeTable
 
 # The descents get this share of the time, since the trials and the last fits come out of it too.
 _DESCENT_SHARE = 0.4
@@ -68,17 +73,17 @@ class Blend(NamedTuple):
 
 def study_of(folds: list[Fold[Dataset]], scorer: Scorer, memory_limit: int | str | None) -> Study:
     n_bytes = 16 * sum(fold.train.n_rows**2 for fold in folds)
-    small = len(folds) == 1 or n_bytes <= _MOST_KEPT
-    return Study(folds, scorer.judge, keeps_matrices=small and memory_limit is None)
+    most = min(_MOST_KEPT, parse_size(memory_limit or _MOST_KEPT))
+    return Study(folds, scorer.judge, keeps_matrices=len(folds) == 1 or n_bytes <= most)
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """The `study` is on folds of the `rows`, which are as the final encoder gives them."""
+    """The `study` is on folds of the sample of the `whole` table."""
 
     study: Study
     scorer: Scorer
-    rows: Dataset
+    whole: WholeTable
     clock: Clock
     seed: int
     #: Whether it makes do with a few trials.
@@ -91,7 +96,7 @@ class Trainer:
         fitted: Mapping[Candidate, BaseFalkon] = MappingProxyType({}),
     ) -> Blend:
         """Tune and blend the recipes. Those that are tried and `fitted` already may join them."""
-        n_rows, study, ordered = self.rows.n_rows, self.study, self.rows.ordered
+        n_rows, study, ordered = self.whole.n_rows, self.study, self.rows.ordered
         recipes = [self._growth.first(recipe, ordered, self.clock) for recipe in recipes]
         growing = (_GROWN if self._growth.is_possible(each) else 1 for each in recipes)
         work = (factor * each.work(n_rows) for factor, each in zip(growing, recipes, strict=True))
@@ -100,7 +105,8 @@ class Trainer:
         if recipes:
             clocks = {r: self.clock.task(r.name, _USUAL_TRIALS * study.work(r)) for r in recipes}
             study.propose(recipes, self.seed, self.clock.share(_DESCENT_SHARE), n_jobs)
-            self._settle(clocks := self._try_once(clocks))
+            clocks = {self._plainer(r, own): own for r, own in self._try_once(clocks).items()}
+            self._settle(clocks)
             grown = self._grown(recipes := list(clocks), last)
         losers = study.losers([*fitted, *grown])
         kept = [each for each in fitted if each not in losers]
@@ -119,11 +125,15 @@ class Trainer:
         return Blend(members, weights[weights > 0], results, held_out, study.n_trained, threshold)
 
     @property
+    def rows(self) -> Dataset:
+        return self.whole.rows
+
+    @property
     def _growth(self) -> Growth:
-        return Growth(self.rows.n_rows, self.rows.X.shape[1], self.study)
+        return Growth(**vars(self.whole.capacity), study=self.study)
 
     def _last_fits_seconds(self, recipes: Iterable[Candidate]) -> float:
-        return sum(self.study.seconds(recipe, self.rows.n_rows) for recipe in recipes)
+        return sum(self.study.seconds(recipe, self.whole.n_rows) for recipe in recipes)
 
     def _try_once(self, offered: dict[Candidate, Clock]) -> dict[Candidate, Clock]:
         """Try the first recipe, and the others while there is time. Gives those that were tried."""
@@ -132,13 +142,33 @@ class Trainer:
         def run(recipe: Candidate, clock: Clock) -> None:
             tried = [each for each in offered if study[each].trials]
             # It should take as long as the first, and all must be fitted on all rows.
-            work = study.work(recipe) + sum(r.work(self.rows.n_rows) for r in [*tried, recipe])
+            work = study.work(recipe) + sum(r.work(self.whole.n_rows) for r in [*tried, recipe])
             if recipe is first or self.clock.allows(study[first].pace * work):
                 with clock.phase("real-size fits", 1 / _USUAL_TRIALS):
                     study.run(recipe, UNCHANGED, clock)
+            if not fit_together(list(offered), [fold.train.n_rows for fold in study.folds]):
+                study.release(recipe)
 
         on_each(run, offered, study.n_trained)
         return {recipe: clock for recipe, clock in offered.items() if study[recipe].trials}
+
+    def _plainer(self, recipe: Candidate, clock: Clock) -> Candidate:
+        """The recipe, or on a large table the same without its warps, if that does better.
+
+        A warp has the noise of the minibatches that it was learned on. Many rows can show that a
+        column needed none, and no number of centres would make up for it.
+        """
+        study, plain = self.study, replace(recipe, name=recipe.name.replace(", warps", ""))
+        spare = self.clock.less(self._last_fits_seconds([recipe])).share(_SETTLING_SHARE / 2)
+        useless = self.whole.n_rows <= LARGE or self.rows.ordered or recipe.shape == "untuned"
+        if useless or not spare.allows(study.seconds(recipe)):
+            return recipe
+        study.release(recipe)
+        study.enter_with(recipe, plain, {"warp": None})
+        with suppress(*NUMERICAL_ERRORS):
+            study.run(plain, UNCHANGED, clock)
+        study.release(plain)
+        return min([recipe, plain], key=study.least_loss) if study[plain].trials else recipe
 
     def _settle(self, clocks: dict[Candidate, Clock]) -> None:
         """Settle the factors of the recipes that could matter, in equal shares of the time."""
@@ -169,11 +199,16 @@ class Trainer:
         now |= {recipe: grown.recipe for recipe, grown in probes.items()}
         weights = dict(zip(recipes, self._weights(list(now.values())), strict=True))
         for recipe in filter(weights.get, hopeful):
-            clock.expect(sum(each.work(self.rows.n_rows) for each in now.values()))
+            clock.expect(sum(each.work(self.whole.n_rows) for each in now.values()))
             others = self._last_fits_seconds(now[r] for r in recipes if r is not recipe)
             own = clocks[recipe].less(others)
-            now[recipe] = growth.finished(probes[recipe], weights[recipe], own)
+            blend_loss = partial(self._blend_loss, [now[r] for r in recipes if r is not recipe])
+            now[recipe] = growth.finished(probes[recipe], weights[recipe], blend_loss, own)
         return list(now.values())
+
+    def _blend_loss(self, others: list[Candidate], recipe: Candidate) -> float:
+        predictions = [self.study.predictions(each) for each in [*others, recipe]]
+        return self.scorer.loss(np.tensordot(self._weights([*others, recipe]), predictions, 1))
 
     def _weights(self, recipes: list[Candidate]) -> np.ndarray:
         predictions = np.array([self.study.predictions(recipe) for recipe in recipes])
@@ -181,12 +216,12 @@ class Trainer:
 
     def _last_fits(self, recipes: list[Candidate]) -> dict[Candidate, BaseFalkon]:
         """Each recipe's model of all rows. They share the time that is left by their work."""
-        n_rows, seconds, last = self.rows.n_rows, self.clock.left, {}
+        n_rows, seconds, last = self.whole.n_rows, self.clock.left, {}
         for recipe in recipes:
             share = recipe.work(n_rows) / sum(each.work(n_rows) for each in recipes)
             values = self.study.final_values(recipe, self.rows)
             last[self._growth.for_last_fit(recipe, share * seconds)] = values
-        return dict(zip(recipes, last_fits(last, self.rows, self.clock), strict=True))
+        return dict(zip(recipes, last_fits(last, self.whole.everything, self.clock), strict=True))
 
     def _with_threshold(self, predictions: np.ndarray) -> tuple[Scorer, float | None]:
         """The scorer for the blend's held-out predictions, and the cut for new rows, if any."""

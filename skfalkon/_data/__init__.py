@@ -5,5 +5,6 @@ from .duplicates import positions_among, stack_rows
 from .gpu_array import GpuArray
 from .merging import merge_equal_rows
 from .moments import Moments
+from .packed import PackedRows
 from .reservoir import class_shares
 from .rows import Encoder, LocalRows, Rows

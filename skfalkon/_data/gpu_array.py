@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._kernels import Matrix
+from .packed import PackedRows
 
 
 class GpuArray:
@@ -42,4 +43,6 @@ class GpuArray:
 
 def view_rows(X: Matrix, rows: slice) -> Matrix:
     """Some consecutive rows, which stay where they lie."""
+    if isinstance(X, PackedRows):
+        return X.view(rows)
     return GpuArray(X.on_device(rows)) if isinstance(X, GpuArray) else X[rows]

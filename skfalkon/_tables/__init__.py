@@ -10,6 +10,7 @@ from .views import (
     Separable,
     codings_of,
     encoded_blocks,
+    fit_packed,
     output_groups,
     outputs_of,
     positions_of,

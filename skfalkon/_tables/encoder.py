@@ -139,9 +139,8 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         """
         with undone_on_failure(self):
             table, fitted, crossed = self._fit(X, y)
-            out = self._layout.write(table.columns, [each.rows for each in fitted], table.n_rows)
-        self._layout.cross_fit(out, crossed)
-        return out
+            read = [each.rows for each in fitted]
+            return self._layout.cross_fitted(table.columns, read, crossed, slice(table.n_rows))
 
     def transform(self, X: Any) -> np.ndarray:
         """Encode new rows.
@@ -236,9 +235,10 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         """Give the table's linear score an output, if a schema has it or else if it helps."""
         layout, (score, values) = self._layout, fit_score(fitted, target)
         if self.schema is None:
-            others = layout.write(table.columns, [each.rows for each in fitted], table.n_rows)
-            layout.cross_fit(others, crossed)
-            if not helps(values, others, target):
+            read = [each.rows for each in fitted]
+            if not helps(
+                values, partial(layout.cross_fitted, table.columns, read, crossed), target
+            ):
                 return
         crossed.append(values)
         self.schema_["score"] = True

@@ -4,7 +4,7 @@ A column's own encoding mixes its effect with those of the columns that go with 
 takes every word, level and number at once, and so tells them apart.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,10 +87,11 @@ def fit_score(fitted: Sequence[Fitted], target: Target) -> tuple[LinearScore, np
     return LinearScore(coefs, intercept[0], shares / (shares.sum() or 1)), crossed
 
 
-def helps(crossed: np.ndarray, outputs: np.ndarray, target: Target) -> bool:
+def helps(crossed: np.ndarray, outputs: Callable[[slice], np.ndarray], target: Target) -> bool:
     """Whether these scores of held-out rows say more than all the other `outputs` do."""
-    some = slice(None, None, -(-len(outputs) // _MOST_COMPARED))
-    X, y = np.c_[np.ones(len(outputs))[some], outputs[some]], np.array(target.values).T[some]
+    some = slice(0, len(crossed), -(-len(crossed) // _MOST_COMPARED))
+    y = np.array(target.values).T[some]
+    X = np.c_[np.ones(len(y)), outputs(some)]
     errors = []
     for design in (X, np.c_[X, crossed[some]]):
         coef, _, rank, _ = np.linalg.lstsq(design, y, 1e-7)

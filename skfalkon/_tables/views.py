@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._compat import count_rows
+from .._data import PackedRows
 from .columns import Column, as_later_frame, part_of
 from .encoder import TableEncoder
 from .kinds import Coding, Quantity, SparseMatrix
@@ -33,6 +34,12 @@ def _blocks(encoder: TableEncoder, X: Any) -> Iterator[Any]:
 def encoded_blocks(encoder: TableEncoder, X: Any) -> Iterator[np.ndarray]:
     """`transform` of a block of rows at a time, since the outputs can be far larger than X."""
     return map(encoder.transform, _blocks(encoder, X))
+
+
+def fit_packed(encoder: TableEncoder, X: Any, y: Any, most_bytes: float) -> PackedRows:
+    """`fit_transform`, into rows that take no more than so many bytes of memory for numbers."""
+    table, fitted, crossed = encoder._fit(X, y)
+    return encoder._layout.packed(table, [each.rows for each in fitted], crossed, most_bytes)
 
 
 def outputs_of(encoder: TableEncoder) -> list[Output]:

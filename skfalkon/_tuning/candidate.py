@@ -54,6 +54,8 @@ class Candidate:
     #: The most columns that its descent takes, if it is to screen them first.
     n_screened: int | None = None
     ways: Ways = field(default_factory=Ways)
+    #: The rows that its centres were chosen for, if those are not the rows of a fold.
+    n_sized: int | None = None
 
     @property
     def kernel(self) -> Kernel:
@@ -116,11 +118,19 @@ class Candidate:
             return values
         return consensus([values], [_encodings(fold, rows)[::-1]], self.kernel.power)
 
+    def _n_centers(self, n_rows: int) -> float:
+        if (asked := self.model.n_centers) == "auto":
+            return automatic_n_centers(n_rows)
+        return math.inf if asked == "all" else int(asked)
+
     def work(self, n_rows: int) -> float:
         """About the seconds of a fit on one core."""
-        if (asked := self.model.n_centers) == "auto":
-            asked = automatic_n_centers(n_rows)
-        return self.seconds.fit(n_rows, math.inf if asked == "all" else int(asked))
+        return self.seconds.fit(n_rows, self._n_centers(n_rows))
+
+    def n_bytes(self, n_rows: int) -> float:
+        """About the most memory that a fit has a use for: its kernel entries and its system."""
+        n_centers = min(n_rows, self._n_centers(n_rows))
+        return 4 * n_rows * n_centers + 16 * n_centers**2
 
     def set_up_work(self, n_rows: int) -> float:
         """The same for what comes before its descent."""

@@ -112,6 +112,12 @@ class Study:
         self._records[variant] = self[candidate]
         return variant
 
+    def enter_with(self, candidate: Candidate, variant: Candidate, values: Values) -> None:
+        """Start a record for a variant that has these values in place of the candidate's own."""
+        record = self[candidate]
+        proposed = [proposal(UNCHANGED) | values for proposal in record.proposals]
+        self._records[variant] = Record([partial(rescaled, v) for v in proposed], pace=record.pace)
+
     def enter_after(self, candidate: Candidate, larger: Candidate, narrower: float) -> None:
         """Start a record for the same recipe with more centres, from what has been settled.
 

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 from sklearn.base import clone
 
 from .._data.structure import Split
 from .._estimators import BaseFalkon
 from .._estimators.input import Measure
-from .._tables import KnownTargets, TableEncoder
+from .._tables import KnownTargets, TableEncoder, fit_packed
 from .dataset import Dataset
 
 Train = TypeVar("Train")
@@ -33,14 +32,20 @@ class Fold(Generic[Train]):
         return self.preprocessing(model) if self.preprocessing else model
 
 
-def encode_table(table: Dataset, encoder: TableEncoder, measure: Measure) -> Dataset:
+def encode_table(
+    table: Dataset, encoder: TableEncoder, measure: Measure, packed_into: float | None = None
+) -> Dataset:
     """Fit the encoder, and give the rows as it encodes them for training.
 
     Its schema then becomes its parameter, so that a clone gives the same columns on any rows.
+    If `packed_into` gives a number of bytes, X is `PackedRows`.
     """
     y = measure.tamed(table.y, table.weights)  # One wild target would spoil its level's mean.
     known = KnownTargets(y, table.structure, table.weights, table.classes is not None, pairs=True)
-    rows = replace(table, X=encoder.fit_transform(table.X, known))
+    if packed_into is None:
+        rows = replace(table, X=encoder.fit_transform(table.X, known))
+    else:
+        rows = replace(table, X=fit_packed(encoder, table.X, known, packed_into))
     encoder.set_params(schema=encoder.schema_)
     return rows
 
@@ -51,18 +56,6 @@ def quietly() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         yield
-
-
-def encode_like(table: Dataset, encoder: TableEncoder, measure: Measure) -> Dataset:
-    """The whole table in the fitted `encoder`'s columns, cross-fitted by the groups it has now."""
-    with quietly():
-        return encode_table(table, clone(encoder), measure)
-
-
-def encode_as_new(table: Dataset, encoder: TableEncoder) -> np.ndarray:
-    """The table that the `encoder` was fitted on, as it encodes new rows."""
-    with quietly():
-        return encoder.transform(table.X)
 
 
 def table_fold(

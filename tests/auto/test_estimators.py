@@ -195,7 +195,7 @@ def test_columns_that_are_all_alike_keep_the_recipe_of_one_width():
 @brief
 @pytest.mark.usefixtures("sixty_centres")
 @pytest.mark.parametrize(
-    ("noise", "most_work", "params", "expected"),
+    ("noise", "patience", "params", "expected"),
     [
         (0.0, 1e9, {}, 1500),
         (20.0, 1e9, {}, 71),
@@ -205,10 +205,10 @@ def test_columns_that_are_all_alike_keep_the_recipe_of_one_width():
     ],
 )
 def test_centres_grow_while_they_gain_and_can_be_afforded(
-    noise, most_work, params, expected, monkeypatch
+    noise, patience, params, expected, monkeypatch
 ):
     """The fold has 60 or 120, and the last fit a few more for its 1.43 times as many rows."""
-    monkeypatch.setitem(growth._MOST_WORK, "cpu", most_work)
+    monkeypatch.setattr(growth, "_PATIENCE", patience)
     model = AutoFalkonRegressor(**ONCE | params).fit(*curve(1500, noise=noise))
     assert len(model.estimators_[model.weights_.argmax()].centers_) == expected
 

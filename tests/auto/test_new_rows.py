@@ -154,6 +154,6 @@ def test_rows_that_only_their_target_encodings_make_equal_earn_no_trust():
         np.repeat([[0], [1], [0]], 20, 0),
     )
     table = pd.DataFrame({"ticket": [f"t{i}" for i in range(60)], "age": np.nan})
-    assert Recall.of(encoded, targets, first_equal_cells(table)) is None
+    assert Recall.of([encoded], targets, first_equal_cells(table)) is None
     copies = table.assign(ticket=encoded[:, 0].astype(str))
-    assert Recall.of(encoded, targets, first_equal_cells(copies)).trust == 0.75
+    assert Recall.of([encoded], targets, first_equal_cells(copies)).trust == 0.75

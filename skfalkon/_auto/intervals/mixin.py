@@ -16,6 +16,7 @@ from ..aims import Aim, aim_of
 from ..later import Horizon, LaterBlend
 from ..predicting import Predicting, additions_of
 from ..training import Blend
+from ..whole import WholeTable
 from .band import Band, Errors, errors_of
 from .widening import widened, widths
 
@@ -30,14 +31,14 @@ class Intervals(Predicting):
     _tuned_units: Any
 
     def _errors_of(
-        self, rows: Dataset, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
+        self, whole: WholeTable, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
     ) -> dict[str, Any]:
         random, aim = np.random.default_rng(seed), aim_of(self)
         start = FalkonRegressor(device="cpu", random_state=seed)
-        spread, rows = _spread(rows), replace(rows, weights=rows.given_weights)
+        spread, rows = _spread(whole.rows), replace(whole.rows, weights=whole.rows.given_weights)
         errors, shifts = _shifted(errors_of(rows, first.held_out, random)[0], aim)
         bands, later_bands = [Band.of(each, start, clock).plain() for each in errors], []
-        found = {"n_rows": rows.n_rows, "spread": spread, "shifts": shifts, "bands": bands}
+        found = {"n_rows": whole.n_rows, "spread": spread, "shifts": shifts, "bands": bands}
         if later is not None:
             held_out, horizon = later.blend.held_out, later.horizon
             trends = horizon.trend_in(held_out.predictions, rows.X[held_out.places])
@@ -60,8 +61,8 @@ class Intervals(Predicting):
         half_power = loss.power / 2 if isinstance(loss, TweedieLoss) else 0
         return np.asarray(np.exp(half_power * X[:, [horizon.place]] * horizon.slope))
 
-    def _record_errors(self, errors: dict[str, Any], rows: Dataset) -> None:
-        ratios = _spread(rows) / errors["spread"]
+    def _record_errors(self, errors: dict[str, Any], whole: WholeTable) -> None:
+        ratios = _spread(whole.rows) / errors["spread"]
         shifts = ratios * errors["shifts"]
         for member, weight in zip(self.estimators_, self.weights_, strict=True):
             if weight and shifts.any():
@@ -70,7 +71,7 @@ class Intervals(Predicting):
             self._horizon = self._horizon | {"offset": ratios * errors["offset"]}
         self._bands, self._later_bands = [], []
         alike = max(*ratios, *1 / ratios) <= _MOST_RESPREAD
-        if alike and rows.n_rows >= _LEAST_ROWS * errors["n_rows"]:
+        if alike and whole.n_rows >= _LEAST_ROWS * errors["n_rows"]:
             # Targets that are spread more may have larger errors, but the reverse is not assumed.
             restored = [partial(Band.from_plain, factor=max(1, ratio)) for ratio in ratios]
             self._bands = [vars(f(band)) for f, band in zip(restored, errors["bands"], strict=True)]

@@ -1,12 +1,14 @@
 """Cuts the rows into stretches of time, and holds whole stretches out."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..._data.structure import Split
 from ..._tables import Output
 from ..._tables.scaling import fences_of
+from ..whole import Grouping
 
 # Fewer stretches would leave a descent too few to learn from, and more would be so short that a
 # row's neighbours in time give its target away.
@@ -20,11 +22,24 @@ _TESTED_LAST, _TESTED_WITHIN = 0.16, 0.08
 _MOST_WILD = 0.02
 
 
+def _gaps_of(outputs: list[Output], place: int) -> list[int]:
+    """The outputs that mark the rows without a time."""
+    sources = outputs[place].sources
+    return [p for p, o in enumerate(outputs) if o.sources == sources and o.kind == "indicator"]
+
+
+def _groups_of(
+    starts: np.ndarray, last: float, gaps: list[int], place: int, X: np.ndarray
+) -> np.ndarray:
+    """The rows without a usable time are dealt out among the stretches."""
+    times = X[:, place]
+    dated = (starts[0] <= times) & (times <= last) & ~X[:, gaps].any(axis=1)
+    return np.where(dated, starts.searchsorted(times, "right") - 1, np.arange(len(X)) % len(starts))
+
+
 def _is_dated(X: np.ndarray, outputs: list[Output], place: int) -> np.ndarray:
     """Marks the encoded rows that have a time, and not a wild one."""
-    sources, times = outputs[place].sources, X[:, place]
-    gaps = [p for p, o in enumerate(outputs) if o.sources == sources and o.kind == "indicator"]
-    dated = ~X[:, gaps].any(axis=1)
+    times, dated = X[:, place], ~X[:, _gaps_of(outputs, place)].any(axis=1)
     low, high = fences_of(np.unique(times[dated]))
     for wild in (times < low, times > high):
         if wild.mean() <= _MOST_WILD:
@@ -54,10 +69,12 @@ class Stretches:
     def count(self) -> int:
         return int(self.numbers.max()) + 1
 
-    @property
-    def groups(self) -> np.ndarray:
-        """A group for each stretch. The rows without a time are dealt out among them."""
-        return np.where(self.numbers < 0, np.arange(len(self.numbers)) % self.count, self.numbers)
+    def grouping(self, X: np.ndarray, outputs: list[Output], place: int) -> Grouping:
+        """What gives any encoded row its stretch as a group. X has the numbered rows."""
+        times = X[:, place]
+        starts = [times[self.numbers == number].min() for number in range(self.count)]
+        last = times[self.numbers >= 0].max()
+        return partial(_groups_of, np.array(starts), last, _gaps_of(outputs, place), place)
 
     def splits(self, most: int) -> list[Split]:
         """Each tests on its last stretches and on a few holes. The next one ends before those."""

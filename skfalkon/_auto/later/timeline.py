@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..._compat import cached_property
 from ..._losses import TweedieLoss
-from ..._tables import TableEncoder, outputs_of
+from ..._tables import outputs_of
 from ..._validation import Dataset, Scorer
-from ..._validation.folds import encode_like
+from ..whole import Grouping, WholeTable
 from .horizon import Horizon
 from .stretches import FEWEST_STRETCHES, Stretches
 
@@ -28,17 +29,28 @@ def _late_columns(X: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, bool]:
 
 @dataclass(frozen=True)
 class Timeline:
-    """The `rows` are the raw `table` as the `encoder` gives it, and have their time at `place`."""
+    """The encoded rows have their time at `place`. All is judged by the table's sample."""
 
-    table: Dataset
-    encoder: TableEncoder
-    rows: Dataset
+    whole: WholeTable
     scorer: Scorer
     place: int
 
+    @property
+    def rows(self) -> Dataset:
+        return self.whole.rows
+
     @cached_property
     def stretches(self) -> Stretches:
-        return Stretches.of(self.rows.X, outputs_of(self.encoder), self.place)
+        return Stretches.of(self.rows.X, outputs_of(self.whole.encoder), self.place)
+
+    @cached_property
+    def _grouping(self) -> Grouping:
+        return self.stretches.grouping(self.rows.X, outputs_of(self.whole.encoder), self.place)
+
+    @property
+    def groups(self) -> np.ndarray:
+        """A group for each stretch."""
+        return self._grouping(self.rows.X)
 
     @property
     def is_long_enough(self) -> bool:
@@ -56,8 +68,8 @@ class Timeline:
     @property
     def grouped(self) -> Dataset:
         """The table with its stretches for groups. Encodings can keep only one kind whole."""
-        table = self.table
-        return replace(table, groups=self.stretches.groups) if table.groups is None else table
+        table = self.whole.table
+        return replace(table, groups=self.groups) if table.groups is None else table
 
     def horizon_of(self, rows: Dataset, places: np.ndarray | slice) -> Horizon:
         """For the rows at these places, however they are encoded."""
@@ -76,7 +88,7 @@ class Timeline:
         whole = replace(self.horizon_of(self.rows, slice(None)), held=self._late[0])
         return self.changed(whole, changes)
 
-    def without_trend(self, horizon: Horizon) -> Dataset:
+    def without_trend(self, horizon: Horizon) -> WholeTable:
         """All rows as the models that serve only later rows are fitted to them."""
-        measure = self.scorer.measure
-        return horizon.without_trend(encode_like(self.grouped, self.encoder, measure), measure.loss)
+        change = partial(horizon.without_trend, loss=self.scorer.measure.loss)
+        return self.whole.regrouped(self._grouping, change)

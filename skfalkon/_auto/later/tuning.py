@@ -12,7 +12,7 @@ from ..._data.structure import Split
 from ..._estimators import BaseFalkon, Caller
 from ..._tuning import UNCHANGED, Candidate, Clock, Study
 from ..._tuning.fits import rescaled
-from ..._validation import MOST_ROWS, MOST_TESTED, Dataset, Fold, Scorer, Trial
+from ..._validation import MOST_TESTED, Dataset, Fold, Scorer, Trial
 from ..._validation.folds import table_fold
 from ..reading import at_most, can_train_on
 from ..training import Blend, HeldOutRows, Trainer
@@ -42,7 +42,7 @@ class LaterBlend(NamedTuple):
     #: What `Horizon.changed` was given.
     changes: list[str]
     blend: Blend
-    #: The stretch of each row of the table.
+    #: The stretch of each row of the sample.
     stretches: np.ndarray
     #: Each held-out row's distance from its split's training dates, as a share of their span.
     distances: np.ndarray
@@ -104,12 +104,15 @@ class LaterTuner:
     clock: Clock
 
     def _usable(self, offered: list[Split], stretches: Stretches) -> list[Split]:
-        table, random, splits = self.timeline.table, np.random.default_rng(self.first.seed), []
+        table, random, splits = (
+            self.timeline.whole.table,
+            np.random.default_rng(self.first.seed),
+            [],
+        )
         for split in offered:
             train, test = _apart(table, split, random)
             if not can_train_on(table, train) or not np.ptp(stretches.numbers[train].clip(0)):
                 continue
-            train = at_most(train, MOST_ROWS, random)
             test = at_most(_learnable(self.first.rows.X, train, test), MOST_TESTED, random)
             splits += [(train, test)] if len(test) else []
         return splits
@@ -122,7 +125,7 @@ class LaterTuner:
         offered = (stretches.holes if line.has_begun else stretches.splits)(n_splits)
         if not (splits := self._usable(offered, stretches)):
             return None
-        folds = [table_fold(line.grouped, split, line.encoder, measure) for split in splits]
+        folds = [table_fold(line.grouped, split, line.whole.encoder, measure) for split in splits]
         models = self._fitted(blend, folds)
         horizons = [line.horizon_of(fold.train, fold.split[0]) for fold in folds]
         changes = self._changes(models[blend.leader], folds, horizons)
@@ -138,7 +141,7 @@ class LaterTuner:
         unseen = np.tensordot(blend.weights, [trial.predictions for trial in trials.values()], 1)
         times = [fold.test.X[:, line.place] for fold in folds]
         in_holes = ~np.concatenate(list(map(Horizon.is_beyond, horizons, times)))
-        rows, new = first.rows, []
+        whole, new = first.whole, []
         if _loses(blend.held_out, HeldOutRows(tested, unseen), in_holes, scorer) and self._has_time(
             blend
         ):
@@ -147,17 +150,17 @@ class LaterTuner:
                 replace(fold, train=own.without_trend(fold.train, measure.loss))
                 for fold, own in pairs
             ]
-            rows = line.without_trend(horizon)
+            whole = line.without_trend(horizon)
             new = [replace(recipe) for recipe in recipes]  # A study knows them by their identity.
 
         judge = partial(_trial, scorer, horizons, detrended=True)
         study = Study(folds, judge, first.study.keeps_matrices)
         for recipe, trial in trials.items():
             study.enter_tried(recipe, trial)
-        trainer = Trainer(study, scorer, rows, self.clock, first.seed, quick=True)
+        trainer = Trainer(study, scorer, whole, self.clock, first.seed, quick=True)
         distances = np.concatenate(list(map(Horizon.distance_over_span, horizons, times)))
         second = trainer.run(new, n_jobs, blend.members)
-        return LaterBlend(horizon, changes, second, stretches.groups, distances)
+        return LaterBlend(horizon, changes, second, line.groups, distances)
 
     def _fitted(
         self, blend: Blend, folds: list[Fold[Dataset]]
@@ -209,5 +212,5 @@ class LaterTuner:
     def _has_time(self, blend: Blend) -> bool:
         """Whether there is time for a trial and a last fit at least, and as much for descents."""
         study = self.first.study
-        seconds = study.seconds(blend.leader) + study.seconds(blend.leader, self.first.rows.n_rows)
+        seconds = study.seconds(blend.leader) + study.seconds(blend.leader, self.first.whole.n_rows)
         return self.clock.allows(2 * seconds)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..._tables import TableEncoder, encoded_blocks, first_equal_cells
 from ..._validation import Dataset, Scorer
-from ..._validation.folds import encode_as_new
+from ..._validation.folds import quietly
 from ..later import Horizon
 from ..reading import refuse_other_containers
 from .recall import Recall
@@ -36,8 +36,9 @@ class Predicting:
     def _record_recall(self, table: Dataset) -> None:
         recall, scorer = None, Scorer(table, getattr(self, "classes_", None))
         if table.copies is not None:
-            encoded, targets = encode_as_new(table, self.encoder_), scorer.as_outputs(table.y)
-            recall = Recall.of(encoded, targets, first_equal_cells(table.X))
+            with quietly():
+                blocks, targets = encoded_blocks(self.encoder_, table.X), scorer.as_outputs(table.y)
+                recall = Recall.of(blocks, targets, first_equal_cells(table.X))
         self._recall = vars(recall) if recall else None
 
     def _blend(self, encoded: np.ndarray) -> np.ndarray:

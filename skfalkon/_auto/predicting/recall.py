@@ -4,6 +4,8 @@ The kernels are tuned without copies, so that they are right for new rows. But a
 tends to get more of them, and a smooth model would waste what it knows of those.
 """
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,8 +38,10 @@ class Recall:
     trust: float
 
     @classmethod
-    def of(cls, X: np.ndarray, targets: np.ndarray, firsts: np.ndarray) -> "Recall | None":
-        """For rows as `transform` encodes them. Rows whose equals disagree are left out.
+    def of(
+        cls, blocks: Iterable[np.ndarray], targets: np.ndarray, firsts: np.ndarray
+    ) -> "Recall | None":
+        """For blocks of rows as `transform` encodes them. Those whose equals disagree are left out.
 
         `firsts` has each row's first equal in the raw table. The trust comes from those, since
         target encodings make rows look equal only if their targets are.
@@ -46,13 +50,17 @@ class Recall:
         differ = np.bincount(firsts, (targets != targets[firsts]).any(axis=1)) > 0
         n_for, single = np.sum((counts > 1) & ~differ), np.mean(counts[counts > 0] == 1)
         trust = float(n_for / (n_for + differ.sum() / max(_LEAST_SINGLE, single) + 1))
-        directions = np.random.default_rng(0).standard_normal((X.shape[1], 2)) / np.sqrt(X.shape[1])
-        order = np.argsort((keys := X @ directions)[:, 0])
+        if trust <= 0.5:
+            return None
+        width = (first := next(blocks := iter(blocks))).shape[1]
+        directions = np.random.default_rng(0).standard_normal((width, 2)) / np.sqrt(width)
+        keys = np.concatenate([X @ directions for X in itertools.chain([first], blocks)])
+        order = np.argsort(keys[:, 0])
         keys, targets = keys[order], targets[order]
         starts = np.flatnonzero(np.diff(keys[:, 0], prepend=-np.inf) > _ROUNDING)
         least, most = (each.reduceat(targets, starts) for each in (np.minimum, np.maximum))
         agree = (least == most).all(axis=1)
-        return cls(directions, keys[starts[agree]], least[agree], trust) if trust > 0.5 else None
+        return cls(directions, keys[starts[agree]], least[agree], trust)
 
     @property
     def steps(self) -> np.ndarray:

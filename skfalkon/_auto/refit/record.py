@@ -12,10 +12,10 @@ from sklearn.base import is_classifier
 from ..._estimators import BaseFalkon
 from ..._estimators.input import loss_of
 from ..._state import FORMAT_VERSION
-from ..._tables import TableEncoder
 from ..._validation import Dataset
 from ..later import LaterBlend
 from ..training import Blend
+from ..whole import WholeTable
 from .units import Points, knots_of
 
 # These parameters decide what is tuned. The others only say how to tune, or how to compute.
@@ -49,20 +49,21 @@ def unit_of_alpha(model: BaseFalkon, rows: Dataset) -> float:
 
 
 def recipes_of(
-    first: Blend, later: LaterBlend | None, encoder: TableEncoder, rows: Dataset, seed: int
+    first: Blend, later: LaterBlend | None, whole: WholeTable, seed: int
 ) -> list[dict[str, Any]]:
-    """A record of each model of the blends, whose rows were encoded so."""
+    """A record of each model of the blends."""
     second, records = later.blend if later else first, []
     members, (_, *weights) = first.members | second.members, Tuned.of(first, second)
     for (recipe, model), weight, later_weight in zip(members.items(), *weights, strict=True):
         values = {name: getattr(model, name) for name in _LEARNED}
+        n_sized = recipe.n_sized or (first if weight else second).n_trained
         records.append(
             {"name": recipe.name, "kernel": model.kernel, "loss": model.loss, **values}
             | {"weight": float(weight), "later_weight": float(later_weight)}
             | {"n_centers": recipe.model.n_centers, "seed": model.random_state - seed}
-            | {"n_trained": (first if weight else second).n_trained}
-            | {"unit_of_alpha": unit_of_alpha(model, rows)}
-            | {"knots": knots_of(model.warp, encoder)}
+            | {"n_trained": whole.n_rows if recipe.model.n_centers == "all" else n_sized}
+            | {"unit_of_alpha": unit_of_alpha(model, whole.rows)}
+            | {"knots": knots_of(model.warp, whole.encoder)}
         )
     return records
 

@@ -9,7 +9,7 @@ import torch
 from sklearn.utils.validation import check_array, validate_data
 
 from ..._compat import check_sample_weight
-from ..._data import GpuArray
+from ..._data import GpuArray, PackedRows
 from ..._kernels import Matrix
 from ..._runtime import row_slices
 
@@ -94,6 +94,8 @@ def _text_columns(X: Any) -> list[Any]:
 
 def to_matrix(X: Any, name: str = "X", estimator: Any = None) -> Matrix:
     """A finite 2-D array or canonical CSR array; numeric arrays are not copied."""
+    if isinstance(X, PackedRows):  # Only the encoder makes these.
+        return X
     X = from_foreign(X)
     is_plain = isinstance(X, np.ndarray) and not isinstance(X, np.matrix)
     if not (is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):

@@ -50,7 +50,7 @@ class Texts:
     levels: np.ndarray | None
 
     def __getitem__(self, rows: slice) -> "Texts":
-        if rows.stop - rows.start >= len(self.lengths):
+        if len(self.lengths[rows]) == len(self.lengths):
             return self
         levels = None if self.levels is None else self.levels[rows]
         return Texts(self.terms[rows], self.lengths[rows], levels)
