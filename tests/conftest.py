@@ -55,6 +55,19 @@ def brief(monkeypatch, short_walks):
 
 
 @pytest.fixture
+def small_samples(monkeypatch):
+    """Makes a table of over 1500 rows go the way of a large one, with a sample of 1200."""
+    from skfalkon._auto import growth, training
+    from skfalkon._auto.whole import sources, table
+
+    for module in (growth, training, sources, table):
+        monkeypatch.setattr(module, "LARGE", 1500)
+    for module in (sources, table):
+        monkeypatch.setattr(module, "SAMPLE_ROWS", 1200)
+    monkeypatch.setattr(growth, "FIRST_CENTERS", 100)
+
+
+@pytest.fixture
 def matrix_free(monkeypatch):
     """Makes a few hundred rows go the way of many under ``n_centers="all"``."""
     from skfalkon._estimators.fitting import size

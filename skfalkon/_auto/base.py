@@ -19,7 +19,7 @@ from .._compat import Interval, StrOptions, validate_params
 from .._constructors import with_constructor
 from .._estimators import BaseFalkon
 from .._estimators.fitting import draw_seed
-from .._estimators.input import Measure
+from .._estimators.input import Measure, Tally
 from .._printing import ShortRepr, score_name
 from .._runtime import DeviceSpec
 from .._state import VersionedState, fitted_afresh
@@ -31,7 +31,7 @@ from .._validation.folds import encode_table, quietly, table_fold
 from .aims import wants_threshold
 from .explaining import Explaining
 from .later import Horizon, LaterBlend, LaterTuner, Timeline, named_time, time_output
-from .reading import kept_rows, labelled_table, splits_for
+from .reading import kept_rows, splits_for
 from .recipes import TableSize, recipes_for
 from .refit import (
     Refitter,
@@ -45,7 +45,7 @@ from .refit import (
 )
 from .summary import BlendSummary
 from .training import Blend, Trainer, study_of
-from .whole import Allowance, WholeTable
+from .whole import Allowance, Change, Source, WholeTable, source_of
 
 Self = TypeVar("Self", bound="BaseAuto")
 _SHARED = "device", "memory_limit", "random_state", "verbose"
@@ -105,11 +105,14 @@ class BaseAuto(
         """What the parameters say that the fits are to minimise."""
 
     @abstractmethod
-    def _with_targets(self, table: Dataset, aim: dict[str, Any]) -> Dataset:
-        """Record what y holds, and give the table as the recipes are to be fitted to it."""
+    def _target_coding(self, table: Dataset, tally: Tally, aim: dict[str, Any]) -> Change:
+        """Record what y holds, and give what makes the targets and weights that are fitted.
+
+        The tally is of all rows, and the table may have only a sample of them.
+        """
 
     @abstractmethod
-    def _model(self) -> BaseFalkon:
+    def _model(self, aim: dict[str, Any]) -> BaseFalkon:
         """The estimator that every recipe starts from."""
 
     @abstractmethod
@@ -130,7 +133,8 @@ class BaseAuto(
         Parameters
         ----------
         X : {dataframe, array-like} of shape (n_samples, n_features)
-            A table of numbers, text and dates, which may have gaps; or a sparse matrix.
+            A table of numbers, text and dates, which may have gaps; or a sparse matrix. The
+            partitions of a Dask DataFrame or array are used where they lie.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             Targets. Only the regressor takes several.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -151,18 +155,19 @@ class BaseAuto(
             tuning = TuningRecord.given_to(self)
             seed = tuning.seed if self.random_state is None else seed
         aim = tuning.aim if tuning else self._chosen_aim()
-        with fitted_afresh(self):
-            table = self._with_targets(labelled_table(self, X, y, sample_weight, groups), aim)
-            model = self._model().set_params(
-                device=self.device, memory_limit=self.memory_limit, random_state=seed
-            )
-            kept = rows_within(table, clock, partial(self._pilot, model, seed), seed)
+        model = self._model(aim).set_params(
+            device=self.device, memory_limit=self.memory_limit, random_state=seed
+        )
+        given = X, y, sample_weight, groups
+        with fitted_afresh(self), source_of(self, Allowance(model), *given) as source:
+            source.code(self._target_coding(source.table, source.tally, aim))
+            pilot = partial(self._pilot, model, seed)
+            source.keep(*rows_within(source.table, clock, pilot, seed, source.n_elsewhere))
             with clock.showing(self.verbose):
                 if tuning is None:
-                    whole, tuning = self._tune(table, kept, groups, model, aim, clock)
+                    whole, tuning = self._tune(source, model, aim, clock)
                 else:
-                    table = replace(kept_rows(table, kept), ordered=tuning.ordered)
-                    whole = self._refit(tuning, table, model, clock)
+                    whole = self._refit(tuning, source, model, clock)
             self._record_tuning(tuning)
             self._record_errors(tuning.errors, whole)
             self._record_recall(whole.local)
@@ -170,29 +175,20 @@ class BaseAuto(
         return self
 
     def _tune(
-        self,
-        given: Dataset,
-        kept: np.ndarray,
-        groups: Any,
-        model: BaseFalkon,
-        aim: dict[str, Any],
-        clock: Clock,
+        self, source: Source, model: BaseFalkon, aim: dict[str, Any], clock: Clock
     ) -> tuple[WholeTable, TuningRecord]:
         """Fit the encoder and the blends."""
         seed, measure = model.get_params()["random_state"], measure_of(model)
-        reading = clock.limit(clock.left)
-        table, splits = splits_for(given, kept, self.cv, groups, seed, measure.loss)
-        whole, splits = self._fit_encoder(table, model).with_sample_of(
-            splits, self.cv is not None, seed
+        own_splits, reading = self.cv is not None, clock.limit(clock.left)
+        table, splits = splits_for(
+            source.table, source.kept, self.cv, source.groups, seed, measure.loss
         )
-        table, rows, size = (
-            whole.table,
-            whole.rows,
-            self._size(whole.rows, len(self.encoder_.column_to_kind_)),
-        )
+        whole = self._fit_encoder(source, table, model)
+        whole, splits = whole.with_sample_of(splits, own_splits, seed)
+        table, rows, size = whole.table, whole.rows, self._size(whole.rows, whole.n_inputs)
         model = clone(model).set_params(memory_limit=whole.memory_for_fits(len(splits)))
         times, recipes = self._possible_times(rows), recipes_for(size, model)
-        recipes, splits = tuning_within(recipes, splits, self.cv is not None, reading)
+        recipes, splits = tuning_within(recipes, splits, own_splits, reading)
         folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
         scorer = self._scorer(table.take(np.concatenate([t for _, t in splits])), measure)
         descents = sum(recipe.descent_work(rows.n_rows) for recipe in recipes)
@@ -215,7 +211,7 @@ class BaseAuto(
         predictions = self._outer(predictions + errors.get("shifts", 0))
         predictions = predictions if size.n_classes else predictions.reshape(-1, *rows.y.shape[1:])
         places = places if whole.seen is None else whole.seen[places]
-        self._out_of_fold: Any = given.n_rows, np.flatnonzero(kept)[places], predictions
+        self._out_of_fold: Any = source.n_given, source.places[source.kept][places], predictions
         # The scale and the shift from this encoder's columns to those of the tuning.
         self._tuned_units: Any = 1.0, 0.0
         scores = {"name": score_name(self.scoring, self._default_scoring), "results": first.results}
@@ -236,19 +232,18 @@ class BaseAuto(
         return whole, tuning
 
     def _refit(
-        self, tuning: TuningRecord, table: Dataset, model: BaseFalkon, clock: Clock
+        self, tuning: TuningRecord, source: Source, model: BaseFalkon, clock: Clock
     ) -> WholeTable:
         """Fit the encoder and the last models of an earlier tuning."""
+        table = replace(kept_rows(source.table, source.kept), ordered=tuning.ordered)
         tuning.check(self._targets(table))
         seed, measure = model.get_params()["random_state"], measure_of(model)
         with schema_from_tuning():
-            whole = self._fit_encoder(table, model, tuning.schema).with_any_sample(seed)
+            whole = self._fit_encoder(source, table, model, tuning.schema).with_any_sample(seed)
         model = clone(model).set_params(memory_limit=whole.memory_for_fits(0))
         scorer = Scorer(whole.table, getattr(self, "classes_", None), None, measure)
         units = Units(tuning.marks, self.encoder_, whole.rows.X)
-        refitter = Refitter(
-            tuning, model, whole, self._size(whole.rows, len(self.encoder_.column_to_kind_)), units
-        )
+        refitter = Refitter(tuning, model, whole, self._size(whole.rows, whole.n_inputs), units)
         self._record_blends(*refitter.run(scorer, clock))
         self._out_of_fold, self._tuned_units = None, (units.scale, units.shift)
         return whole
@@ -279,10 +274,14 @@ class BaseAuto(
         return TableSize(rows.n_rows, n_inputs, rows.X.shape[1], n_classes, n_distinct, n_targets)
 
     def _fit_encoder(
-        self, table: Dataset, model: BaseFalkon, schema: dict[str, Any] | None = None
+        self,
+        source: Source,
+        table: Dataset,
+        model: BaseFalkon,
+        schema: dict[str, Any] | None = None,
     ) -> WholeTable:
         encoder = self._encoder(model.get_params()["random_state"], schema)
-        whole = WholeTable.of(table, encoder, Allowance(model))
+        whole = source.encoded(table, encoder, Allowance(model))
         if not whole.n_columns:
             raise ValueError(
                 "Every column of X is constant or empty, so there is nothing to learn from."

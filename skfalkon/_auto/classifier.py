@@ -1,6 +1,7 @@
 """Classification of a raw table, with no settings."""
 
 from dataclasses import KW_ONLY, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,14 +10,22 @@ from sklearn.base import ClassifierMixin
 
 from .._constructors import with_constructor
 from .._estimators import FalkonClassifier
-from .._estimators.input import Classification
+from .._estimators.input import Classification, Tally
 from .._tuning import Clock
 from .._validation import Dataset, chosen_classes, probabilities_of
 from .base import BaseAuto
 from .docstrings import with_table_docs
 from .later import LaterBlend
 from .training import Blend
-from .whole import WholeTable
+from .whole import Change, WholeTable
+
+
+def _with_classes(task: Classification, table: Dataset) -> Dataset:
+    """With the classes' numbers and weights, and with the labels as the classes are spelled."""
+    rows = task(table.y[:, None], table.y, table.weights)
+    y = task.classes[classes := np.asarray(rows.y, np.intp)]
+    given = table.score_params | {"y": y}
+    return replace(table, y=y, weights=rows.sample_weight, classes=classes, score_params=given)
 
 
 @with_table_docs
@@ -74,24 +83,22 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     def _chosen_aim(self) -> dict[str, Any]:
         return {"class_weight": self.class_weight}
 
-    def _model(self) -> FalkonClassifier:
+    def _model(self, aim: dict[str, Any]) -> FalkonClassifier:
         return FalkonClassifier()
 
-    def _with_targets(self, table: Dataset, aim: dict[str, Any]) -> Dataset:
+    def _target_coding(self, table: Dataset, tally: Tally, aim: dict[str, Any]) -> Change:
         if table.y.ndim > 1:
             raise ValueError(
                 "AutoFalkonClassifier takes one label for each row. For multilabel targets, put "
                 "it in a MultiOutputClassifier, or use FalkonClassifier."
             )
-        tally = Classification.tally(table.y, table.weights)
         if self.tuning is not None and isinstance(factors := aim["class_weight"], dict):
             # The tuning may have had more classes.
             present = factors.keys() & tally.labels.tolist()
             aim = {"class_weight": {label: factors[label] for label in present}}
         task = Classification.of(FalkonClassifier(**aim), tally)
-        rows = task(table.y[:, None], table.y, table.weights)
         self.classes_ = task.classes
-        return replace(table, weights=rows.sample_weight, classes=np.asarray(rows.y, np.intp))
+        return partial(_with_classes, task)
 
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         # A member does not know a class whose rows all have the weight zero.
@@ -105,6 +112,9 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
     def _record_errors(self, errors: dict[str, Any], whole: WholeTable) -> None:
         same = self.classes_.tolist() == self.tuning_["targets"]
         self.threshold_ = errors["threshold"] if same else None
+
+    def _labels(self, encoded: np.ndarray) -> np.ndarray:
+        return np.asarray(self.classes_[chosen_classes(self._predicted(encoded), self.threshold_)])
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.
@@ -120,8 +130,7 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
             The likeliest class; or with a `threshold_`, the second of the two classes where its
             probability is at least that.
         """
-        chosen = chosen_classes(self.predict_proba(X), self.threshold_)
-        return np.asarray(self.classes_[chosen])
+        return self._by_block(AutoFalkonClassifier._labels, X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate the probabilities of the classes.
@@ -136,7 +145,7 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         probabilities : ndarray of shape (n_samples, n_classes)
             The blend's probabilities, in the order of `classes_`.
         """
-        return self._output(X)
+        return self._by_block(BaseAuto._predicted, X)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Compute the accuracy of the predictions, with y read as at `fit`.
@@ -155,5 +164,5 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         score : float
             The share of rows whose label is right.
         """
-        predicted, task = self.predict(X), Classification.among(self.classes_, None, "log_loss")
-        return task.accuracy(y, predicted, sample_weight)
+        predicted, y, weights = self._with_truth(AutoFalkonClassifier._labels, X, y, sample_weight)
+        return Classification.among(self.classes_, None, "log_loss").accuracy(y, predicted, weights)

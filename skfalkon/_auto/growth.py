@@ -88,13 +88,13 @@ class Capacity:
     n_rows: int
     n_columns: int
     #: The centres whose matrices the workers have room for, if the rows lie in Dask.
-    most_in_dask: int | None = None
+    most_in_dask: float | None = None
 
     def _in_memory(self, recipe: Candidate, n_centers: int) -> int:
         """So many centres, or the most that fit."""
         budget = _budget(recipe)
         most = min(budget.most_centers(), budget.sample // (8 * self.n_columns + 1))
-        return max(1, min(n_centers, most, _MOST_CENTERS, self.most_in_dask or most))
+        return max(1, int(min(n_centers, most, _MOST_CENTERS, self.most_in_dask or most)))
 
     def _holds_all_rows(self, recipe: Candidate) -> bool:
         """Whether every row can be a centre."""

@@ -12,7 +12,6 @@ from sklearn.base import is_classifier
 from sklearn.utils import indexable
 
 from .._compat import count_rows, take_rows
-from .._dask import is_dask
 from .._data.structure import Split, Structure, group_numbers
 from .._estimators.input import as_at_fit, from_foreign, require_y
 from .._estimators.input.tasks import task_type
@@ -33,19 +32,8 @@ from .._validation import (
 _FEWEST_ROWS = 10
 
 
-def refuse_other_containers(estimator: Any, X: Any) -> None:
-    if is_dask(X):
-        plain = "FalkonClassifier" if is_classifier(estimator) else "FalkonRegressor"
-        raise TypeError(
-            f"{type(estimator).__name__} takes a table in memory, but X is Dask data. Pass "
-            f"X.compute(), or use {plain} or GradientKernelSearchCV({plain}()), which take Dask "
-            "data of numbers as it is."
-        )
-
-
 def labelled_table(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) -> Dataset:
     """The table as it was given, with validated targets, weights and groups."""
-    refuse_other_containers(estimator, X)
     y, X = require_y(estimator, y), from_foreign(X)
     frame = as_frame(X)  # It refuses a frame whose rows cannot be counted.
     X, y, groups = indexable(frame if isinstance(X, Mapping) else X, y, groups)

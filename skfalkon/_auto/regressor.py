@@ -1,6 +1,6 @@
 """Regression on a raw table, with no settings."""
 
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
@@ -12,7 +12,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from .._compat import StrOptions
 from .._constructors import with_constructor
 from .._estimators import FalkonRegressor
-from .._estimators.input import Measure, Regression, loss_of, r2_of
+from .._estimators.input import Measure, Regression, Tally, loss_of, r2_of
 from .._estimators.regressor import warn_if_idle
 from .._losses import REGRESSION_LOSSES
 from .._validation import Dataset
@@ -20,6 +20,7 @@ from .aims import Aim, aim_of
 from .base import BaseAuto
 from .docstrings import with_table_docs
 from .intervals import Intervals
+from .whole import Change
 
 
 @with_table_docs
@@ -80,7 +81,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, Intervals, BaseAuto)
 
     @property
     def _default_scoring(self) -> str:
-        name = Measure(loss_of(self._model())).score_name
+        name = Measure(loss_of(aim_of(self).model())).score_name
         return f"{name} of log(1 + y)" if aim_of(self).logarithmic else name
 
     def _chosen_aim(self) -> dict[str, Any]:
@@ -98,15 +99,13 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, Intervals, BaseAuto)
         own = {"quantile": {"quantile": self.quantile}, "tweedie": {"power": self.power}}
         return vars(Aim(self.loss, **own.get(self.loss, {})))  # type: ignore[arg-type]
 
-    def _with_targets(self, table: Dataset, aim: dict[str, Any]) -> Dataset:
-        y = np.asarray(table.y, np.float64)  # Squares must not overflow.
-        self._aim = vars(own := Aim(**aim).for_targets(y))
-        # This refuses negative counts.
-        Regression.of(own.model(), Regression.tally(y, table.weights))
-        return own.inner(replace(table, y=y))
+    def _target_coding(self, table: Dataset, tally: Tally, aim: dict[str, Any]) -> Change:
+        self._aim = vars(own := Aim(**aim).for_targets(tally.least))
+        Regression.of(own.model(), tally)  # This refuses negative counts.
+        return own.coding(table)
 
-    def _model(self) -> FalkonRegressor:
-        return aim_of(self).model()
+    def _model(self, aim: dict[str, Any]) -> FalkonRegressor:
+        return Aim(**aim).model()
 
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         return np.asarray(estimator.predict(encoded))
@@ -127,7 +126,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, Intervals, BaseAuto)
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The blend's predictions, which for later dates include the trend.
         """
-        return self._output(X)
+        return self._by_block(Intervals._predicted, X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Predict a range for each row's target, which is wider where the model errs more.
@@ -152,7 +151,7 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, Intervals, BaseAuto)
             raise ValueError(
                 f"coverage must be a share between 0 and 1, such as 0.9, but it is {coverage!r}."
             )
-        return self._by_block(partial(self._interval, coverage=coverage), X)
+        return self._by_block(partial(Intervals._interval, coverage=coverage), X)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Compute R² of the predictions, with y read as at `fit`.
@@ -171,4 +170,5 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, Intervals, BaseAuto)
         score : float
             R², averaged over the targets.
         """
-        return r2_of(self, y, self.predict(X), sample_weight)
+        predicted, y, weights = self._with_truth(Intervals._predicted, X, y, sample_weight)
+        return r2_of(self, y, predicted, weights)

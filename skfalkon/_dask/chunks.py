@@ -25,6 +25,11 @@ Result = TypeVar("Result")
 Graph = Mapping[Any, Any]
 Merge = Callable[[Any, Any], Any]
 MakeCache = Callable[[], Any]
+#: A pass may take this share of a worker's memory. Dask spills its chunks above 60% of that, and
+#: pauses it at 80%.
+SHARE_OF_A_WORKER = 0.25
+# A chunk's term of a sketch is an M×M matrix, as are the running total and their sum.
+_MATRICES_OF_A_THREAD = 3
 
 
 def unique_name(purpose: str) -> str:
@@ -35,6 +40,17 @@ def unique_name(purpose: str) -> str:
 def _scheduler() -> Any:
     """The active Client's `get`, or the local one that the caller chose, or threads."""
     return get_scheduler() or threaded_get
+
+
+def this_worker(dask_worker: Any = None) -> tuple[int | None, int]:
+    """The memory limit and the threads of the worker that runs this; no limit outside one."""
+    try:
+        from distributed import get_worker
+
+        worker = dask_worker or get_worker()
+    except (ImportError, ValueError):
+        return None, 1
+    return worker.memory_manager.memory_limit, worker.state.nthreads
 
 
 def _identity(value: Any) -> Any:
@@ -95,7 +111,9 @@ def _apply(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 class Chunks(ABC):
-    """The chunks, wherever they lie."""
+    """The chunks, wherever they lie. Further tasks can start from `lazy`."""
+
+    lazy: Lazy
 
     @staticmethod
     def of(lazy: Lazy, n_bytes: float = math.nan) -> "Chunks":
@@ -124,6 +142,10 @@ class Chunks(ABC):
         another is given. `function` gets that as a third argument.
         """
 
+    def most_centers(self) -> float:
+        """The centres whose matrices every worker has room for."""
+        return math.inf
+
     @abstractmethod
     def release(self) -> None:
         """Let go of everything on the workers."""
@@ -138,25 +160,25 @@ class LocalChunks(Chunks):
             values = get(lazy.graph, list(lazy.keys))
             graph = {(name, i): literal(value) for i, value in enumerate(values)}
             lazy = Lazy(graph, list(graph))
-        self._lazy, self._get = lazy, get
+        self.lazy, self._get = lazy, get
         self._cache: tuple[Any, Any] = None, None
 
     def gather(self, purpose: str, functions: Mapping[int, Callable[[Any], Any]]) -> list[Any]:
-        return list(self._get(*self._lazy.map(purpose, functions)))
+        return list(self._get(*self.lazy.map(purpose, functions)))
 
     def map(self, functions: Mapping[int, Callable[[Any], Any]], n_bytes: float) -> Chunks:
-        return LocalChunks(self._lazy.map("rows", functions), self._get, n_bytes)
+        return LocalChunks(self.lazy.map("rows", functions), self._get, n_bytes)
 
     def reduce(
         self, function: Callable[..., Result], merge: Merge, make_cache: MakeCache | None = None
     ) -> Result:
-        graph, extra = dict(self._lazy.graph), []
+        graph, extra = dict(self.lazy.graph), []
         if make_cache is not None:
             if self._cache[0] is not make_cache:
                 self._cache = make_cache, make_cache()
             extra.append(unique_name("cache"))
             graph[extra[0]] = literal(self._cache[1])
-        tasks, total = _chain(dict(enumerate(self._lazy.keys)), function, merge, tuple(extra))
+        tasks, total = _chain(dict(enumerate(self.lazy.keys)), function, merge, tuple(extra))
         # One chunk at a time: an operator uses every core, and holds a whole Gram matrix.
         result: Result = dask.get({**graph, **tasks}, total)
         return result
@@ -171,17 +193,22 @@ class ClusterChunks(Chunks):
     def __init__(self, lazy: Lazy, client: Any) -> None:
         self._client = client
         self._futures = client.get(lazy.graph, list(lazy.keys), sync=False)
+        self.lazy = Lazy({}, self._futures)
         self._recipe: tuple[Any, Any] = None, None
         self._caches: dict[str | None, Any] = {}
 
-    def _on_futures(self, purpose: str, functions: Mapping[int, Callable[[Any], Any]]) -> Lazy:
-        return Lazy({}, self._futures).map(purpose, functions)
+    def most_centers(self) -> float:
+        workers = self._client.run(this_worker).values()
+        n_bytes = min(
+            ((limit or math.inf) / n_threads for limit, n_threads in workers), default=math.inf
+        )
+        return math.sqrt(SHARE_OF_A_WORKER * n_bytes / (8 * _MATRICES_OF_A_THREAD))
 
     def gather(self, purpose: str, functions: Mapping[int, Callable[[Any], Any]]) -> list[Any]:
-        return list(self._client.get(*self._on_futures(purpose, functions)))
+        return list(self._client.get(*self.lazy.map(purpose, functions)))
 
     def map(self, functions: Mapping[int, Callable[[Any], Any]], n_bytes: float) -> Chunks:
-        return ClusterChunks(self._on_futures("rows", functions), self._client)
+        return ClusterChunks(self.lazy.map("rows", functions), self._client)
 
     def _submit(self, graph: Graph, key: Hashable, worker: str | None = None) -> Any:
         """Start tasks on `worker`, or on any other if that one has died."""

@@ -16,10 +16,8 @@ from .._data import Encoder, LocalRows
 from .._model import Basis
 from .._operators import CompositeOperator, Compute, Operator, ShardPass, make_operator
 from .._runtime import CPU, Budget, DeviceSpec, Record, map_arrays, resolve_devices
-from .chunks import Chunks
+from .chunks import SHARE_OF_A_WORKER, Chunks, this_worker
 
-# Dask spills a worker's chunks above 60% of its memory limit, and pauses it at 80%.
-_SHARE_OF_A_WORKER = 0.25
 # With few columns, computing an entry takes no longer than touching new memory to keep it.
 _NARROW, _KEPT_OF_NARROW_ROWS = 48, 2**27
 
@@ -43,17 +41,6 @@ def encoded(chunk: LocalRows, encoders: tuple[Encoder, ...]) -> LocalRows:
     return replace(chunk, encoders=(*chunk.encoders, *encoders))
 
 
-def _this_worker() -> tuple[int | None, int]:
-    """The memory limit and the threads of the worker that runs this; no limit outside one."""
-    try:
-        from distributed import get_worker
-
-        worker = get_worker()
-    except (ImportError, ValueError):
-        return None, 1
-    return worker.memory_manager.memory_limit, worker.state.nthreads
-
-
 class WorkerCache:
     """What a worker keeps for an operator: the basis, and the blocks that it has room for."""
 
@@ -73,10 +60,10 @@ class WorkerCache:
     def _resources(self) -> tuple[Compute, int]:
         """The settings for one chunk's task, and the bytes for kept blocks."""
         devices = resolve_devices(self._request.device)
-        limit, n_threads = _this_worker()
+        limit, n_threads = this_worker()
         budget = Budget.of(self._request.memory_limit, devices)
         if limit and CPU in devices:
-            budget = Budget(min(budget.total, int(_SHARE_OF_A_WORKER * limit)))
+            budget = Budget(min(budget.total, int(SHARE_OF_A_WORKER * limit)))
         asked = self._asked.budget
         own = replace(asked, total=asked.system + budget.total).shared_by(n_threads)
         compute = replace(self._asked, devices=devices, budget=own, reuse=False)

@@ -29,9 +29,9 @@ def _with_model(predict: Predict, chunks: Lazy, function: Any, tail: tuple[int, 
     return chunks.followed_by(key, {key: literal(predict)}).followed_by(name, layer)
 
 
-def lazy_output(predict: Predict, example: Any, X: Any) -> da.Array:
-    """`example` is one row, whose output tells the type and the width."""
-    nothing = np.array(predict(example)[:0])
+def lazy_output(predict: Predict, example: np.ndarray, X: Any) -> da.Array:
+    """`example` is some rows' output, which tells the type and the width."""
+    nothing = np.array(example[:0])
     function, tail = partial(_output, nothing), (0,) * (nothing.ndim - 1)
     graph, keys = _with_model(predict, side_by_side(X, {}, tuple), function, tail)
     chunks = (stated_lengths(X), *((width,) for width in nothing.shape[1:]))
@@ -39,10 +39,10 @@ def lazy_output(predict: Predict, example: Any, X: Any) -> da.Array:
 
 
 def predictions_and_truth(
-    predict: Predict, example: Any, X: Any, y: Any, weights: Any
+    predict: Predict, example: np.ndarray, X: Any, y: Any, weights: Any
 ) -> list[Any]:
     """The predictions, y and the weights in this process, with their rows in one order."""
     chunks = side_by_side(X, {"y": y, "sample_weight": weights}, tuple)
-    function = partial(_with_truth, np.array(predict(example)[:0]))
+    function = partial(_with_truth, np.array(example[:0]))
     results = _with_model(predict, chunks, function, ()).compute()
     return [stacked(pieces) for pieces in zip(*results, strict=True)]

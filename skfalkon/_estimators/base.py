@@ -332,7 +332,7 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         from .._dask.output import lazy_output
 
         bound = partial(method, self._for_workers(X)._predictor(), argument)
-        return lazy_output(partial(_on_chunk, bound), self.centers_[:1], X)
+        return lazy_output(partial(_on_chunk, bound), bound(self.centers_[:1]), X)
 
     def _for_workers(self: Self, X: Any) -> Self:
         """A copy that predicts on the chunks of X, on the devices of whoever holds them."""
@@ -350,8 +350,8 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
             from .._dask.output import predictions_and_truth
 
             predict = partial(_on_chunk, self._for_workers(X).predict)
-            truth = from_foreign(y), from_foreign(weights)
-            predicted, y, weights = predictions_and_truth(predict, self.centers_[:1], X, *truth)
+            example, truth = predict(self.centers_[:1]), map(from_foreign, (y, weights))
+            predicted, y, weights = predictions_and_truth(predict, example, X, *truth)
         else:
             predicted, y, weights = self.predict(X), computed(y), computed(weights)
         return float(metric(y, predicted, sample_weight=weights))

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier
 from sklearn.utils import check_scalar
 
-from .._auto.reading import refuse_other_containers
 from .._compat import take_rows
+from .._dask import is_dask
 from .._tables import TableEncoder, as_frame, codings_of
 from .._tables.columns import Column, read_table
 from .._tables.kinds import Coding, fit_column
@@ -94,7 +94,8 @@ def _effect(estimator: Any, X: Any, place: int, sweep: Sweep) -> tuple[np.ndarra
 
 def _panels(estimator: Any, X: Any, chosen: Callable[[list[str]], list[str]]) -> list[Any]:
     """Each panel's name, note, values and mean predictions, for the `chosen` of all the names."""
-    refuse_other_containers(estimator, X)
+    if is_dask(X):
+        raise TypeError("X is Dask data. Pass some of its rows, such as X.head(1000).")
     if sp.issparse(X):
         raise TypeError("X is sparse. Pass some of its rows as an array: X[:1000].toarray().")
     X = np.array(X, dtype=object) if isinstance(X := as_frame(X), list | tuple) else X

@@ -38,9 +38,9 @@ class Column(NamedTuple):
         """From a result for each of `values`, that of each row."""
         return results if self.codes is None else results[self.codes]
 
-    def counts(self) -> np.ndarray:
+    def counts(self, weights: np.ndarray | None = None) -> np.ndarray:
         """The number of rows that have each of `values`."""
-        return np.bincount(self.by_row(np.arange(n := len(self.values))) % n, minlength=n)
+        return np.bincount(self.by_row(np.arange(n := len(self.values))) % n, weights, n)
 
     def distinct(self) -> "Column":
         """The same column, as objects that are listed once."""

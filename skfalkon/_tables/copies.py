@@ -1,6 +1,7 @@
 """Gives the cells of a raw table as numbers to the search for copies."""
 
 import warnings
+import zlib
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.sparse as sp
 from .._data.copies import find_copies, firsts_of
 from .._data.duplicates import first_equal_row
 from .columns import Column, Table, as_frame, read_table
+from .reading.levels import level_of
 
 # Longer cells than this are usually free text, which recurs only as a copy.
 _LONGEST_LEVEL = 25
@@ -71,6 +73,19 @@ def first_equal_cells(X: Any) -> np.ndarray:
         codes = column.by_row(pd.factorize(column.values, use_na_sentinel=False)[0])
         firsts = pd.factorize(firsts * (codes.max() + 1) + codes)[0]
     return firsts_of(firsts)
+
+
+def hashed_rows(X: Any) -> np.ndarray:
+    """For each row of a raw table, a hash of its cells that is the same in any process."""
+    hashes = np.zeros((table := read_table(X)).n_rows, np.uint64)
+    for column in table.columns:
+        if (kind := (values := column.values).dtype.kind) == "O":
+            texts = (level_of(cell).encode(errors="replace") for cell in values)
+            values = np.fromiter(map(zlib.crc32, texts), np.int64)
+        # One partition's integers may be another's floats, since a gap makes floats of them.
+        values = values.astype(np.float64) if kind in "biuf" else values
+        hashes = pd.util.hash_array(hashes + column.by_row(pd.util.hash_array(values)))
+    return hashes
 
 
 def copies_in(X: Any, y: Any) -> np.ndarray | None:

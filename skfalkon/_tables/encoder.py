@@ -233,7 +233,7 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
         self, table: Table, fitted: list[Fitted], crossed: list[np.ndarray], target: Target
     ) -> None:
         """Give the table's linear score an output, if a schema has it or else if it helps."""
-        layout, (score, values) = self._layout, fit_score(fitted, target)
+        layout, (score, values) = self._layout, fit_score(fitted, target.regress)
         if self.schema is None:
             read = [each.rows for each in fitted]
             if not helps(
@@ -246,12 +246,17 @@ class TableEncoder(ShortRepr, VersionedState, TransformerMixin, BaseEstimator):
 
     def _read(self, frame: Any) -> tuple[list[Column], list[Any], int]:
         """The columns, what each one's coding reads in it, and the number of rows."""
+        columns, n_rows = self._later_columns(frame)
+        pairs = zip(self._layout.codings, columns, strict=True)
+        return columns, [coding.read(c) for coding, c in pairs], n_rows
+
+    def _later_columns(self, frame: Any) -> tuple[list[Column], int]:
+        """The columns under the names that they had at `fit`, and the number of rows."""
         table = self._later_table(frame)
         names, columns = list(self.column_to_kind_), table.columns
         if table.labels != names:
             columns = [c._replace(name=name) for c, name in zip(columns, names, strict=True)]
-        pairs = zip(self._layout.codings, columns, strict=True)
-        return columns, [coding.read(c) for coding, c in pairs], table.n_rows
+        return columns, table.n_rows
 
     def _later_table(self, frame: Any) -> Table:
         """The columns that `fit` had, in its order."""

@@ -72,13 +72,15 @@ def could_help(fitted: Sequence[Fitted]) -> bool:
     return 1 < len(fitted) <= _MOST_COLUMNS and any(isinstance(f.coding, Text) for f in fitted)
 
 
-def fit_score(fitted: Sequence[Fitted], target: Target) -> tuple[LinearScore, np.ndarray]:
-    """The score, and its cross-fitted values for the training rows."""
+def fit_score(
+    fitted: Sequence[Fitted], regress: Callable[[Any, float], tuple[np.ndarray, np.ndarray]]
+) -> tuple[LinearScore, np.ndarray]:
+    """The score, and its cross-fitted values for the training rows, by `Target.regress`."""
     blocks = [
         (j, block) for j, each in enumerate(fitted) for block in _terms(each.coding, each.rows)
     ]
     matrices = [_as_matrix(block) for _, block in blocks]
-    coef, crossed = target.regress(sp.hstack(matrices, "csr"), _ALPHA)
+    coef, crossed = regress(sp.hstack(matrices, "csr"), _ALPHA)
     *coefs, intercept = np.split(coef, np.cumsum([matrix.shape[1] for matrix in matrices]))
     variances = [
         (matrix @ own).var(axis=0).sum() for matrix, own in zip(matrices, coefs, strict=True)

@@ -21,7 +21,7 @@ _FINER, _LEAST_REPEATED = 1.05, 0.1
 _MOST_ROWS_COMPARED = 200_000
 
 
-def _keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A number for each pair of levels. It is negative if one of them is unseen."""
     return first.astype(np.int64) << 32 | second
 
@@ -44,7 +44,7 @@ class PairCoding(NamedTuple):
             place = self.keys.searchsorted(key := first.item() << 32 | second.item())
             known = place < len(self.keys) and self.keys.item(place) == key
             return self.table[place if known else -1, None]
-        keys = _keys(first, second)
+        keys = pair_keys(first, second)
         places = self.keys.searchsorted(keys)
         return np.asarray(
             self.table[np.where(self.keys.take(places, mode="clip") == keys, places, -1)]
@@ -63,7 +63,9 @@ def choose_pairs(fitted: Sequence[Fitted], n_targets: int) -> list[list[int]]:
     for a, b in itertools.combinations(
         sorted(sorted(sizes, key=sizes.__getitem__)[:_MOST_COLUMNS]), 2
     ):
-        if (size := len(np.unique(_keys(rows[a], rows[b])))) >= _FINER * max(sizes[a], sizes[b]):
+        if (size := len(np.unique(pair_keys(rows[a], rows[b])))) >= _FINER * max(
+            sizes[a], sizes[b]
+        ):
             repeated[a, b] = 1 - size / len(rows[a])
     best = sorted(repeated, key=repeated.__getitem__, reverse=True)[: _MOST_OUTPUTS // n_targets]
     return [list(pair) for pair in sorted(best) if repeated[pair] >= _LEAST_REPEATED]
@@ -73,6 +75,6 @@ def fit_pair(
     first: int, second: int, fitted: Sequence[Fitted], target: Target
 ) -> tuple[PairCoding, np.ndarray]:
     """The coding, and its cross-fitted values for the training rows."""
-    keys, rows = np.unique(_keys(fitted[first].rows, fitted[second].rows), return_inverse=True)
+    keys, rows = np.unique(pair_keys(fitted[first].rows, fitted[second].rows), return_inverse=True)
     table, crossed = target.encode(rows, len(keys) + 1)
     return PairCoding(first, second, keys, table), crossed

@@ -1,6 +1,6 @@
 """Target encodings: how far the target's mean in each level lies from its overall mean."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +16,8 @@ from .labels import class_labels, holds_amounts, target_numbers
 from .reading.levels import LevelIndex, level_of
 from .totals import totals_among_targets
 
-# With ten folds, a training row is encoded from nearly as many rows as a new row is.
-_FOLDS = 10
+#: With ten folds, a training row is encoded from nearly as many rows as a new row is.
+FOLDS = 10
 # Every category gets an output for each column of y and each class, so both have this bound.
 _MOST_OUTPUTS = 24
 # Where the task is unknown, integers with more values than this are numbers. With fewer,
@@ -55,6 +55,8 @@ class KnownTargets:
     classification: bool | None = None
     #: Whether pairs of categories with many levels are encoded too, and the whole table's score.
     pairs: bool = False
+    #: Each row's fold, if the caller has dealt them out.
+    folds: np.ndarray | None = None
 
 
 def _column_of(y: np.ndarray, classification: bool | None) -> Column:
@@ -114,18 +116,31 @@ def _places_among(known: list[str], column: Column) -> np.ndarray:
     return np.asarray(places[rows])
 
 
-def _values_of(columns: list[Column], entries: TargetEntries) -> Iterator[np.ndarray]:
-    """Each output's value in each row, centred and scaled so that its sums keep their digits."""
+def _values_of(
+    columns: list[Column],
+    entries: TargetEntries,
+    centred: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> Iterator[np.ndarray]:
+    """Each output's value in each row. Those that are numbers go through `centred`."""
     if len(entries) != len(columns):
         raise ValueError("y has other columns than the schema was made for. Use schema=None.")
     for column, entry in zip(columns, entries, strict=True):
         if entry is None:
-            values = column.by_row(column.values.astype(np.float64))
-            values -= np.median(values[:1000])
-            yield values / (np.abs(values).max() or 1)
+            yield centred(column.by_row(column.values.astype(np.float64)))
         else:
             places = _places_among(entry["classes"], column)
             yield from ((places == place).astype(np.float64) for place in entry["encoded"])
+
+
+def target_values(known: KnownTargets, n_rows: int, entries: TargetEntries) -> np.ndarray:
+    """A column for each target encoding, with the value whose mean it is."""
+    return np.transpose(list(_values_of(_columns_of(known, n_rows), entries)))
+
+
+def _near_one(values: np.ndarray) -> np.ndarray:
+    """Centred and scaled, so that their sums keep their digits."""
+    values = values - np.median(values[:1000])
+    return np.asarray(values / (np.abs(values).max() or 1))
 
 
 def _effects(weights: np.ndarray, sums: np.ndarray, squares: float) -> np.ndarray:
@@ -149,6 +164,29 @@ def _effects(weights: np.ndarray, sums: np.ndarray, squares: float) -> np.ndarra
     return np.asarray(excess / (weights + smoothing) / np.sqrt(spread / total))
 
 
+def level_effects(
+    weights: np.ndarray, sums: np.ndarray, squares: np.ndarray, ordered: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_effects` for new rows, and for each fold's. The arguments have a first axis of folds.
+
+    No part of a fold's effects, be it the smoothing or the scale, comes from that fold.
+    """
+
+    def others(by_fold: np.ndarray, fold: int) -> Any:
+        earlier = by_fold[:fold].sum(axis=0)
+        return earlier if ordered else earlier + by_fold[fold + 1 :].sum(axis=0)
+
+    terms = weights, sums, squares
+    blind = np.array([_effects(*(others(each, fold) for each in terms)) for fold in range(FOLDS)])
+    # If no level is in two folds, as with identifiers, a model cannot learn to use the effects.
+    return _effects(*(each.sum(axis=0) for each in terms)) * blind[weights > 0].any(), blind
+
+
+def ridge_folds(folds: np.ndarray, ordered: bool) -> np.ndarray:
+    """A ridge fit costs more than a level's mean, so for it the folds are taken two at a time."""
+    return np.asarray(folds // 2 if ordered else folds % (FOLDS // 2))
+
+
 class Target:
     """The y of one fit, with its folds. Given a schema's `entries`, it encodes just those."""
 
@@ -169,63 +207,55 @@ class Target:
         if structure is not known.structure:
             structure = replace(structure, copies=copies_in_table(table, known.y))
         self._ordered = structure.ordered
-        self._folds = structure.blind_parts(_FOLDS, np.random.default_rng(seed))
+        random = np.random.default_rng(seed)
+        self._folds = structure.blind_parts(FOLDS, random) if known.folds is None else known.folds
         self._weights = None
         if totals := [row for column in columns for row in totals_among_targets(column.values)]:
             weights = ~np.isin(range(n_rows), totals) * (1.0 if weights is None else weights)
         if weights is not None and weights.any():
             self._weights = weights / weights[weights > 0].mean()
-        self.values = values = list(_values_of(columns, self.entries))
+        self.values = values = list(_values_of(columns, self.entries, _near_one))
         self._weighted = [v if self._weights is None else v * self._weights for v in values]
         self._squares = [
-            np.bincount(self._folds, v * weighted, _FOLDS)
+            np.bincount(self._folds, v * weighted, FOLDS)
             for v, weighted in zip(values, self._weighted, strict=True)
         ]
 
-    def _others(self, by_fold: np.ndarray, fold: int) -> Any:
-        """The sum over the folds that may inform this one."""
-        earlier = by_fold[:fold].sum(axis=0)
-        return earlier if self._ordered else earlier + by_fold[fold + 1 :].sum(axis=0)
+    def ridges(self, X: sp.csr_array, alpha: float) -> np.ndarray:
+        """Ridge fits on sparse rows: one without each of the `ridge_folds`, and one on all.
 
-    def regress(self, X: sp.csr_array, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-        """Ridge fits on sparse rows: coefficients for new rows, and cross-fitted scores for these.
-
-        The scores are in the target's standard deviations from its mean. Such a fit costs more than
-        a level's mean, so the folds are taken two at a time.
+        The coefficients have a row for each of X's columns and for the intercept, and a column for
+        each target of each fit. They give the target's standard deviations from its mean.
         """
-        folds = (self._folds // 2 if self._ordered else self._folds % (_FOLDS // 2))[:, None]
-        numbers = np.arange(_FOLDS // 2 + 1)
+        folds, numbers = ridge_folds(self._folds, self._ordered)[:, None], np.arange(FOLDS // 2 + 1)
         weights = 1.0 * (folds < numbers if self._ordered else folds != numbers)
         weights *= 1 if self._weights is None else self._weights[:, None]
-        shares = weights / weights.sum(axis=0).clip(1e-300)
-        tables, crossed = [], []
+        shares, coefs = weights / weights.sum(axis=0).clip(1e-300), []
         for values in self.values:
             centred = values[:, None] - values @ shares
             spreads = np.sqrt(np.sum(shares * centred**2, axis=0))
-            coef = sparse_ridge(
-                X, centred / np.where(spreads > 1e-9, spreads, np.inf), weights, alpha
-            )
-            tables.append(coef[:, -1])
-            crossed.append(np.take_along_axis(X @ coef[:-1] + coef[-1], folds, 1)[:, 0])
+            scaled = centred / np.where(spreads > 1e-9, spreads, np.inf)
+            coefs.append(sparse_ridge(X, scaled, weights, alpha))
+        return np.stack(coefs, axis=2).reshape(X.shape[1] + 1, -1)
+
+    def regress(self, X: sp.csr_array, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        """The `ridges`' coefficients for new rows, and their cross-fitted scores for these."""
+        *blind, whole = np.hsplit(self.ridges(X, alpha), FOLDS // 2 + 1)
+        folds = ridge_folds(self._folds, self._ordered)
+        crossed = np.empty((len(folds), len(self.values)))
+        for fold, coef in enumerate(blind):
+            crossed[folds == fold] = (X @ coef[:-1] + coef[-1])[folds == fold]
         # If no row got a score, as with one group, a model cannot learn to use it.
-        return np.stack(tables, axis=1) * np.any(crossed, axis=1), np.stack(crossed, axis=1)
+        return whole * crossed.any(axis=0), crossed
 
     def encode(self, rows: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
-        """Encode the levels of `rows`: a table for new rows, and the values for these ones.
-
-        No part of a row's value, be it the smoothing or the scale, comes from its own fold.
-        """
-        cells, shape = self._folds * n_levels + rows, (_FOLDS, n_levels)
-        weights = np.bincount(cells, self._weights, _FOLDS * n_levels).reshape(shape).astype(float)
+        """Encode the levels of `rows`: a table for new rows, and the values for these ones."""
+        cells, shape = self._folds * n_levels + rows, (FOLDS, n_levels)
+        weights = np.bincount(cells, self._weights, FOLDS * n_levels).reshape(shape).astype(float)
         table = np.empty((n_levels, len(self._weighted)))
         crossed = np.empty((len(self._weighted), len(rows)))
         for k, (weighted, squares) in enumerate(zip(self._weighted, self._squares, strict=True)):
             sums = np.bincount(cells, weighted, weights.size).reshape(shape)
-            table[:, k] = _effects(weights.sum(axis=0), sums.sum(axis=0), squares.sum())
-            by_fold = [
-                _effects(*(self._others(each, fold) for each in (weights, sums, squares)))
-                for fold in range(_FOLDS)
-            ]
-            crossed[k] = np.concatenate(by_fold)[cells]
-        # If no level is in two folds, as with identifiers, a model cannot learn to use the table.
-        return table * crossed.any(axis=1), crossed.T
+            table[:, k], blind = level_effects(weights, sums, squares, self._ordered)
+            crossed[k] = blind.ravel()[cells]
+        return table, crossed.T

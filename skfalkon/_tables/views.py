@@ -6,11 +6,12 @@ from numbers import Real
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from .._compat import count_rows
 from .._data import PackedRows
-from .columns import Column, as_later_frame, part_of
+from .columns import Column, as_later_frame, labels_of, part_of
 from .encoder import TableEncoder
 from .kinds import Coding, Quantity, SparseMatrix
 from .outputs import Output
@@ -21,7 +22,8 @@ from .reading.levels import level_of
 _BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 2**22, 4096
 
 
-def _blocks(encoder: TableEncoder, X: Any) -> Iterator[Any]:
+def blocks_of(encoder: TableEncoder, X: Any) -> Iterator[Any]:
+    """X in blocks of rows whose outputs are of a bounded size."""
     frame = sp.csr_array(X) if sp.issparse(X) else as_later_frame(X)
     size = max(_FEWEST_BLOCK_ROWS, _BLOCK_VALUES // len(encoder.output_to_input_))
     if not hasattr(frame, "__len__") or (n_rows := count_rows(frame)) <= size:
@@ -33,7 +35,13 @@ def _blocks(encoder: TableEncoder, X: Any) -> Iterator[Any]:
 
 def encoded_blocks(encoder: TableEncoder, X: Any) -> Iterator[np.ndarray]:
     """`transform` of a block of rows at a time, since the outputs can be far larger than X."""
-    return map(encoder.transform, _blocks(encoder, X))
+    return map(encoder.transform, blocks_of(encoder, X))
+
+
+def check_columns(encoder: TableEncoder, header: Any) -> None:
+    """Refuse a frame or an array without rows, if `transform` would refuse its columns."""
+    row = np.full((1, header.shape[1]), np.nan)
+    encoder._later_table(pd.DataFrame(row, columns=header.columns) if labels_of(header) else row)
 
 
 def fit_packed(encoder: TableEncoder, X: Any, y: Any, most_bytes: float) -> PackedRows:
@@ -116,7 +124,7 @@ class Separable:
     def blocks(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For a block of X at a time, its cells to show, its `transform`, and its rows."""
         layout = self._encoder._layout
-        for block in _blocks(self._encoder, X):
+        for block in blocks_of(self._encoder, X):
             columns, read, n_rows = self._encoder._read(block)
             encoded, added = layout.write(columns, read, n_rows), np.empty((n_rows, 0))
             if self._linear is not None:

@@ -36,21 +36,32 @@ def _largest(cost: Callable[[int], float], seconds: float, fewest: int, most: in
 
 
 def rows_within(
-    table: Dataset, clock: Clock, read: Callable[[Dataset], Candidate], seed: int
-) -> np.ndarray:
-    """A mask of the rows to use. `read` encodes some of them, and gives a recipe for them."""
+    table: Dataset,
+    clock: Clock,
+    read: Callable[[Dataset], Candidate],
+    seed: int,
+    n_elsewhere: int = 0,
+) -> tuple[np.ndarray, int]:
+    """A mask of the table's rows to use, and how many of the rows that lie elsewhere.
+
+    `read` encodes some rows, and gives a recipe for them.
+    """
     kept = np.ones(table.n_rows, bool) if table.weights is None else table.weights > 0
-    places, n_rows = np.flatnonzero(kept), int(kept.sum())
+    places, n_rows = np.flatnonzero(kept), int(kept.sum()) + n_elsewhere
     if clock.left == math.inf or n_rows <= 2 * _FEWEST_ROWS:
-        return kept
+        return kept, n_elsewhere
     rows = Structure(table.n_rows, table.classes).take(places)
     places, size = places[rows.fair_order(np.random.default_rng(seed))], _FEWEST_ROWS
     while True:
         stopwatch = Clock()
         recipe = read(table.take(np.sort(places[:size]))).with_centers(_FEWEST_CENTERS)
         seconds = stopwatch.elapsed
-        readable = size * _READING_SHARE * clock.left / max(seconds, 1e-9)
-        if readable >= n_rows or _PILOT_GROWTH * seconds > _PILOT_SHARE * clock.left:
+        readable = min(size, len(places)) * _READING_SHARE * clock.left / max(seconds, 1e-9)
+        if (
+            readable >= n_rows
+            or size >= len(places)
+            or _PILOT_GROWTH * seconds > _PILOT_SHARE * clock.left
+        ):
             break
         size *= _PILOT_GROWTH
     most = int(np.clip(readable, _FEWEST_ROWS, n_rows))
@@ -61,7 +72,7 @@ def rows_within(
             stacklevel=3,
         )
         kept[places[size:]] = False
-    return kept
+    return kept, max(0, size - len(places))
 
 
 def tuning_within(

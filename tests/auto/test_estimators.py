@@ -256,11 +256,9 @@ def test_a_memory_map_workers_and_a_bar_change_nothing(tmp_path, capsys):
 
 
 def test_what_it_cannot_take_is_refused_and_the_old_model_stays(fitted):
-    da = pytest.importorskip("dask.array")
     (X, y), table = curve(50), flats(5)[0]
     before = fitted.predict(table)
     for rows, targets, error, message in [
-        (da.from_array(X), y, TypeError, r"Dask.*X.compute\(\)"),
         (X[:3], y[:3], ValueError, "n_samples=3"),
         (np.ones_like(X), y, ValueError, "Every column of X is constant"),
         (X, np.where(y > 0, y, np.nan), ValueError, "NaN"),

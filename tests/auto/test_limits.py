@@ -40,7 +40,7 @@ def reader(now, seconds_of_a_row, fixed=0.0):
 @pytest.mark.parametrize("seconds", [math.inf, 30])
 def test_all_rows_are_kept_if_there_is_time(now, seconds):
     """A small sample's fixed cost must not make the whole table look slow."""
-    assert rows_within(TABLE, Clock(seconds), reader(now, 5e-6, fixed=0.02), 0).all()
+    assert rows_within(TABLE, Clock(seconds), reader(now, 5e-6, fixed=0.02), 0)[0].all()
     assert now.seconds < 0.03 * seconds
 
 
@@ -53,7 +53,7 @@ def test_a_sample_has_every_class_and_comes_with_a_warning(
     now, seconds, seconds_of_a_row, fewest, most
 ):
     with pytest.warns(UserWarning, match="of the 200,000 rows.*Raise max_time"):
-        kept = rows_within(TABLE, Clock(seconds), reader(now, seconds_of_a_row), 0)
+        kept, _ = rows_within(TABLE, Clock(seconds), reader(now, seconds_of_a_row), 0)
     assert fewest <= kept.sum() <= most and kept[:3].any()
 
 

@@ -1,6 +1,8 @@
 """What a table regressor minimises: a loss, of the targets or of their logarithms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,9 +36,21 @@ _TINY_SHARE = 0.02
 _ROUNDING = 1e-14
 
 
+def _in_float64(logarithmic: bool, table: Dataset) -> Dataset:
+    y = np.asarray(table.y, np.float64)  # Squares must not overflow.
+    return replace(table, y=np.log1p(y) if logarithmic else y)
+
+
+def _over_sizes(floor: float, mean: float, table: Dataset) -> Dataset:
+    """The percentage error is the absolute error over the target's size."""
+    table = _in_float64(False, table)
+    factors = 1 / abs(table.y).clip(floor) / mean
+    return replace(table, weights=factors * (1 if table.weights is None else table.weights))
+
+
 @dataclass(frozen=True)
 class Aim:
-    """Its fields are what is saved. The whole fit works on the `inner` rows."""
+    """Its fields are what is saved. The whole fit works on the rows that its `coding` gives."""
 
     loss: str = "squared_error"
     quantile: float = 0.5
@@ -53,8 +67,8 @@ class Aim:
             return cls(loss, power=float(min(power, 2))) if power >= 1 else cls()
         return cls(loss, float(options.get("alpha", 0.5))) if loss == "quantile" else cls(loss)
 
-    def for_targets(self, y: np.ndarray) -> "Aim":
-        least = y.min()
+    def for_targets(self, least: float) -> "Aim":
+        """For targets that go down to this."""
         if self.loss == "squared_log_error" and least <= -1:
             raise ValueError(
                 f"The squared log error needs targets above -1, but y goes down to {least:g}. "
@@ -72,17 +86,13 @@ class Aim:
         loss = own.get(self.loss, self.loss)
         return FalkonRegressor(loss=loss, quantile=self.quantile, power=self.power)
 
-    def inner(self, table: Dataset) -> Dataset:
-        """The rows as the models are fitted to them."""
-        if self.logarithmic:
-            return replace(table, y=np.log1p(table.y))
+    def coding(self, table: Dataset) -> Callable[[Dataset], Dataset]:
+        """What gives any rows like these as the models are fitted to them."""
         if self.loss != "percentage_error" or table.y.ndim > 1 or not table.y.any():
-            return table
-        # That is the absolute error over the target's size.
-        sizes = abs(table.y)
-        factors = 1 / sizes.clip(np.quantile(sizes[sizes > 0], _TINY_SHARE, method="higher"))
-        factors /= np.average(factors, weights=table.weights)
-        return replace(table, weights=factors * (1 if table.weights is None else table.weights))
+            return partial(_in_float64, self.logarithmic)
+        sizes = abs(table.y.astype(np.float64))
+        floor = np.quantile(sizes[sizes > 0], _TINY_SHARE, method="higher")
+        return partial(_over_sizes, floor, np.average(1 / sizes.clip(floor), weights=table.weights))
 
     def outer(self, values: np.ndarray) -> np.ndarray:
         """Predictions on the scale of the caller's targets."""

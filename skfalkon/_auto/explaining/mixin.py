@@ -10,12 +10,12 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from ..._compat import cached_property, take_rows
+from ..._dask import is_dask
 from ..._tables import Separable, output_groups
 from ..._validation import Dataset
 from ..._validation.folds import quietly
 from ..importances import sensitivities
 from ..predicting import Predicting
-from ..reading import refuse_other_containers
 from .background import pool_of, representatives
 from .shapley import Walks
 
@@ -71,7 +71,8 @@ class Explaining(Predicting):
                 "sparse" for the whole, whose `data` is its number of stored values.
         """
         check_is_fitted(self, "estimators_")
-        refuse_other_containers(self, X)
+        if is_dask(X):
+            raise TypeError("explain takes rows in memory. Pass some of them, such as X.head(100).")
         form = Separable(self.encoder_)
         walks, values, cells = self._walks(form), [], []
         for shown, encoded, rows in form.blocks(X):

@@ -31,10 +31,9 @@ def _gaps_of(outputs: list[Output], place: int) -> list[int]:
 def _groups_of(
     starts: np.ndarray, last: float, gaps: list[int], place: int, X: np.ndarray
 ) -> np.ndarray:
-    """The rows without a usable time are dealt out among the stretches."""
     times = X[:, place]
     dated = (starts[0] <= times) & (times <= last) & ~X[:, gaps].any(axis=1)
-    return np.where(dated, starts.searchsorted(times, "right") - 1, np.arange(len(X)) % len(starts))
+    return np.where(dated, starts.searchsorted(times, "right") - 1, -1)
 
 
 def _is_dated(X: np.ndarray, outputs: list[Output], place: int) -> np.ndarray:
@@ -70,7 +69,7 @@ class Stretches:
         return int(self.numbers.max()) + 1
 
     def grouping(self, X: np.ndarray, outputs: list[Output], place: int) -> Grouping:
-        """What gives any encoded row its stretch as a group. X has the numbered rows."""
+        """What gives any encoded row the number of its stretch. X has the numbered rows."""
         times = X[:, place]
         starts = [times[self.numbers == number].min() for number in range(self.count)]
         last = times[self.numbers >= 0].max()

@@ -10,7 +10,7 @@ from ..._compat import cached_property
 from ..._losses import TweedieLoss
 from ..._tables import outputs_of
 from ..._validation import Dataset, Scorer
-from ..whole import Grouping, WholeTable
+from ..whole import WholeTable, dealt_out
 from .horizon import Horizon
 from .stretches import FEWEST_STRETCHES, Stretches
 
@@ -43,14 +43,10 @@ class Timeline:
     def stretches(self) -> Stretches:
         return Stretches.of(self.rows.X, outputs_of(self.whole.encoder), self.place)
 
-    @cached_property
-    def _grouping(self) -> Grouping:
-        return self.stretches.grouping(self.rows.X, outputs_of(self.whole.encoder), self.place)
-
     @property
     def groups(self) -> np.ndarray:
         """A group for each stretch."""
-        return self._grouping(self.rows.X)
+        return dealt_out(self.stretches.numbers)
 
     @property
     def is_long_enough(self) -> bool:
@@ -91,4 +87,5 @@ class Timeline:
     def without_trend(self, horizon: Horizon) -> WholeTable:
         """All rows as the models that serve only later rows are fitted to them."""
         change = partial(horizon.without_trend, loss=self.scorer.measure.loss)
-        return self.whole.regrouped(self._grouping, change)
+        grouping = self.stretches.grouping(self.rows.X, outputs_of(self.whole.encoder), self.place)
+        return self.whole.regrouped(grouping, change)

@@ -1,5 +1,6 @@
 """From a fitted table estimator's models to its predictions."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -8,12 +9,16 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..._tables import TableEncoder, encoded_blocks, first_equal_cells
+from ..._dask import computed, is_dask
+from ..._estimators.input import from_foreign
+from ..._tables import TableEncoder, check_columns, encoded_blocks, first_equal_cells
 from ..._validation import Dataset, Scorer
 from ..._validation.folds import quietly
 from ..later import Horizon
-from ..reading import refuse_other_containers
 from .recall import Recall
+
+#: Takes a fitted table estimator and some encoded rows, and gives an output for each.
+Method = Callable[[Any, np.ndarray], np.ndarray]
 
 
 class Predicting:
@@ -74,14 +79,37 @@ class Predicting:
             )
         return output if recall is None else recall(encoded, output)
 
-    def _by_block(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
-        """A function of the encoded rows, which are never all held at once."""
+    def _by_block(self, method: Method, X: Any) -> Any:
+        """A method of the encoded rows, which are never all held at once. For Dask it is lazy."""
         check_is_fitted(self, "estimators_")
-        refuse_other_containers(self, X)
-        return np.concatenate([function(block) for block in encoded_blocks(self.encoder_, X)])
+        if is_dask(X):
+            from ..._dask.output import lazy_output
 
-    def _output(self, X: Any) -> np.ndarray:
-        return self._by_block(self._predicted, X)
+            return lazy_output(*self._for_partitions(method, X), X)
+        return np.concatenate([method(self, block) for block in encoded_blocks(self.encoder_, X)])
+
+    def _for_partitions(self, method: Method, X: Any) -> tuple[Callable[[Any], Any], np.ndarray]:
+        """That function of a partition, with today's model on a worker's device; and an output."""
+        from ..._dask.align import header
+
+        check_columns(self.encoder_, header(X))
+        model = copy.copy(self)
+        model.estimators_ = list(map(copy.copy, self.estimators_))
+        for member in model.estimators_:
+            member.device_ = "auto"
+        # A worker needs nothing of how the model was fitted, such as a caller's splits and scorer.
+        vars(model).update(cv=None, scoring=None, tuning=None, tuning_=None, _out_of_fold=None)
+        return partial(model._by_block, method), method(self, self.estimators_[0].centers_[:1])
+
+    def _with_truth(self, method: Method, X: Any, y: Any, weights: Any) -> list[Any]:
+        """The method's outputs, y and the weights, in this process and in one order."""
+        if not is_dask(X):
+            return [self._by_block(method, X), computed(y), computed(weights)]
+        from ..._dask.output import predictions_and_truth
+
+        check_is_fitted(self, "estimators_")
+        truth = map(from_foreign, (y, weights))
+        return predictions_and_truth(*self._for_partitions(method, X), X, *truth)
 
 
 def additions_of(model: Predicting) -> tuple[Horizon | None, Recall | None]:

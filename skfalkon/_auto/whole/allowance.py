@@ -14,6 +14,8 @@ _USUAL = 1.5e9
 _SHARE = 0.25
 # However low the limit is, a smaller sample than this would tune a model badly.
 _FEWEST_TUNED = 5000
+# The raw rows that are fetched from Dask take no more bytes than this.
+_MOST_FETCHED = 2**27
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Allowance:
         """The bytes for the encoded table, and also those for the tuning's rows."""
         limit = self.model.memory_limit
         return _SHARE * parse_size(limit) if limit is not None and self._on_cpu else math.inf
+
+    def most_fetched(self, row_bytes: float) -> int:
+        """The raw rows of this size that are brought from Dask."""
+        return int(max(_FEWEST_TUNED, min(self.for_rows, _MOST_FETCHED) / row_bytes))
 
     def most_tuned(self, n_columns: int, n_copies: int) -> float:
         """The rows of a tuning that holds so many encoded copies of each."""

@@ -18,13 +18,18 @@ from ..growth import LARGE, Capacity
 from ..reading import at_most
 from .allowance import Allowance
 
-#: Gives a group for each of some encoded rows.
+#: Gives a group for each of some encoded rows, or -1 for one that may be in any.
 Grouping = Callable[[np.ndarray], np.ndarray]
 #: Changes the targets and weights of some encoded rows, each row by itself.
 Change = Callable[[Dataset], Dataset]
 # A large table is tuned on so many rows, so that all its trials take about as long as its last
 # fits. This share of a sample is tested on.
 SAMPLE_ROWS, _TESTED_SHARE = 120_000, 1 / 6
+
+
+def dealt_out(groups: np.ndarray) -> np.ndarray:
+    """With the rows that may be in any group dealt out among all."""
+    return np.where(groups < 0, np.arange(len(groups)) % (groups.max() + 1), groups)
 
 
 def _encode(
@@ -58,6 +63,10 @@ class WholeTable:
     @property
     def n_rows(self) -> int:
         return self.everything.n_rows
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.encoder.column_to_kind_)
 
     @property
     def n_columns(self) -> int:
@@ -117,7 +126,8 @@ class WholeTable:
         table, X = self.local, self.encoded.X
         if table.groups is None:
             blocks = X.blocks() if isinstance(X, PackedRows) else [slice(None)]
-            table = replace(table, groups=np.concatenate([grouping(X[rows]) for rows in blocks]))
+            groups = np.concatenate([grouping(X[rows]) for rows in blocks])
+            table = replace(table, groups=dealt_out(groups))
         with quietly():
             encoded = _encode(
                 table, clone(self.encoder), measure_of(self.allowance.model), self.allowance

@@ -6,9 +6,11 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from ..columns import Column
 from ..outputs import Output
+from ..reading.levels import count_texts
 from ..targets import Target
 
 #: A column's entry in the schema. It says which outputs the column has, but holds no estimates.
@@ -79,6 +81,23 @@ class Coding(ABC):
     @abstractmethod
     def read(self, column: Column) -> Any:
         """For each row, what the writer makes the outputs of."""
+
+    @property
+    def levelled(self) -> Any:
+        """The `Category` that it is or has, if any."""
+        return None
+
+    def with_levels(self, category: Any) -> "Coding":
+        """With another in place of `levelled`."""
+        raise NotImplementedError
+
+    def census(self, column: Column) -> pd.Series:
+        """Counts or sums that add up over the parts of a table."""
+        return pd.Series(dtype=float) if self.levelled is None else count_texts(column)
+
+    def recounted(self, census: pd.Series) -> "Coding":
+        """With the scale or the levels of the rows that have this census."""
+        return self if self.levelled is None else self.with_levels(self.levelled.counted(census))
 
     def state(self) -> dict[str, Any]:
         """The coding as it is saved, which names no class."""

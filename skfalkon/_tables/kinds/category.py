@@ -1,8 +1,11 @@
 """Columns of categories: indicators of the common levels, and estimates for all levels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..._compat import cached_property
 from ..columns import Column
@@ -32,6 +35,22 @@ def _log_counts(counts: np.ndarray) -> np.ndarray:
     logs -= np.average(logs[:-1], weights=counts)
     # Counts that are all about equal differ by chance, so they are never scaled up.
     return np.asarray(logs / max(1, np.sqrt(np.average(logs[:-1] ** 2, weights=counts))))
+
+
+def _after(
+    wanted: Sequence[str], column: Column, n_rows: np.ndarray | None = None
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """What `count_levels` gives, with the `wanted` levels first, whether or not they have rows."""
+    found, counts, rows = count_levels(column, wanted, n_rows)
+    levels, places, index, exact = list(wanted), [], LevelIndex(wanted), set(found)
+    for level in found:
+        place = index.place_of(level)
+        # Spellings that were not merged are two levels, as they are without a schema.
+        if place < 0 or (wanted[place] != level and wanted[place] in exact):
+            place = len(levels)
+            levels.append(level)
+        places.append(place)
+    return levels, np.bincount(places, counts, len(levels)), np.array(places)[rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,16 +87,7 @@ class Category(Coding):
 
     @classmethod
     def refit(cls, column: Column, entry: Entry, target: LazyTarget) -> Fitted:
-        wanted, (found, counts, rows) = entry["levels"], count_levels(column, entry["levels"])
-        levels, places, index, exact = list(wanted), [], LevelIndex(wanted), set(found)
-        for level in found:
-            place = index.place_of(level)
-            # Spellings that were not merged are two levels, as they are without a schema.
-            if place < 0 or (wanted[place] != level and wanted[place] in exact):
-                place = len(levels)
-                levels.append(level)
-            places.append(place)
-        counts, rows = np.bincount(places, counts, len(levels)), np.array(places)[rows]
+        levels, counts, rows = _after(wanted := entry["levels"], column)
         target = target if entry["target"] else None
         new = [levels[place] for place in indicator_levels(counts) if place >= len(wanted)]
         if target is None and not entry["count"] and len(new) > 1:
@@ -106,6 +116,21 @@ class Category(Coding):
         table = np.c_[table, _log_counts(counts)] if counted else table
         coding = cls(names, len(indicated), n_targets, table, expected_unseen(counts))
         return Fitted(coding, rows, crossed)
+
+    @property
+    def levelled(self) -> "Category":
+        return self
+
+    def with_levels(self, category: "Category") -> "Category":
+        return category
+
+    def counted(self, census: pd.Series) -> "Category":
+        """With the same outputs, for texts that have these counts. Its target encodings are 0."""
+        texts, indicated = Column("", census.index.to_numpy()), self.levels[: self.n_indicators]
+        found = _after(indicated, texts, census.to_numpy())
+        new: Any = self._fit(*found, np.arange(len(indicated)), None, self.has_count).coding
+        table = np.pad(new.table, ((0, 0), (self.n_targets, 0)))
+        return replace(self, levels=new.levels, table=table, unseen_share=new.unseen_share)
 
     @property
     def has_count(self) -> bool:

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from ..columns import Column
 from ..outputs import Output
@@ -232,6 +233,23 @@ class Quantity(Coding):
         if not self.has_indicator and len(rows := column.by_row(reading.numbers)) > 1:
             column.check_new_gaps(np.isnan(rows))
         return self._rows(column, reading, self.words)
+
+    def census(self, column: Column) -> pd.Series:
+        """The number of values, and the sums of their scaled values and of those squared."""
+        column, reading = self.read_as_kind(column, self.style)
+        numbers = column.by_row(reading.numbers).astype(np.float64)
+        scaled = self.scaling(numbers[np.isfinite(numbers)])
+        return pd.Series([len(scaled), scaled.sum(), scaled @ scaled])
+
+    def recounted(self, census: pd.Series) -> Coding:
+        """The fences of the tails stay where the sample has put them."""
+        if (unit := self.scaling.scale) == np.inf:
+            return self
+        mean, square = census.to_numpy()[1:] / census[0]
+        center, scale = self.scaling.center + unit * mean, unit * np.sqrt(square - mean**2)
+        return replace(
+            self, scaling=self.scaling._replace(center=float(center), scale=float(scale))
+        )
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"scaling": tuple(self.scaling)}

@@ -1,7 +1,7 @@
 """Columns of free text: its length, its topics, and what its words say of the target."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -114,6 +114,13 @@ class Text(Coding):
         coding = cls(in_pieces, fit_scaling(*distinct_values(lengths)), bag, category)
         read = Texts(terms, lengths, own.rows if own else None)
         return Fitted(coding, read, np.hstack(scores) if scores else None)
+
+    @property
+    def levelled(self) -> Category | None:
+        return self.category
+
+    def with_levels(self, category: Category) -> "Text":
+        return replace(self, category=category)
 
     def entry(self) -> Entry:
         category = self.category and self.category.entry()

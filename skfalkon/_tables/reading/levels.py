@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..._compat import cached_property
 from ..columns import Column
@@ -106,21 +107,29 @@ def merged_spellings(counts: Mapping[str, float]) -> dict[str, str]:
     return {text: cased.get(level, level) for text, level in merged.items()} | cased
 
 
+def count_texts(column: Column) -> pd.Series:
+    """The number of rows that have each text, before any spellings are merged."""
+    column = column.distinct()
+    codes, distinct = pd.factorize(np.array(list(map(level_of, column.values)), object))
+    return pd.Series(np.bincount(codes, column.counts()), pd.Index(distinct, object))
+
+
 def count_levels(
-    column: Column, apart: Collection[str] = ()
+    column: Column, apart: Collection[str] = (), n_rows: np.ndarray | None = None
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The levels in alphabetical order, their numbers of rows, and each row's level.
 
-    Spellings of one level are merged, but none that is among `apart` into another.
+    Spellings of one level are merged, but none that is among `apart` into another. If given,
+    `n_rows` says how many rows each cell stands for.
     """
     column = column.distinct()
     texts, counts = list(map(level_of, column.values)), Counter[str]()
-    for text, count in zip(texts, column.counts().tolist(), strict=True):
+    for text, count in zip(texts, column.counts(n_rows).tolist(), strict=True):
         counts[text] += count
     merged = {text: level for text, level in merged_spellings(counts).items() if text not in apart}
     places = {level: place for place, level in enumerate(sorted(counts.keys() - merged.keys()))}
     rows = column.by_row(np.array([places[merged.get(t, t)] for t in texts], dtype=np.int32))
-    return list(places), np.bincount(rows, minlength=len(places)), rows
+    return list(places), np.bincount(rows, n_rows, len(places)), rows
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,166 @@
+"""What is done to one partition of a Dask table, where it lies: it is read, drawn from, encoded.
+
+A partition that is computed again may have its rows in another order, as after a shuffle. So all
+that is random about a row comes from a hash of its cells.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from ..._data import PackedRows
+from ..._estimators import BaseFalkon
+from ..._estimators.input import Tally, as_at_fit, is_weightless
+from ..._estimators.input.tasks import task_type
+from ..._estimators.input.validation import check_weights
+from ..._tables import TableEncoder, class_places, encoded_blocks, hashed_rows
+from ..._tables.parts import Crossing, Part
+from ..._tables.targets import FOLDS
+from ..._validation import Dataset
+from .table import Change, Grouping
+
+# Each row's place in the table, and hashes: of its cells, of its group, and one that is its own.
+_MARKS = np.dtype([("place", "i8"), ("cells", "u8"), ("group", "u8"), ("own", "u8")])
+
+
+class Piece(NamedTuple):
+    """Some rows and their marks. The table's `groups` are the caller's labels."""
+
+    table: Dataset
+    marks: np.ndarray
+
+    def take(self, mask: np.ndarray) -> "Piece":
+        return (
+            self if mask.all() else Piece(self.table.take(np.flatnonzero(mask)), self.marks[mask])
+        )
+
+
+class Chances(NamedTuple):
+    """The chance that a row is drawn: one for all, or one for each of the `classes`."""
+
+    shares: np.ndarray
+    classes: np.ndarray | None = None
+
+    def drawn(self, piece: Piece) -> Piece:
+        """Higher chances draw the same rows, and more."""
+        places = 0 if self.classes is None else class_places(self.classes, piece.table.y)
+        return piece.take(piece.marks["own"] / 2.0**64 <= self.shares[places])
+
+
+@dataclass(frozen=True)
+class PieceReader:
+    """The `model` says what y holds and how it is spelled. `starts` has each partition's place."""
+
+    model: BaseFalkon
+    starts: np.ndarray
+    seed: int
+    #: Makes the targets and weights that are fitted, once those of all rows have been tallied.
+    coding: Change | None = None
+    #: Which rows count, if there is no time for all.
+    chances: Chances | None = None
+
+    def _labels(self, y: Any, weights: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        y = task_type(self.model).check_y(as_at_fit(self.model, y), "y")
+        return y, np.zeros(len(y)) if is_weightless(weights) else check_weights(weights, y)
+
+    def tallies(self, i: int, pieces: tuple[Any, ...]) -> tuple[Tally, Tally]:
+        """That of the weights, and that of the rows which have any."""
+        (y, weights), tally = self._labels(*pieces[1:3]), task_type(self.model).tally
+        counted = np.ones(len(y)) if weights is None else np.sign(weights)
+        return tally(y, weights), replace(tally(y, counted), n_rows=int(counted.sum()))
+
+    def __call__(self, i: int, pieces: tuple[Any, ...]) -> Piece:
+        """The partition's rows that count."""
+        X, groups = pieces[0], None if pieces[3] is None else np.asarray(pieces[3])
+        if sp.issparse(X):
+            raise TypeError(
+                "X has sparse chunks. Pass X.compute(), or use a FalkonRegressor or "
+                "FalkonClassifier, which take them as they are."
+            )
+        y, weights = self._labels(*pieces[1:3])
+        marks = np.zeros(len(y), _MARKS)
+        marks["place"], marks["cells"] = self.starts[i] + np.arange(len(y)), hashed_rows(X)
+        if groups is not None:
+            marks["group"] = hashed_rows(groups.reshape(len(y), -1))
+        whole = marks["cells"] + pd.util.hash_array(hashed_rows(y.reshape(len(y), -1)))
+        repeats = pd.Series(whole).groupby(whole, sort=False).cumcount().to_numpy(np.uint64)
+        salt = pd.util.hash_array(np.array([i << 32 | self.seed]))
+        marks["own"] = pd.util.hash_array(pd.util.hash_array(whole + salt) + repeats)
+        table = Dataset(len(y), groups=groups, X=X, y=y, weights=weights)
+        piece = Piece(table if self.coding is None else self.coding(table), marks)
+        if (weights := piece.table.weights) is not None:
+            piece = piece.take(weights > 0)
+        return piece if self.chances is None else self.chances.drawn(piece)
+
+
+@dataclass(frozen=True)
+class Dealer:
+    """Deals rows into the folds of the target encodings, as a `Structure` does in memory."""
+
+    #: The number of rows, if they are in time order.
+    n_ordered: int | None
+    #: The sorted hashes of the sample's groups. They are dealt out in turn, as they may be few.
+    groups: np.ndarray | None
+    #: Whether equal rows are copies, and so stay together.
+    by_cells: bool
+    #: An encoder, and groups for its rows, if those are to stay together in place of any others.
+    regrouping: tuple[TableEncoder, Grouping] | None = None
+
+    def __call__(self, piece: Piece) -> np.ndarray:
+        marks = piece.marks
+        if self.n_ordered is not None:
+            return np.asarray(marks["place"] * FOLDS // self.n_ordered)
+        if self.groups is not None:
+            return np.asarray(self.groups.searchsorted(marks["group"]) % FOLDS)
+        # A sample has the rows with the lowest hashes of their own, whose last digits are random.
+        folds = (marks["cells" if self.by_cells else "own"] % np.uint64(FOLDS)).astype(np.intp)
+        if self.regrouping is None or not len(folds):
+            return folds
+        encoder, grouping = self.regrouping
+        groups = np.concatenate(list(map(grouping, encoded_blocks(encoder, piece.table.X))))
+        return np.where(groups < 0, folds, groups % FOLDS)
+
+    def part(self, fences: np.ndarray | None, piece: Piece) -> Part:
+        """With the targets within their fences, since a wild one would spoil its level's mean."""
+        X, y, weights = piece.table.X, piece.table.y, piece.table.weights
+        y = y if fences is None else y.reshape(len(y), -1).clip(*fences)
+        return Part(X, y, weights, self(piece))
+
+
+@dataclass(frozen=True)
+class PieceEncoder:
+    """Makes the rows of a last fit. A partition is cut into as many blocks as `n_blocks` says."""
+
+    reader: PieceReader
+    dealer: Dealer
+    crossing: Crossing
+    change: Change | None
+    n_blocks: dict[int, int]
+
+    def encoded(self, piece: Piece) -> Dataset:
+        rows = replace(piece.table, X=self.crossing.packed(piece.table.X, self.dealer(piece)))
+        return rows if self.change is None or not rows.n_rows else self.change(rows)
+
+    def __call__(
+        self, i: int, block: int, pieces: tuple[Any, ...]
+    ) -> tuple[PackedRows, np.ndarray, np.ndarray]:
+        piece = self.reader(i, pieces)
+        blocks = piece.marks["own"] // np.uint64(FOLDS) % np.uint64(self.n_blocks[i])
+        rows = self.encoded(piece.take(blocks == block))
+        return rows.X, rows.y, np.ones(rows.n_rows) if rows.weights is None else rows.weights
+
+
+def applied(
+    reader: PieceReader,
+    prepare: Callable[[Piece], Any],
+    function: Callable[[Any], Any],
+    i: int,
+    pieces: tuple[Any, ...],
+) -> Any:
+    """The function of what is prepared from a partition, or None if none of its rows count."""
+    piece = reader(i, pieces)
+    return function(prepare(piece)) if piece.table.n_rows else None

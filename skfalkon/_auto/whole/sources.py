@@ -1,0 +1,225 @@
+"""Where a fit's rows come from: a table in memory, or the partitions of a Dask collection."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import PredefinedSplit
+
+from ..._dask import computed, is_dask
+from ..._data.structure import group_numbers
+from ..._estimators.input import Tally, as_at_fit, from_foreign, require_y
+from ..._estimators.input.tasks import task_type
+from ..._tables import TableEncoder
+from ..._tables.parts import Crossing, Reduce, recount
+from ..._validation import Dataset, measure_of
+from ..._validation.folds import encode_table, quietly
+from ..growth import LARGE, Capacity
+from ..reading import labelled_table
+from .allowance import Allowance
+from .pieces import Chances, Dealer, Piece, PieceEncoder, PieceReader, applied
+from .table import SAMPLE_ROWS, Change, Grouping, WholeTable
+
+if TYPE_CHECKING:
+    from ..._dask.partitions import Partitions
+
+# A sample has about this many rows of a rare class, or all of them, so that it has every class.
+_ROWS_OF_A_CLASS = 20
+# This many of each partition's targets show how they are spelled.
+_SPELLED = 200
+# An encoded chunk has at most about this many bytes, however large its partition is.
+_CHUNK_BYTES = 2**25
+# If a larger share of a sample's rows have equals that are no copies, rows are equal by nature.
+_SELDOM_EQUAL = 0.005
+
+
+class Source:
+    """All the rows, which are the `table`. Its `groups` are also kept as they were given."""
+
+    def __init__(self, table: Dataset, tally: Tally, groups: Any) -> None:
+        self.table, self.tally, self.groups = table, tally, groups
+        #: The number of rows that were given, and the place among those of each of the table's.
+        self.n_given, self.places = table.n_rows, np.arange(table.n_rows)
+        #: The rows that count, but are not in the table.
+        self.n_elsewhere = 0
+
+    def code(self, coding: Change) -> None:
+        """From now on, give the targets and weights that are fitted."""
+        self.table = coding(self.table)
+
+    def keep(self, kept: np.ndarray, n_elsewhere: int) -> None:
+        """Use only the table's rows in this mask, and about so many others."""
+        self.kept = kept
+
+    def encoded(self, table: Dataset, encoder: TableEncoder, allowance: Allowance) -> WholeTable:
+        """Fit the encoder. The `table` has the kept rows, with their copies and their order."""
+        return WholeTable.of(table, encoder, allowance)
+
+
+def _merged(first: tuple[Tally, ...], second: tuple[Tally, ...]) -> tuple[Tally, ...]:
+    return tuple(map(Tally.merge, first, second))
+
+
+def _first_targets(i: int, pieces: tuple[Any, ...]) -> np.ndarray:
+    return np.asarray(pieces[1][:_SPELLED])
+
+
+def _all_pieces(i: int, pieces: tuple[Any, ...]) -> tuple[Any, ...]:
+    return pieces
+
+
+class DaskSource(Source):
+    """Its `table` is a uniform sample of about `size` rows, in their order."""
+
+    def __init__(self, partitions: "Partitions", reader: PieceReader, size: int) -> None:
+        from ..._dask.align import stacked
+
+        self.partitions, self.reader = partitions, reader
+        tally, self._counts = partitions.reduce(reader.tallies, _merged)
+        if not self._counts.n_rows:
+            raise ValueError(
+                "sample_weight is zero for every row. Give some row a positive weight."
+            )
+        pieces = partitions.gather(replace(reader, chances=self._chances(size)))
+        pieces = [piece for piece in pieces if piece.table.n_rows]
+        X, y, weights, groups = (
+            stacked([getattr(piece.table, name) for piece in pieces])
+            for name in ("X", "y", "weights", "groups")
+        )
+        self.marks = np.concatenate([piece.marks for piece in pieces])
+        numbers = None if groups is None else group_numbers(groups)
+        given = {"y": y, "sample_weight": weights}
+        table = Dataset(len(y), groups=numbers, X=X, y=y, weights=weights, score_params=given)
+        super().__init__(table, tally, groups)
+        self.n_given, self.places = tally.n_rows, self.marks["place"]
+        self.n_elsewhere = self._counts.n_rows - table.n_rows
+
+    def _chances(self, size: int) -> Chances:
+        counts, share = self._counts, np.array([size / self._counts.n_rows])
+        if counts.columns or not len(counts.labels):
+            return Chances(share)
+        return Chances(np.maximum(share, _ROWS_OF_A_CLASS / counts.totals.clip(1)), counts.labels)
+
+    def code(self, coding: Change) -> None:
+        super().code(coding)
+        self.reader = replace(self.reader, coding=coding)
+
+    def keep(self, kept: np.ndarray, n_elsewhere: int) -> None:
+        if n_elsewhere < self.n_elsewhere:
+            self.reader = replace(self.reader, chances=self._chances(len(kept) + n_elsewhere))
+        self.kept, self.n_elsewhere = kept, n_elsewhere
+
+    def reduce_with(self, prepare: Callable[[Piece], Any]) -> Reduce:
+        """Goes through what is prepared from each partition."""
+        return lambda function, merge: self.partitions.reduce(
+            partial(applied, self.reader, prepare, function), merge
+        )
+
+    def encoded(self, table: Dataset, encoder: TableEncoder, allowance: Allowance) -> WholeTable:
+        if not self.n_elsewhere:
+            return super().encoded(table, encoder, allowance)
+        encode_table(table, encoder, measure_of(allowance.model), packed_into=math.inf)
+        recount(encoder, self.reduce_with(attrgetter("table.X")))
+        marks = self.marks[self.kept]
+        groups = np.unique(marks["group"])
+        seldom_equal = len(np.unique(marks["cells"])) > (1 - _SELDOM_EQUAL) * len(marks)
+        dealer = Dealer(
+            n_ordered=self.n_given if table.ordered else None,
+            groups=groups if len(groups) > 1 else None,
+            by_cells=seldom_equal or table.copies is not None,
+        )
+        rows = self.cross_fitted(table, encoder, allowance, dealer, None)
+        return DaskTable(table, encoder, allowance, *rows, source=self, dealer=dealer)
+
+    def cross_fitted(
+        self,
+        table: Dataset,
+        encoder: TableEncoder,
+        allowance: Allowance,
+        dealer: Dealer,
+        change: Change | None,
+    ) -> tuple[Dataset, Dataset]:
+        """Fit the target encodings. Returns the sample and, lazily, all rows, encoded with them."""
+        sample, model = Piece(table, self.marks[self.kept]), allowance.model
+        part = partial(dealer.part, measure_of(model).fences(table.y, table.weights))
+        with quietly():
+            crossing = Crossing.of(
+                encoder, part(sample), self.reduce_with(part), is_classifier(model), table.ordered
+            )
+            encode = PieceEncoder(self.reader, dealer, crossing, change, {})
+            rows = encode.encoded(sample)
+        counts = np.ceil(self.partitions.lengths * rows.X.nbytes / rows.n_rows / _CHUNK_BYTES)
+        n_blocks = {i: int(count) for i, count in enumerate(counts) if count}
+        like = rows.X[:1], rows.y, np.ones(1)
+        X, y, weights = self.partitions.arrays(replace(encode, n_blocks=n_blocks), n_blocks, like)
+        return rows, Dataset(table.n_rows + self.n_elsewhere, X=X, y=y, weights=weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaskTable(WholeTable):
+    """Only a sample of its rows is local."""
+
+    source: DaskSource
+    dealer: Dealer
+
+    @property
+    def capacity(self) -> Capacity:
+        return Capacity(self.n_rows, self.n_columns, self.source.partitions.most_centers)
+
+    def regrouped(self, grouping: Grouping, change: Change) -> WholeTable:
+        dealer = replace(self.dealer, regrouping=(self.encoder, grouping))
+        own = copy.copy(self.encoder)
+        rows = self.source.cross_fitted(self.local, own, self.allowance, dealer, change)
+        return replace(self, encoded=rows[0], everything=rows[1])
+
+
+def _in_memory(estimator: Any, X: Any, y: Any, weights: Any, groups: Any) -> Source:
+    table = labelled_table(estimator, X, y, weights, groups)
+    return Source(table, task_type(estimator).tally(table.y, table.weights), groups)
+
+
+@contextmanager
+def source_of(
+    estimator: Any, allowance: Allowance, X: Any, y: Any, weights: Any, groups: Any
+) -> Iterator[Source]:
+    """Dask data that is no larger than a tuning can use is brought here, and fitted in memory."""
+    if not is_dask(X):
+        yield _in_memory(estimator, X, *map(computed, (y, weights, groups)))
+        return
+    from ..._dask.align import NO_ROWS, stacked
+    from ..._dask.partitions import Partitions
+
+    if isinstance(estimator.cv, PredefinedSplit | Iterable) and estimator.tuning is None:
+        raise ValueError(
+            "A Dask X is tuned on a sample, so cv cannot name rows by their positions. Give a "
+            "number or a splitter, or pass X.compute()."
+        )
+    weights = None if isinstance(weights, Real) else from_foreign(weights)
+    others = {
+        "y": require_y(estimator, y),
+        "sample_weight": weights,
+        "groups": from_foreign(groups),
+    }
+    with closing(Partitions(X, others)) as partitions:
+        if not (n_rows := int(partitions.lengths.sum())):
+            raise ValueError(NO_ROWS)
+        most = allowance.most_fetched(partitions.n_bytes.sum() / n_rows)
+        if n_rows <= min(most, LARGE):
+            columns = zip(*partitions.gather(_all_pieces), strict=True)
+            yield _in_memory(estimator, *map(stacked, columns))
+            return
+        model = clone(allowance.model)
+        if not is_classifier(model):
+            as_at_fit(model, np.concatenate(partitions.gather(_first_targets)), reset=True)
+            estimator._target_styles = model._target_styles
+        starts = np.cumsum(partitions.lengths) - partitions.lengths
+        reader = PieceReader(model, starts, model.random_state)
+        yield DaskSource(partitions, reader, min(most, SAMPLE_ROWS))
