@@ -45,17 +45,18 @@ def _targeted(layout: Layout) -> dict[int, Category]:
 class _Sums(NamedTuple):
     """Those of the squares, of each category that has target encodings, and of each pair."""
 
+    n_rows: int
     squares: np.ndarray
     levels: list[LevelSums]
 
 
 @dataclass(frozen=True)
 class _Summer:
-    """Sums up a part. The sample's mean target and weight keep the sums of one size."""
+    """Sums up a part. The targets' `origin` is taken off first, so that the sums keep digits."""
 
     encoder: TableEncoder
     classification: bool
-    sample_means: tuple[np.ndarray, float] = (np.zeros(1), 1.0)
+    origin: np.ndarray | float = 0.0
 
     def values(self, part: Part) -> np.ndarray:
         known = KnownTargets(part.y, classification=self.classification)
@@ -69,18 +70,19 @@ class _Summer:
 
     def __call__(self, part: Part) -> _Sums:
         layout, columns = self.encoder._layout, self.encoder._later_columns(part.X)[0]
-        values, unit = self.values(part) - self.sample_means[0], self.sample_means[1]
-        weights = np.ones(len(values)) if part.weights is None else part.weights / unit
+        values = self.values(part) - self.origin
+        weights = np.ones(len(values)) if part.weights is None else part.weights
         terms = np.c_[weights, weights[:, None] * values]
         squares = [np.bincount(part.folds, each, FOLDS) for each in (terms[:, 1:] * values).T]
         levels = {j: each.places_of(columns[j].distinct()) for j, each in _targeted(layout).items()}
         keys = [*levels.values(), *(pair_keys(levels[a], levels[b]) for a, b, *_ in layout.pairs)]
         pairs = zip(keys, self._bounds, strict=True)
-        return _Sums(np.array(squares), [LevelSums.of(k, part.folds, terms, n) for k, n in pairs])
+        sums = [LevelSums.of(each, part.folds, terms, most) for each, most in pairs]
+        return _Sums(len(values), np.array(squares), sums)
 
     def merged(self, first: _Sums, second: _Sums) -> _Sums:
         levels = map(LevelSums.merged, first.levels, second.levels, self._bounds)
-        return _Sums(first.squares + second.squares, list(levels))
+        return _Sums(first.n_rows + second.n_rows, first.squares + second.squares, list(levels))
 
 
 @dataclass(frozen=True)
@@ -112,18 +114,20 @@ class Crossing:
         codings, pairs, of_levels, of_pairs = list(layout.codings), [], {}, []
         if targeted := _targeted(layout):
             summer = _Summer(encoder, classification)
-            unit = 1.0 if sample.weights is None else float(sample.weights.mean())
-            summer = replace(summer, sample_means=(summer.values(sample).mean(axis=0), unit))
-            squares, levels = reduce(summer, summer.merged)
+            summer = replace(summer, origin=summer.values(sample).mean(axis=0))
+            n_rows, squares, levels = reduce(summer, summer.merged)
+            unit = levels[0].sums[:, :, 0].sum() / n_rows
             for (place, category), sums in zip(targeted.items(), levels, strict=False):
-                table, blind = sums.effects(squares, ordered)
+                table, blind = sums.effects(squares, unit, ordered)
                 of_levels[place] = np.zeros((len(category.table), *blind.shape[1:]), blind.dtype)
                 of_levels[place][sums.keys], own = blind, category.table.copy()
                 own[sums.keys, : category.n_targets] = table
                 codings[place] = codings[place].with_levels(replace(category, table=own))
             for (a, b, *_), sums in zip(layout.pairs, levels[len(targeted) :], strict=True):
                 # A pair's table ends with the others, whose key comes first.
-                table, blind = (np.roll(each, -1, 0) for each in sums.effects(squares, ordered))
+                table, blind = (
+                    np.roll(each, -1, 0) for each in sums.effects(squares, unit, ordered)
+                )
                 pairs.append(PairCoding(a, b, sums.keys[1:], table))
                 of_pairs.append(PairCoding(a, b, sums.keys[1:], blind))
         encoder._layout = Layout(codings, pairs, suffixes, layout.score)

@@ -46,12 +46,15 @@ class LevelSums(NamedTuple):
             sums[0] += each.sums[own == 0].sum(axis=0)
         return LevelSums(keys, sums)
 
-    def effects(self, squares: np.ndarray, ordered: bool) -> tuple[np.ndarray, np.ndarray]:
+    def effects(
+        self, squares: np.ndarray, unit: float, ordered: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each key's encodings for new rows, and for the rows of each fold, on a second axis.
 
-        `squares` has the sums of each target's weighted squares in the folds.
+        `squares` has the sums of each target's weighted squares in the folds, and `unit` is the
+        mean weight of a row.
         """
-        weights, *targets = self.sums.T
-        pairs = zip(targets, squares, strict=True)
+        weights, *targets = self.sums.T / unit
+        pairs = zip(targets, squares / unit, strict=True)
         table, blind = zip(*(level_effects(weights, *pair, ordered) for pair in pairs), strict=True)
         return np.transpose(table), np.transpose(blind).astype(np.float32)
