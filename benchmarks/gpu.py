@@ -25,7 +25,7 @@ import torch
 
 from skfalkon import AutoFalkonRegressor, FalkonRegressor, GradientKernelSearchCV
 from skfalkon._kernels import make_kernel
-from skfalkon._operators.backends import TorchBackend, Work, choose_backend
+from skfalkon._operators.backends import TorchBackend, Work, choice, choose_backend
 from skfalkon._operators.backends.fused import _TRIALS
 
 from .common import installed, timed
@@ -64,6 +64,14 @@ PRODUCTS = [
     ("K·V, 10 vectors", Product(n_vectors=10), ""),
     ("K·v, float64", Product(dtype=torch.float64), ""),
 ]
+# What the table estimators ask of a card that Triton does not serve.
+NVRTC_PRODUCTS = [
+    *(PRODUCTS[i] for i in (0, 1, 4, 7)),
+    ("K·V, Laplacian, 64 features, 10 vectors", Product("laplacian", 64, 10), ""),
+    ("K·V, 256 features, 32 vectors", Product(width=256, n_vectors=32), ""),
+    ("gradients, Laplacian, 64 features", Product("laplacian", 64, routine="pullback"), ""),
+    PRODUCTS[-1],
+]
 
 
 def generate(n_rows, width=N_FEATURES):
@@ -88,7 +96,7 @@ def median_seconds(function, repeats):
 
 def product_rate(name, product, tiny):
     """Kernel entries in a second, and the relative error against float64."""
-    n_rows, n_centers = (100, 70) if tiny else (50_000 if name == "torch" else 500_000, 20_000)
+    n_rows, n_centers = (100, 70) if tiny else (500_000 if name == "triton" else 50_000, 20_000)
     kernel = make_kernel(product.kernel, 1.5, 3, 1.0)
     options = {"generator": torch.Generator(DEVICE).manual_seed(0), "device": DEVICE}
     X = torch.randn((n_rows, product.width), **options, dtype=product.dtype)
@@ -111,14 +119,33 @@ def product_rate(name, product, tiny):
     return f"{n_rows * n_centers / seconds:.2e} entries/s, error {error:.0e}"
 
 
+def product_rows(name, chosen, tiny):
+    for title, product, target in chosen:
+        try:
+            measured = product_rate(name, product, tiny)
+        except Exception as error:  # The other products are still worth their time.
+            measured = f"failed: {error!r:.80}"
+        yield f"{name}: {title}", measured, target * (name == "triton")
+
+
 def products(tiny):
-    for name, chosen in (("triton", PRODUCTS), ("torch", PRODUCTS[:1] + PRODUCTS[3:5])):
-        for title, product, target in chosen if installed(name) else ():
-            try:
-                measured = product_rate(name, product, tiny)
-            except Exception as error:  # The other products are still worth their time.
-                measured = f"failed: {error!r:.80}"
-            yield f"{name}: {title}", measured, target * (name == "triton")
+    served = DEVICE.type == "cpu" or torch.cuda.get_device_capability(DEVICE) >= (8, 0)
+    if served and not choice._missing("triton"):
+        yield from product_rows("triton", PRODUCTS, tiny)
+    yield from product_rows("torch", PRODUCTS[:1] + PRODUCTS[3:5], tiny)
+
+
+def nvrtc(tiny):
+    if DEVICE.type == "cpu" or choice._missing("nvrtc"):
+        yield "nvrtc", "skipped: it needs an NVIDIA GPU", ""
+        return
+    yield from product_rows("nvrtc", NVRTC_PRODUCTS, tiny)
+    n_rows, n_centers = (2000, 100) if tiny else (200_000, 4000)
+    for name in ("nvrtc", "torch"):
+        model = FalkonRegressor(
+            kernel="laplacian", n_centers=n_centers, backend=name, random_state=0
+        )
+        yield fit_row(f"Laplacian fit, M = {n_centers:,}", model, n_rows, "", width=64)
 
 
 def keops(tiny):
@@ -176,6 +203,7 @@ def large_fit(tiny):
 STAGES = {
     "tests": (100, "pytest"),
     "products": (60, "torch"),
+    "nvrtc": (60, "torch"),
     "fit": (40, "torch"),
     "search": (60, "torch"),
     "auto": (90, "torch"),

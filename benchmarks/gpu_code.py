@@ -1,7 +1,8 @@
-"""Compiles the Triton kernels for a GPU that need not be present, and reads their machine code.
+"""Compiles the GPU kernels for a card that need not be present, and reads their machine code.
 
     python -m benchmarks.gpu_code                       # the main loops, for Hopper
     python -m benchmarks.gpu_code --capability 80 rbf:float32:28:1:matmul,pullback
+    python -m benchmarks.gpu_code --capability 75 --nvrtc
 
 A case is kernel:dtype:width:vectors:routines. The backend's own launches are intercepted, so
 these are the kernels that a fit would run. TRITON_INTERPRET must not be set.
@@ -12,7 +13,10 @@ import json
 import re
 import subprocess
 import tempfile
+from importlib import metadata
+from itertools import pairwise
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import triton
@@ -20,6 +24,8 @@ from triton.backends.compiler import GPUTarget
 
 from skfalkon._kernels import make_kernel
 from skfalkon._operators.backends.fused import _TRIALS
+from skfalkon._operators.backends.nvrtc import compiler, driver
+from skfalkon._operators.backends.nvrtc.backend import NvrtcBackend
 from skfalkon._operators.backends.triton import operands, programs
 from skfalkon._operators.backends.triton.backend import TritonBackend
 
@@ -51,12 +57,12 @@ class Compiling:
 
 def intercept(capability):
     """From now on, launches only compile. Each variant appears in the dictionary returned."""
-    driver = SimpleNamespace(
+    absent = SimpleNamespace(
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
         get_current_device=lambda: 0,
         get_current_stream=lambda device: 0,
     )
-    triton.runtime.driver.set_active(driver)
+    triton.runtime.driver.set_active(absent)
     launches = {}
     operands.prepare = Compiling(operands.prepare, launches)
     for name in ("product", "both_products", "entries", "gradient"):
@@ -64,21 +70,21 @@ def intercept(capability):
     return launches
 
 
-def launch(case):
+def launch(case, kind=TritonBackend):
     """Call the case's routines, on slices of several lengths and alignments."""
     name, dtype, width, n_vectors, routines = case.split(":")
     dtype = getattr(torch, dtype)
     rows, factors = (torch.ones(35, int(size), dtype=dtype) for size in (width, n_vectors))
     for part in (slice(0, 32), slice(1, 4), slice(3, 35)):
-        backend = TritonBackend(kernel_named(name), rows[part], dtype, 2**26)
+        backend = kind(kernel_named(name), rows[part], dtype, 2**26)
         backend._on_trial = True
         for routine in routines.split(","):
             _TRIALS[routine](backend, rows[part], factors[part], factors[part])
 
 
-def disassemble(compiled):
+def disassemble(code):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(compiled.asm["cubin"])
+        file.write(code)
         file.flush()
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", file.name]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -88,11 +94,11 @@ def loops_of(listing):
     """The operations in each loop, without those of the loops within it."""
     lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(@\S+ )?([A-Z0-9]+)(.*?);", listing)
     code = {int(address, 16): operation for address, _, operation, _ in lines}
-    # A loop ends in a jump back that has a condition.
+    # A loop ends in a jump back that has a condition, or that a call with a condition skips.
     jumps = [
         (int(rest.split()[-1], 16), int(address, 16))
-        for address, condition, operation, rest in lines
-        if condition and operation == "BRA"
+        for before, (address, condition, operation, rest) in pairwise(lines)
+        if operation == "BRA" and (condition or (before[1] and before[2] == "CALL"))
     ]
     spans = sorted(((start, end) for start, end in jumps if start < end), key=lambda s: s[1] - s[0])
     loops = {
@@ -101,17 +107,19 @@ def loops_of(listing):
     return [loops[start] for start in sorted(loops)]
 
 
-def read_code(compiled, constants):
-    """Registers, spilled bytes, and a product's instructions in each of its loops."""
-    listing = disassemble(compiled)
+def read_code(program, code, n_entries):
+    """Registers, spilled bytes, and a product's instructions in each of its loops.
+
+    A thread's tile has `n_entries`.
+    """
+    listing = disassemble(code)
     report = {
         "registers": int(re.search(r"REG:(\d+)", listing)[1]),
         "spilled": int(re.search(r"STACK:(\d+)", listing)[1]),
         "entry": [],
         "column": [],
     }
-    n_entries = constants["OWN"] * constants["STEP"] / (32 * constants["num_warps"])
-    for loop in loops_of(listing) if "product" in compiled.name else ():
+    for loop in loops_of(listing) if "product" in program else ():
         n_columns = (loop.count("FADD") + loop.count("FFMA")) // (2 * n_entries)
         # A loop over points evaluates the profile; one over columns only adds.
         if "MUFU" in loop:
@@ -127,9 +135,22 @@ def describe(compiled, constants, read):
         "shared": compiled.metadata.shared,
         "tensor_cores": "mma" in compiled.asm["ptx"],
     }
-    return (
-        report | read_code(compiled, constants) if read and compiled.name != "prepare" else report
-    )
+    if not read or compiled.name == "prepare":
+        return report
+    n_entries = constants["OWN"] * constants["STEP"] / (32 * constants["num_warps"])
+    return report | read_code(compiled.name, compiled.asm["cubin"], n_entries)
+
+
+def nvrtc_reports(case, capability):
+    """A report for each program that the NVRTC backend would launch."""
+    with mock.patch.object(driver, "load") as load, mock.patch.object(driver, "launch"):
+        launch(case, NvrtcBackend)
+    reports = []
+    for program, macros, _ in dict.fromkeys(call.args for call in load.call_args_list):
+        code = compiler.machine_code(program, macros, divmod(capability, 10))
+        step = int(dict(macro.split(" ", 1) for macro in macros)["STEP"])
+        reports.append({"program": program} | read_code(program, code, 4 * step))
+    return reports
 
 
 def main():
@@ -138,16 +159,23 @@ def main():
     parser.add_argument("--capability", type=int, default=90)
     parser.add_argument("--json", action="store_true", help="print one line, for the tests")
     parser.add_argument("--unread", nargs="*", default=[], help="cases that are only compiled")
+    parser.add_argument("--nvrtc", action="store_true", help="that backend, and not Triton")
     options = parser.parse_args()
+    if options.nvrtc:
+        torch.version.cuda = torch.version.cuda or metadata.version("nvidia-cuda-nvrtc")
     launches, reports = intercept(options.capability), {}
     for case in dict.fromkeys(options.cases + options.unread):
+        if options.nvrtc:
+            reports[case] = nvrtc_reports(case, options.capability)
+            continue
         launches.clear()
         launch(case)
         reports[case] = [describe(*each, case in options.cases) for each in launches.values()]
     if options.json:
         print(json.dumps(reports))
         return
-    print(f"Triton {triton.__version__}, sm_{options.capability}")
+    name = f"NVRTC {torch.version.cuda}" if options.nvrtc else f"Triton {triton.__version__}"
+    print(f"{name}, sm_{options.capability}")
     for case, variants in reports.items():
         for report in (report for report in variants if "registers" in report):
             text = "{program}: {registers} registers, {spilled} bytes spilled".format(**report)

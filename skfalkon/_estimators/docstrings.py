@@ -42,7 +42,7 @@ warm_start : bool, default=False
 device : str or list of str, default="auto"
     "cpu", "cuda", "cuda:1", or a list of devices that share the rows. "auto" is CUDA
     if it works, and the GPU that X lies on if it is a CUDA tensor.
-backend : {"auto", "numba", "triton", "keops", "torch"}, default="auto"
+backend : {"auto", "numba", "triton", "nvrtc", "keops", "torch"}, default="auto"
     Who computes the kernel products. "auto" chooses by the device and the shape of the
     problem, and warns if its choice fails and another takes over; a named one raises.
 dtype : {"auto", "float32", "float64"}, default="auto"

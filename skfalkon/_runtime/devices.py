@@ -1,7 +1,9 @@
 """Turns the `device` parameter into torch devices that are known to work."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
 
 import torch
 
@@ -11,16 +13,68 @@ CPU = torch.device("cpu")
 DeviceSpec = str | torch.device | Sequence[str | torch.device]
 
 
-def is_usable(device: torch.device) -> bool:
-    """Whether a real operation works there: a driver can be present and broken."""
-    if device.type == "cpu":
+def _has_gpu() -> bool:
+    """Whether torch finds a GPU. It also counts those whose driver it cannot work with."""
+    if torch.cuda.is_available():
         return True
-    if not torch.cuda.is_available():
-        return False
+    with warnings.catch_warnings():
+        # torch says this where the driver's libraries are installed without a GPU.
+        warnings.filterwarnings("ignore", "Can't initialize NVML")
+        return torch.cuda.device_count() > 0
+
+
+def _explain(error: Exception, device: torch.device) -> str:
+    """The cause of an error from a first operation on a GPU, and its remedy."""
+    message = str(error).strip().partition("\n")[0].rstrip(".")
+    if "no kernel image" in message:
+        capability = torch.cuda.get_device_capability(device)
+        # The builds for CUDA 12.8 and later have dropped cards from before the T4.
+        build = "for CUDA 12.6 or earlier" if capability < (7, 5) else "for a later CUDA"
+        return (
+            f"torch {torch.__version__} has no code for the {torch.cuda.get_device_name(device)}, "
+            f"of compute capability {capability[0]}.{capability[1]}. Install a build of torch "
+            f"{build}, or choose another GPU, such as a T4."
+        )
+    remedy = "Install a build of torch that matches the GPU's driver, or update the driver."
+    if "out of memory" in message or "busy" in message:
+        remedy = "End the other programs that hold the GPU."
+    elif "forked" in message:
+        remedy = "Start the workers that way, or with joblib."
+    elif "device-side assert" in message or "illegal" in message:
+        remedy = "An earlier error has spoilt this process's use of the GPU, so restart Python."
+    return f'torch {torch.__version__} fails on it with "{message}". {remedy}'
+
+
+def _fault_of(device: torch.device) -> str | None:
+    """Why a real operation does not work there, and the remedy; None if it works."""
+    if device.type == "cpu":
+        return None
+    if not _has_gpu():
+        if torch.backends.cuda.is_built():
+            return "torch finds no GPU. Check the driver, and CUDA_VISIBLE_DEVICES."
+        return f"torch {torch.__version__} is built without CUDA. Install a build that has it."
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
+        return f"the last GPU that torch finds is 'cuda:{count - 1}'."
     try:
-        return bool(torch.ones(2, device=device).sum() == 2)
-    except (RuntimeError, AssertionError):
-        return False
+        torch.ones(2, device=device).sum().item()
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        return _explain(error, device)
+    return None
+
+
+@cache
+def _warn_once(fault: str) -> None:
+    """A tuning resolves its device for each of hundreds of fits."""
+    message = f"The GPU cannot be used, so the CPU takes over: {fault}"
+    warnings.warn(f"{message} Set device='cpu' to silence this.", stacklevel=2)
+
+
+def _automatic_device() -> str:
+    if not _has_gpu():
+        return "cpu"
+    if fault := _fault_of(torch.device("cuda")):
+        _warn_once(fault)
+    return "cpu" if fault else "cuda"
 
 
 def _resolve_one(name: str | torch.device) -> torch.device:
@@ -38,11 +92,10 @@ def _resolve_one(name: str | torch.device) -> torch.device:
             "The 'device' parameter must be 'auto', 'cpu', 'cuda', 'cuda:<index>' or "
             f"a list of devices. Got {name!r} instead."
         )
-    if not is_usable(device):
+    if fault := _fault_of(device):
         raise ValueError(
-            f"device={str(name)!r} is not available: torch {torch.__version__} sees "
-            f"{torch.cuda.device_count()} CUDA devices. Use device='auto' or 'cpu', "
-            "or install a build of torch that matches the GPU's driver."
+            f"device={str(name)!r} is not available: {fault} Use device='auto' or 'cpu' "
+            "to do without it."
         )
     if device.type == "cpu":
         return CPU
@@ -59,7 +112,7 @@ def resolve_devices(spec: DeviceSpec, home: torch.device | None = None) -> tuple
     if home is not None and isinstance(spec, str) and spec in ("auto", "cuda"):
         return (home,)
     if isinstance(spec, str) and spec == "auto":
-        spec = "cuda" if is_usable(torch.device("cuda")) else "cpu"
+        spec = _automatic_device()
     names = [spec] if isinstance(spec, str | torch.device) else list(spec)
     if not names:
         raise ValueError("The 'device' list is empty. Name a device, or use 'auto'.")
@@ -67,7 +120,7 @@ def resolve_devices(spec: DeviceSpec, home: torch.device | None = None) -> tuple
 
 
 def current_device(device: torch.device) -> AbstractContextManager[object]:
-    """Make a device the current one, which is where Triton launches."""
+    """Make a device the current one, which is where Triton and KeOps launch."""
     return nullcontext() if device.type == "cpu" else torch.cuda.device(device)
 
 

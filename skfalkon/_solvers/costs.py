@@ -1,13 +1,12 @@
 """The cost model: what each way of solving takes, in time and memory.
 
-Only ratios matter, so time is counted in float64 operations of a large matrix product.
+Time is counted as in `Rates`: in float64 operations of a large matrix product.
 """
 
 import math
 from dataclasses import dataclass, field
 
-import torch
-
+from .._operators.rates import Rates
 from .._runtime import Budget
 
 # Up to this many kernel entries, exactness comes before speed.
@@ -22,35 +21,6 @@ _CHEAP_SKETCH = 8
 def is_small(n_entries: float, tol: float) -> bool:
     """Whether a problem is to be solved exactly, although another way may be faster."""
     return n_entries <= SMALL_PROBLEM * (_SHARE_IF_LOOSE if tol > _USUAL_TOL else 1)
-
-
-@dataclass(frozen=True)
-class Rates:
-    """A device's speeds, against its float64 matrix product."""
-
-    float32_speedup: float
-    # Operations in the time that a kernel's profile, or a byte from memory, takes.
-    profile: float
-    byte: float
-    # How often a normal product computes each entry.
-    sweeps: int = 1
-    # Operations in the time that a byte of host memory takes.
-    host_byte: float = 4
-
-
-def rates_of(device: torch.device, fused: bool = False) -> Rates:
-    """A GPU's rates follow from its data sheet, and a fused profile's from an H200.
-
-    `fused` says that tiles stay on the chip.
-    """
-    if device.type == "cpu":
-        return Rates(float32_speedup=2, profile=32, byte=4)
-    # Only the data-centre chips have float64 units in number.
-    full = torch.cuda.get_device_capability(device) in ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0))
-    speedup, byte, host_byte = (2, 15, 1000) if full else (32, 1, 20)
-    # The torch tiles move a float32 entry to or from memory some twenty times.
-    profile = 70 if fused else 80 * byte * speedup
-    return Rates(speedup, profile, byte, 1 + fused, host_byte)
 
 
 @dataclass(frozen=True)
@@ -75,7 +45,7 @@ class Costs:
         return 0.0 if in_core else itemsize * self.n_centers**2 * self.rates.host_byte
 
     def _arithmetic(self, operations: float) -> float:
-        return operations / (self.rates.float32_speedup if self.itemsize == 4 else 1)
+        return self.rates.arithmetic(operations, self.itemsize)
 
     @property
     def first_pass(self) -> float:

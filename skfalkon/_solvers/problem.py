@@ -13,10 +13,11 @@ from .._losses import LogLoss
 from .._model import Basis
 from .._operators import Compute, make_operator
 from .._operators.backends import Work, is_fused
+from .._operators.rates import rates_of
 from .._runtime.memory import is_out_of_memory
 from .._runtime.threads import Result
 from .base import Attempt, HeldOut, Monitor, Settings, Solution, Solver, rounding_shows
-from .costs import Costs, is_small, rates_of
+from .costs import Costs, is_small
 from .direct import DirectSolver, NormalSystem
 from .dual import DualSolver
 from .falkon import FalkonSolver

@@ -20,6 +20,8 @@ CPU = torch.device("cpu")
 WAITS = {"item", "tolist", "nonzero", "equal", "__bool__", "__int__", "__float__", "__index__"}
 # On CUDA, torch compiles these at their first use, which not every install can.
 NEED_NVRTC = {"exp2", "erfc", "erfinv", "sinc", "lgamma", "digamma"}
+# What the driver knows a stream by. It is an address, so it may need more than 32 bits.
+STREAM_HANDLE = 2**40 + 8
 
 
 def tensors_in(thing):
@@ -65,7 +67,11 @@ class PretendCuda(TorchFunctionMode):
 
     def _stream(self, name, device):
         return SimpleNamespace(
-            name=name, device=device, wait_event=lambda e: self.log.append((name, "waits", e))
+            name=name,
+            device=device,
+            cuda_stream=STREAM_HANDLE,
+            synchronize=lambda: None,
+            wait_event=lambda e: self.log.append((name, "waits", e)),
         )
 
     @contextmanager

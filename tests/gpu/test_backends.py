@@ -51,10 +51,13 @@ print(float(reduce("a*b", ["a=Vi(1)", "b=Vj(1)"], "CPU", [torch.ones(1, 1), torc
 @pytest.mark.parametrize(
     ("capability", "work", "expected"),
     [
-        ((9, 0), Work(torch.float32, 28), ["triton", "keops"]),
-        ((7, 5), Work(torch.float32, 28), ["keops"]),
-        ((7, 5), Work(torch.float32, 28, 10), []),
-        ((9, 0), Work(torch.float32, 100), ["triton"]),
+        ((9, 0), Work(torch.float32, 28), ["triton", "nvrtc"]),
+        ((7, 5), Work(torch.float32, 256, 32), ["nvrtc"]),
+        ((7, 5), Work(torch.float32, 257), []),
+        ((7, 5), Work(torch.float32, 28, 33), []),
+        ((7, 5), Work(torch.float64, 32), ["nvrtc"]),
+        ((7, 5), Work(torch.float64, 33), []),
+        ((9, 0), Work(torch.float32, 300), ["triton"]),
         ((9, 0), Work(torch.float64, 100), []),
         ((9, 0), Work(torch.float32, 28, 1000), []),
         ((9, 0), Work(torch.float32, None), []),
@@ -69,7 +72,7 @@ def test_the_automatic_choice(capability, work, expected, pretend):
 @pytest.mark.parametrize("fault", ["compiler", "rounding"])
 def test_a_faulty_backend_warns_once_or_raises_if_named(fault, pretend, monkeypatch):
     class Faulty(fused.FusedBackend):
-        name = "keops"
+        name = "nvrtc"
         check_device = fused_gradient = lambda *arguments: None
 
         def fused_product(self, A, B, vectors):
@@ -91,7 +94,7 @@ def test_a_faulty_backend_warns_once_or_raises_if_named(fault, pretend, monkeypa
     assert model.backend_ == "torch"
     assert_close(predictions, model.set_params(device="cpu", backend="torch").predict(X), 1e-9)
     with pytest.raises(RuntimeError, match=r"no compiler|off by 1.0e-03"):
-        model.set_params(device="cuda", backend="keops").predict(X)
+        model.set_params(device="cuda", backend="nvrtc").predict(X)
 
 
 def test_a_missing_backend_says_what_to_install(monkeypatch):
@@ -115,6 +118,17 @@ def test_triton_passes_its_own_trials_and_splits_long_sums(monkeypatch):
         results = (fused._TRIALS[routine](b, rows, rows[:, :1], rows[:9, :1]) for b in backends)
         for actual, expected in zip(*results, strict=True):
             assert_close(actual, expected, 2e-5)
+
+
+@pytest.mark.parametrize(("hip", "limited"), [(None, True), ("6.4", False)])
+def test_only_nvidias_triton_is_given_a_limit_on_registers(hip, limited, monkeypatch):
+    require_on_cpu("triton")
+    from skfalkon._operators.backends.triton.backend import Tile, TritonBackend
+
+    monkeypatch.setattr(torch.version, "hip", hip)
+    options, backend = {}, TritonBackend(RBF, torch.ones(3, 2), torch.float32, 2**20)
+    backend._launch({(1,): options.update}, (1,), Tile(64, 64, registers=168))
+    assert options["num_warps"] == 4 and ("maxnreg" in options) == limited
 
 
 def test_triton_writes_past_two_billion_entries(tmp_path):

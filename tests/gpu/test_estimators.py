@@ -274,6 +274,7 @@ def test_a_model_from_a_gpu_predicts_without_one(device, monkeypatch):
         expected, saved = model.predict(X), pickle.dumps(model.set_params(backend="triton"))
     assert model.device_ == "cuda:0" and b"torch" not in saved.replace(b"torch\x94", b"")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     with pytest.warns(UserWarning, match="Predicting on the CPU"):
         assert_close(pickle.loads(saved).predict(X), expected, 1e-10)
     with pytest.raises(ValueError, match=r"not available.*Use device='auto' or 'cpu'"):

@@ -10,6 +10,7 @@ import torch
 from sklearn.base import clone
 
 from skfalkon import FalkonClassifier, FalkonRegressor, GradientKernelSearchCV
+from skfalkon._operators.backends.choice import _missing
 from skfalkon._tuning.objectives import DirectHoldout
 from skfalkon._tuning.optimizers import Adam
 from tests.reference import assert_close, curve
@@ -76,9 +77,12 @@ def test_the_host_waits_only_at_checkpoints(name, pretend, monkeypatch):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(
-    ("name", "backend"), [*((name, "auto") for name in CASES), ("laplacian", "triton")]
+    ("name", "backend"),
+    [*((name, "auto") for name in CASES), ("laplacian", "triton"), ("laplacian", "nvrtc")],
 )
 def test_a_real_gpu_reports_no_other_waits(name, backend, monkeypatch):
+    if backend == "triton" and (_missing(backend) or torch.cuda.get_device_capability()[0] < 8):
+        pytest.skip("needs Triton, and a GPU that it serves")
     model, learn = CASES[name]
     monkeypatch.setitem(CASES, name, (clone(model).set_params(backend=backend), learn))
     with warnings.catch_warnings(record=True) as caught:

@@ -14,6 +14,8 @@ from sklearn.linear_model import Ridge
 
 from skfalkon import FalkonRegressor
 from skfalkon._operators import LocalOperator
+from skfalkon._operators.rates import rates_of
+from skfalkon._runtime import CPU
 from skfalkon._solvers import cg, costs
 from tests.reference import KERNELS, assert_close, curve, kernel_matrix, objective
 
@@ -159,7 +161,7 @@ def test_a_linear_kernel_with_more_centres_than_columns_equals_ridge(solver, n_c
 
 def test_the_cost_model_follows_the_sizes():
     def costs_of(n_rows, n_centers, n_targets=1):
-        rates = costs.rates_of(costs.torch.device("cpu"))
+        rates = rates_of(CPU)
         return costs.Costs(n_rows, n_centers, n_targets, 10, 4, False, 1e-3, rates)
 
     assert costs_of(5000, 2000).prefers_direct

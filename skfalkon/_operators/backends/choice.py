@@ -16,13 +16,20 @@ from ..._runtime.memory import process_headroom
 from .fused import FusedBackend, is_broken, report_failure
 from .torch_tiles import LARGEST_DEGREE, TorchBackend
 
-BACKEND_NAMES = ("auto", "numba", "triton", "keops", "torch")
+BACKEND_NAMES = ("auto", "numba", "triton", "nvrtc", "keops", "torch")
 # Below this many kernel entries, torch is done before a compiler is. The choice never looks at
 # what is already compiled, so that equal fits agree bit for bit.
 _WORTH_COMPILING = {"cpu": 2e7, "cuda": 2e8}
 # Torch's Manhattan distance is slow: so many columns take as long as another entry.
 _MANHATTAN_COLUMNS_OF_AN_ENTRY = 8
 _OLDEST_TRITON = (3, 6)
+# A fused normal product computes K twice. That stops paying where the time goes into matrix
+# products: beyond these columns in float32 and in float64, and beyond these vectors.
+_WIDEST = {
+    "triton": {torch.float32: 512, torch.float64: 64},
+    "nvrtc": {torch.float32: 256, torch.float64: 32},
+}
+_MOST_VECTORS = {"triton": 128, "nvrtc": 32}
 # With less than this left for arrays under `ulimit`, loading Numba can abort the process.
 _ROOM_FOR_NUMBA = 240 * 10**6
 
@@ -48,6 +55,8 @@ def _missing(name: str) -> str | None:
     """What must be installed before a backend can be tried."""
     if name == "keops":
         return None if find_spec("pykeops") else "pykeops"
+    if name == "nvrtc":
+        return None if torch.version.cuda else "a build of torch for CUDA"
     try:
         version = import_module("triton").__version__
     except ImportError:
@@ -76,21 +85,22 @@ def _preferences(
         return ["numba"] if _load_numba().supports(kernel) else []
     if work is None or work.width is None or not FusedBackend.supports(kernel):
         return []
-    # A fused normal product computes K twice. That stops paying where the time goes into
-    # matrix products, which the Manhattan distance has none of.
-    widest = 512 if work.dtype == torch.float32 else 64
+    # The Manhattan distance has no matrix product, so torch is slow at it whatever the shape.
     suits = {
         "triton": torch.cuda.get_device_capability(device) >= (8, 0)
-        and (work.width <= widest or manhattan)
-        and work.n_vectors <= 128,
-        "keops": work.width <= 50 and work.n_vectors <= 8,
+        and (manhattan or work.width <= _WIDEST["triton"][work.dtype])
+        and work.n_vectors <= _MOST_VECTORS["triton"],
+        "nvrtc": manhattan
+        or (
+            work.width <= _WIDEST["nvrtc"][work.dtype] and work.n_vectors <= _MOST_VECTORS["nvrtc"]
+        ),
     }
     return [name for name, suitable in suits.items() if suitable and not is_broken(name, device)]
 
 
 def is_fused(name: str, kernel: Kernel, device: torch.device, n_entries: float, work: Work) -> bool:
-    """Whether Triton or KeOps is likely to be chosen, without compiling to find out."""
-    names = {"triton", "keops"}.intersection(_preferences(name, kernel, device, n_entries, work))
+    """Whether a `FusedBackend` is likely to be chosen, without compiling to find out."""
+    names = set(_preferences(name, kernel, device, n_entries, work)) - {"numba"}
     return work.width is not None and any(not _missing(name) for name in names)
 
 
@@ -106,6 +116,10 @@ def _load(name: str) -> type[FusedBackend]:
         from .triton.backend import TritonBackend
 
         return TritonBackend
+    if name == "nvrtc":
+        from .nvrtc.backend import NvrtcBackend
+
+        return NvrtcBackend
     from .keops.backend import KeOpsBackend
 
     return KeOpsBackend

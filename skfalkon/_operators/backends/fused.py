@@ -1,6 +1,6 @@
-"""What the Triton and KeOps backends share: every product from two symmetric sums.
+"""What the Triton, NVRTC and KeOps backends share: every product from two symmetric sums.
 
-Both compile at run time, on machines that their authors never saw. So each routine is
+All compile at run time, on machines that their authors never saw. So each routine is
 compared with the torch tiles before its first use, and replaced by them if it fails.
 """
 
@@ -20,7 +20,8 @@ from ..._kernels.kernels import OffsetKernel
 from ..._losses import Hessian
 from ..._runtime.devices import CPU
 from ..._runtime.forks import RenewedLock
-from .torch_tiles import Block, TorchBackend, has_compiled_formula
+from ..rates import has_slow_float64, rates_of
+from .torch_tiles import Block, PullWeights, TorchBackend, check_factors, has_compiled_formula
 
 # Calls one routine of a backend, given rows and a factor for each row and each centre.
 _TRIALS: dict[str, Callable[[TorchBackend, Tensor, Tensor, Tensor], list[Tensor]]] = {
@@ -33,8 +34,9 @@ _TRIALS: dict[str, Callable[[TorchBackend, Tensor, Tensor, Tensor], list[Tensor]
 }
 # Plain TF32, the likeliest fault in float32, is off by more than this.
 _TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-10}
-# For wider rows the gradient is mostly two matrix products, which torch does in one piece.
-_WIDEST_GRADIENT = 128
+# What computing an entry takes, in the operations of `Rates`: once for its profile, and for each
+# column with and without tensor cores. These are fitted to an H200's products and its stored K.
+_OF_A_PROFILE, _OF_A_COLUMN_ON_TENSOR_CORES, _OF_A_COLUMN = 36, 12 / 7, 7.5
 # How far from the origin the trials' points lie. Each takes a distance in another way.
 _TRIAL_LENGTHS = 2, 8, 40
 
@@ -73,6 +75,9 @@ class FusedBackend(TorchBackend, ABC):
     """Dense rows and a built-in kernel. Unless `required`, a failure is not an error."""
 
     fuses_entries: ClassVar[bool] = False
+    uses_tensor_cores: ClassVar[bool] = False
+    #: For wider rows the gradient is mostly two matrix products, which torch does in one piece.
+    widest_gradient: ClassVar[float] = 128
     kernel: FormulaKernel
     centers: Tensor
 
@@ -107,9 +112,10 @@ class FusedBackend(TorchBackend, ABC):
         return (self.kernel.tensors or (self.centers.new_zeros(()),))[0].reshape(1)
 
     def gain_from_storing(self, entry_cost: float) -> float:
-        # A GPU computes an entry of narrow rows faster than it reads one, given tensor cores.
-        quick = self.dtype == torch.float32 and self.kernel.pairing != "manhattan"
-        return 0.3 + entry_cost / (70 if quick else 16)
+        rates, itemsize = rates_of(self.device, fused=True), self.dtype.itemsize
+        quick = self.uses_tensor_cores and itemsize == 4 and self.kernel.pairing != "manhattan"
+        of_columns = entry_cost * (_OF_A_COLUMN_ON_TENSOR_CORES if quick else _OF_A_COLUMN)
+        return rates.arithmetic(_OF_A_PROFILE + of_columns, itemsize) / (itemsize * rates.byte)
 
     def works(self, routine: str, n_columns: int = 1) -> bool:
         """Whether a routine, compiled as this backend needs it, equals the reference."""
@@ -197,10 +203,22 @@ class FusedBackend(TorchBackend, ABC):
 
     def pullback(self, rows: Points, left: Tensor, right: Tensor) -> Pullback:
         assert isinstance(rows, Tensor)
-        pays = rows.shape[1] <= _WIDEST_GRADIENT or self.kernel.pairing == "manhattan"
+        pays = rows.shape[1] <= self.widest_gradient or self.kernel.pairing == "manhattan"
         if not (pays and self.works("pullback", left.shape[1])):
             return super().pullback(rows, left, right)
         of_rows = self.fused_gradient(rows, self.centers, left, right)[:, :-1].to(self.dtype)
         of_centers = self.fused_gradient(self.centers, rows, right, left).double()
         of_offset = tuple(of_centers[:, -1].sum() for _ in self.kernel.tensors)
         return Pullback(of_rows, of_centers[:, :-1], of_offset)
+
+    def matrix_with_pullback(self, rows: Points) -> tuple[Tensor, PullWeights]:
+        # Except for the Manhattan distance, a gradient is two matrix products, which torch starts
+        # sooner. But it first takes the distances again, and in float64.
+        if self.kernel.pairing != "manhattan" and not has_slow_float64(self.device):
+            return super().matrix_with_pullback(rows)
+
+        def pull(left: Tensor, right: Tensor) -> Pullback:
+            check_factors(left, right, (len(rows), len(self.centers)))
+            return self.pullback(rows, left.to(self.dtype), right.to(self.dtype))
+
+        return self.matrix(rows), pull

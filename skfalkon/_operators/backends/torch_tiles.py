@@ -243,7 +243,7 @@ def check_factors(left: Tensor, right: Tensor, shape: tuple[int, ...]) -> None:
 
 
 def has_compiled_formula(kernel: Kernel) -> bool:
-    """Whether the kernel is one of the formulas that all three compilers have code for."""
+    """Whether the kernel is one of the formulas that all the compilers have code for."""
     formula = formula_of(kernel)
     if formula is None or not isinstance(kernel, FormulaKernel):
         return False

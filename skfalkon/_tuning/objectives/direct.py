@@ -20,7 +20,6 @@ from ..._losses import Loss
 from ..._model import Basis
 from ..._operators import Compute
 from ..._operators.backends import Work, choose_backend
-from ..._operators.backends.fused import FusedBackend
 from ..._operators.gradients import KnownGradients
 from ..._runtime.devices import exact_dtype
 from ..._runtime.transfer import send
@@ -110,10 +109,6 @@ class DirectHoldout(Holdout):
             left, right, of_alpha = ridge.slopes(of_coef, of_scores)
             inputs, gradients = [alpha], [of_alpha]
             if moves_rows:
-                # Other gradients are two matrix products, which torch starts sooner.
-                if isinstance(backend, FusedBackend) and backend.kernel.pairing == "manhattan":
-                    pullback = partial(backend.pullback, points)
-                    left, right = left.to(points), right.to(points)
                 of_points, of_centers, _ = pullback(left, right)
                 of_points[-basis.n_centers :] += of_centers
                 inputs, gradients = [alpha, mapped], [of_alpha, of_points]

@@ -12,8 +12,9 @@ from ..._data.quantiles import quantiles
 from ..._estimators.input import Measure
 from ..._losses import Loss, RobustLoss, TweedieLoss
 from ..._operators import Operator, make_operator
+from ..._operators.rates import rates_of
 from ..._solvers import Attempt, NormalSystem, Settings
-from ..._solvers.costs import Costs, rates_of
+from ..._solvers.costs import Costs
 from ..._solvers.newton import CountSolver, NewtonSolver
 from ..descent.batches import Minibatch
 from ..descent.hyperparameters import Hyperparameters

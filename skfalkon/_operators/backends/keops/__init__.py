@@ -1,1 +1,1 @@
-"""Compiled formulas for the GPUs that Triton does not serve."""
+"""Formulas that KeOps compiles, for callers who ask for it by name."""

@@ -1,4 +1,4 @@
-"""The KeOps backend: fused products from differences, for GPUs that Triton does not serve.
+"""The KeOps backend: fused products from differences. ``backend="auto"`` never chooses it.
 
 A formula takes seconds to compile, so one serves many cases: a transposed product swaps
 its arguments, and the radial profiles differ only in numbers that are passed at run time.

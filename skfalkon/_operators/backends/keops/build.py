@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...._runtime.devices import release_memory
+from ...._runtime.devices import current_device, release_memory
 from ...._runtime.forks import RenewedLock
 
 # KeOps keeps the arguments of a call in objects that threads share.
@@ -84,7 +84,8 @@ def reduce(formula: str, aliases: Sequence[str], scheme: str, tensors: list[Tens
     if device.type != "cpu":
         # KeOps works on the default stream, which does not wait for the others.
         torch.cuda.current_stream(device).synchronize()
-    with _one_call():
+    # Unless its device is the current one already, KeOps makes it so, and leaves it so.
+    with _one_call(), current_device(device):
         if key in _compiled:
             return _run_again(_compiled[key], tensors, options)
         verbose = pykeops.verbose

@@ -68,7 +68,7 @@ class TritonBackend(FusedBackend):
     """
 
     name = "triton"
-    fuses_entries = True
+    fuses_entries = uses_tensor_cores = True
 
     def check_device(self) -> None:
         if self.device.type == "cpu" and isinstance(programs.product, triton.JITFunction):
@@ -119,6 +119,8 @@ class TritonBackend(FusedBackend):
     ) -> None:
         kernel = self.kernel
         formula = kernel.formula.slope() if program is programs.gradient else kernel.formula
+        if not torch.version.hip:  # Triton for AMD's GPUs refuses this option.
+            constants["maxnreg"] = tile.registers
         with current_device(self.device):
             program[grid](
                 *arguments,
@@ -132,7 +134,6 @@ class TritonBackend(FusedBackend):
                 **constants,
                 num_warps=tile.warps,
                 num_stages=tile.stages,
-                maxnreg=tile.registers,
                 enable_fp_fusion=True,
             )
 
