@@ -41,7 +41,8 @@ warm_start : bool, default=False
     Whether `fit` keeps the last fit's centres and starts from its coefficients.
 device : str or list of str, default="auto"
     "cpu", "cuda", "cuda:1", or a list of devices that share the rows. "auto" is CUDA
-    if it works, and the GPU that X lies on if it is a CUDA tensor.
+    if it works, and the GPU that X lies on if it is a CUDA tensor. It warns once of a
+    GPU that torch finds but cannot use.
 backend : {"auto", "numba", "triton", "nvrtc", "keops", "torch"}, default="auto"
     Who computes the kernel products. "auto" chooses by the device and the shape of the
     problem, and warns if its choice fails and another takes over; a named one raises.

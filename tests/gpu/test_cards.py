@@ -80,7 +80,8 @@ def test_a_build_of_torch_for_amd_is_not_offered_nvrtc(monkeypatch):
 
 
 def gain(name, kernel, dtype, width):
-    pytest.importorskip("triton", "3.6")
+    if name == "triton":
+        pytest.importorskip("triton", "3.6")
     centers = torch.ones(2, width, dtype=dtype, device=GPU)
     backend = choice._load(name)(make_kernel(kernel, 1.5, 3, 1), centers, dtype, 2**20)
     return backend.gain_from_storing(width)

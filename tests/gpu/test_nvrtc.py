@@ -11,7 +11,7 @@ import pytest
 import torch
 from sklearn.base import clone
 
-from skfalkon import FalkonRegressor
+from skfalkon import AutoFalkonClassifier, FalkonRegressor
 from skfalkon._operators.backends import TorchBackend, choice, fused
 from skfalkon._operators.backends.nvrtc import backend as launches
 from skfalkon._operators.backends.nvrtc import compiler, driver
@@ -189,6 +189,16 @@ def test_a_t4_chooses_it_and_does_without_it_if_it_fails(device, monkeypatch):
     with pytest.warns(UserWarning, match="'nvrtc' does not work.*cuModuleLoadData") as caught:
         assert_close(model.fit(X, y).predict(X), expected, 1e-6)
     assert model.backend_ == "torch" and len(caught) == 1
+
+
+@emulated_only
+@pytest.mark.usefixtures("brief")
+def test_a_table_estimator_on_a_t4_fits_with_it(device, monkeypatch):
+    monkeypatch.setitem(choice._WORTH_COMPILING, "cuda", 0)
+    X, y = curve(100, n_features=6)
+    models = [AutoFalkonClassifier(cv=2, device=each, random_state=0) for each in ("auto", "cpu")]
+    assert_close(*(model.fit(X, y > 0).predict_proba(X) for model in models), 2e-2)
+    assert {model.backend_ for model in models[0].estimators_} == {"nvrtc"}
 
 
 def test_it_is_refused_on_a_cpu(monkeypatch):

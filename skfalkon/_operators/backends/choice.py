@@ -86,14 +86,11 @@ def _preferences(
     if work is None or work.width is None or not FusedBackend.supports(kernel):
         return []
     # The Manhattan distance has no matrix product, so torch is slow at it whatever the shape.
+    narrow = {name: manhattan or work.width <= most[work.dtype] for name, most in _WIDEST.items()}
+    recent = torch.cuda.get_device_capability(device) >= (8, 0)
     suits = {
-        "triton": torch.cuda.get_device_capability(device) >= (8, 0)
-        and (manhattan or work.width <= _WIDEST["triton"][work.dtype])
-        and work.n_vectors <= _MOST_VECTORS["triton"],
-        "nvrtc": manhattan
-        or (
-            work.width <= _WIDEST["nvrtc"][work.dtype] and work.n_vectors <= _MOST_VECTORS["nvrtc"]
-        ),
+        "triton": recent and narrow["triton"] and work.n_vectors <= _MOST_VECTORS["triton"],
+        "nvrtc": narrow["nvrtc"] and (manhattan or work.n_vectors <= _MOST_VECTORS["nvrtc"]),
     }
     return [name for name, suitable in suits.items() if suitable and not is_broken(name, device)]
 
