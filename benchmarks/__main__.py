@@ -21,7 +21,7 @@ from . import (
 )
 
 EIGHT = "kin40k protein elevators pol bike california letter adult"
-# Each benchmark, and the data sets of its published figures.
+# Each benchmark, and the data sets that it usually runs on.
 BENCHMARKS = {
     "fit": (solver.fit, "kin40k flights fashion_mnist"),
     "log_loss": (solver.log_loss_scaling, "adult"),
