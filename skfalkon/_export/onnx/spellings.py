@@ -2,6 +2,9 @@
 
 The encoder rewrites a text before it looks it up, to forgive case, spaces, a final stop and zeros.
 ONNX cannot rewrite a text, so a graph matches it against all that would be rewritten to a level.
+
+Some spellings are found only if the fit saw them: those with full-width letters, ligatures, other
+scripts' digits or invisible characters inside, an unusual exponent as in "120e-1", or only stops.
 """
 
 import math
