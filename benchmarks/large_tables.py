@@ -21,8 +21,8 @@ from . import tables
 from .common import in_new_process, row, timed, watched
 
 LEVELS = 5, 20, 50, 200, 1000, 5000
-MILLION, PARTITION = 1_000_000, 125_000
-WORKER_LIMIT = 1.2e9
+MILLION, PARTITION = 1_000_000, 50_000
+WORKER_LIMIT = 1e9
 
 
 def numbers(n_rows: int, seed: int, n_columns: int = 7) -> pd.DataFrame:
@@ -51,10 +51,10 @@ def dated(n_rows: int, seed: int) -> pd.DataFrame:
     return table.assign(day=pd.to_datetime(days, unit="D"), y=table["y"] + level[days])
 
 
-def with_notes(n_rows: int, seed: int) -> pd.DataFrame:
-    """The categories, and a long code that makes a row of 1 KB."""
-    codes = np.random.default_rng([seed, 3]).integers(4, size=n_rows)
-    return categories(n_rows, seed).assign(note=np.array([c * 900 for c in "wxyz"], object)[codes])
+def wide(n_rows: int, seed: int) -> pd.DataFrame:
+    """The categories, and so many more numbers that the encoded table is as large as the raw."""
+    others = np.random.default_rng([seed, 3]).standard_normal((n_rows, 80))
+    return pd.concat([categories(n_rows, seed), pd.DataFrame(others).add_prefix("z")], axis=1)
 
 
 def apart(table):
@@ -123,25 +123,22 @@ def kill_in_the_last_fit(client, done: threading.Event) -> None:
             return
 
 
-def beyond_the_workers(kill: bool) -> None:
-    with in_files(with_notes, 30 * PARTITION) as frame, cluster(WORKER_LIMIT) as client:
-        size = frame.memory_usage(deep=True).sum().compute() / WORKER_LIMIT
+def beyond_the_workers() -> None:
+    with in_files(wide, 4 * MILLION) as frame, cluster(WORKER_LIMIT) as client:
+        size = frame.npartitions * wide(PARTITION, 0).memory_usage(deep=True).sum() / WORKER_LIMIT
         before, done = set(client.nthreads()), threading.Event()
-        killer = threading.Thread(target=kill_in_the_last_fit, args=(client, done))
-        if kill:
-            killer.start()
+        threading.Thread(target=kill_in_the_last_fit, args=(client, done)).start()
         try:
             model, seconds, peak, _ = fit(*apart(frame))
         finally:
             done.set()
         lost = len(before - set(client.nthreads()))
-    row(f"{size:.1f} times a worker's limit", seconds, peak, lost, error(model, with_notes))
+    row(f"{size:.1f} times a worker's limit", seconds, peak, lost, error(model, wide))
 
 
 def workers(folder: Path) -> None:
     row(f"two workers of {WORKER_LIMIT / 1e9} GB", "seconds", "client GB", "workers lost", "RMSE")
-    for kill in (False, True):
-        in_new_process(beyond_the_workers, kill)
+    in_new_process(beyond_the_workers)
 
 
 def on_workers(n_rows: int) -> None:

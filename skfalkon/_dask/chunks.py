@@ -142,6 +142,13 @@ class Chunks(ABC):
         another is given. `function` gets that as a third argument.
         """
 
+    def with_shared(self, value: Any) -> tuple[Lazy, Any]:
+        """`lazy`, and the key under which tasks that follow it find the value."""
+        name = unique_name("shared")
+        return self.lazy._replace(
+            graph=self.lazy.followed_by(name, {name: literal(value)}).graph
+        ), name
+
     def most_centers(self) -> float:
         """The centres whose matrices every worker has room for."""
         return math.inf
@@ -194,8 +201,14 @@ class ClusterChunks(Chunks):
         self._client = client
         self._futures = client.get(lazy.graph, list(lazy.keys), sync=False)
         self.lazy = Lazy({}, self._futures)
+        self._shared: list[Any] = []
         self._recipe: tuple[Any, Any] = None, None
         self._caches: dict[str | None, Any] = {}
+
+    def with_shared(self, value: Any) -> tuple[Lazy, Any]:
+        name = unique_name("shared")
+        self._shared.append(self._submit({name: literal(value)}, name))
+        return self.lazy, self._shared[-1]
 
     def most_centers(self) -> float:
         workers = self._client.run(this_worker).values()
@@ -268,7 +281,7 @@ class ClusterChunks(Chunks):
 
     def release(self) -> None:
         self._evict()
-        _release(self._futures)
+        _release([*self._futures, *self._shared])
 
 
 def _release(futures: Iterable[Any]) -> None:

@@ -1,7 +1,7 @@
 """The partitions of a raw table, held for several passes, and lazy arrays that are made of them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -11,18 +11,25 @@ import numpy as np
 from dask.sizeof import sizeof
 
 from .align import header, side_by_side
-from .chunks import Chunks, Merge, literal, unique_name
+from .chunks import Chunks, Merge, unique_name
 
 #: A partition's rows of X, and of each of the other columns.
 Pieces = tuple[Any, ...]
+# A chunk of a lazy array has at most about this many bytes, however large its partition is.
+_CHUNK_BYTES = 2**25
 
 
 def _size(pieces: Pieces) -> tuple[int, int]:
     return pieces[0].shape[0], sizeof(pieces[0])
 
 
-def _call(arguments: tuple[int, ...], function: Callable[..., Any], pieces: Pieces) -> Any:
-    return function(*arguments, pieces)
+def _prepared(i: int, encoder: Any, pieces: Pieces) -> tuple[Any, Pieces]:
+    # Dask cannot size what is prepared, but that is mostly the pieces, which it can.
+    return encoder.prepare(i, pieces), pieces
+
+
+def _block(block: int, n_blocks: int, encoder: Any, prepared: tuple[Any, Pieces]) -> Any:
+    return encoder.block(prepared[0], block, n_blocks)
 
 
 class Partitions:
@@ -57,22 +64,24 @@ class Partitions:
         return self._chunks.reduce(partial(_unless_empty, function), partial(_either, merge))
 
     def arrays(
-        self,
-        function: Callable[[int, int, Pieces], tuple[Any, ...]],
-        n_blocks: Mapping[int, int],
-        like: tuple[np.ndarray, ...],
+        self, encoder: Any, row_bytes: float, like: tuple[np.ndarray, ...]
     ) -> list[da.Array]:
-        """Lazy arrays `like` these. The function gives a chunk of each, for a partition's block."""
-        lazy, shared, name = self._chunks.lazy, unique_name("encoder"), unique_name("encode")
-        blocks = [(i, block) for i, count in n_blocks.items() for block in range(count)]
-        layer = {
-            (name, place): (partial(_call, (i, block)), shared, lazy.keys[i])
-            for place, (i, block) in enumerate(blocks)
+        """Lazy arrays `like` these, whose rows take so many bytes together.
+
+        ``encoder.prepare(i, pieces)`` is called for a partition. Of its result,
+        ``encoder.block(prepared, block, n_blocks)`` makes a chunk of each array.
+        """
+        lazy, shared = self._chunks.with_shared(encoder)
+        first, second, arrays = unique_name("prepare"), unique_name("encode"), []
+        counts = np.ceil(self.lengths * row_bytes / _CHUNK_BYTES).astype(int).tolist()
+        layer: dict[Any, Any] = {
+            (first, i): (partial(_prepared, i), shared, key) for i, key in enumerate(lazy.keys)
         }
-        lazy, arrays = (
-            lazy.followed_by(shared, {shared: literal(function)}).followed_by(name, layer),
-            [],
-        )
+        lazy, layer = lazy.followed_by(first, layer), {}
+        for i, count in enumerate(counts):
+            for block in range(count):
+                layer[second, len(layer)] = partial(_block, block, count), shared, (first, i)
+        lazy = lazy.followed_by(second, layer)
         for k, example in enumerate(like):
             own, widths = unique_name("array"), example.shape[1:]
             chunks = {

@@ -11,6 +11,7 @@ from skfalkon._auto.recipes import TableSize, recipes_for
 from skfalkon._kernels import make_kernel
 from skfalkon._operators.backends import Work, choice, choose_backend, fused
 from skfalkon._runtime import devices
+from tests.auto.test_large_tables import grown
 from tests.reference import curve
 
 GPU, SINGLE, DOUBLE = torch.device("cuda:0"), torch.float32, torch.float64
@@ -72,6 +73,15 @@ def test_on_a_very_wide_table_only_a_matern_kernel_on_all_columns_is_left_to_tor
     assert chosen == [("laplacian", fused_name), ("matern", "torch")]
     first, *screened = backends_of_the_recipes(700, 700, n_classes)
     assert first == ("matern", "torch") and {backend for _, backend in screened} == {fused_name}
+
+
+@pytest.mark.parametrize(("pace", "expected"), [(1.0, 12_000), (0.1, 12_000), (0.01, "all")])
+def test_growth_stops_short_of_all_rows_unless_the_card_was_fast(
+    pace, expected, pretend, monkeypatch
+):
+    """A pace of 1 is one core's. The card is a T4, but only its trials' pace may count."""
+    pretend.advertised = 15 * 10**9
+    assert grown(300_000, 64, pace, 0.05, monkeypatch) == expected
 
 
 def test_a_build_of_torch_for_amd_is_not_offered_nvrtc(monkeypatch):

@@ -14,7 +14,6 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 from skfalkon import AutoFalkonClassifier, AutoFalkonRegressor, EffectDisplay
 from skfalkon._auto import base, growth
-from skfalkon._auto.whole import sources
 from skfalkon._tables import codings_of
 from skfalkon._tables.parts import census
 from tests.auto.tables import orders
@@ -147,7 +146,7 @@ def test_levels_beyond_the_bound_count_as_unseen(encode, monkeypatch):
 
 
 def test_it_is_as_accurate_as_in_memory_and_predicts_lazily(monkeypatch):
-    monkeypatch.setattr(sources, "_CHUNK_BYTES", 50_000)
+    monkeypatch.setattr("skfalkon._dask.partitions._CHUNK_BYTES", 50_000)
     model, local = regressor().fit(*split(X, Y)), regressor().fit(X, Y)
     assert model.score(NEW, NEW_Y) > max(0.9, local.score(NEW, NEW_Y) - 0.01)
     assert all(each._seen[0] == len(X) for each in model.estimators_)
@@ -175,7 +174,7 @@ def test_it_is_as_accurate_as_in_memory_and_predicts_lazily(monkeypatch):
 
 
 def test_a_classifier_knows_a_class_that_a_sample_would_miss():
-    labels = np.where(Y > np.median(Y), "high", "low").astype(object)
+    labels = np.where(np.median(Y) < Y, "high", "low").astype(object)
     labels[-2:], labels[:50] = "rare", [label.upper() for label in labels[:50]]
     rows, targets = split(X, labels)
     model = AutoFalkonClassifier(class_weight={"low": 2}, random_state=0).fit(rows, targets)

@@ -133,23 +133,24 @@ class Dealer:
 
 @dataclass(frozen=True)
 class PieceEncoder:
-    """Makes the rows of a last fit. A partition is cut into as many blocks as `n_blocks` says."""
+    """Makes the rows of a last fit. It is the encoder that `Partitions.arrays` takes."""
 
     reader: PieceReader
     dealer: Dealer
     crossing: Crossing
     change: Change | None
-    n_blocks: dict[int, int]
 
     def encoded(self, piece: Piece) -> Dataset:
         rows = replace(piece.table, X=self.crossing.packed(piece.table.X, self.dealer(piece)))
         return rows if self.change is None or not rows.n_rows else self.change(rows)
 
-    def __call__(
-        self, i: int, block: int, pieces: tuple[Any, ...]
+    def prepare(self, i: int, pieces: tuple[Any, ...]) -> Piece:
+        return self.reader(i, pieces)
+
+    def block(
+        self, piece: Piece, block: int, n_blocks: int
     ) -> tuple[PackedRows, np.ndarray, np.ndarray]:
-        piece = self.reader(i, pieces)
-        blocks = piece.marks["own"] // np.uint64(FOLDS) % np.uint64(self.n_blocks[i])
+        blocks = piece.marks["own"] // np.uint64(FOLDS) % np.uint64(n_blocks)
         rows = self.encoded(piece.take(blocks == block))
         return rows.X, rows.y, np.ones(rows.n_rows) if rows.weights is None else rows.weights
 

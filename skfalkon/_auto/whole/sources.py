@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 _ROWS_OF_A_CLASS = 20
 # This many of each partition's targets show how they are spelled.
 _SPELLED = 200
-# An encoded chunk has at most about this many bytes, however large its partition is.
-_CHUNK_BYTES = 2**25
 # If a larger share of a sample's rows have equals that are no copies, rows are equal by nature.
 _SELDOM_EQUAL = 0.005
 
@@ -154,12 +152,10 @@ class DaskSource(Source):
             crossing = Crossing.of(
                 encoder, part(sample), self.reduce_with(part), is_classifier(model), table.ordered
             )
-            encode = PieceEncoder(self.reader, dealer, crossing, change, {})
+            encode = PieceEncoder(self.reader, dealer, crossing, change)
             rows = encode.encoded(sample)
-        counts = np.ceil(self.partitions.lengths * rows.X.nbytes / rows.n_rows / _CHUNK_BYTES)
-        n_blocks = {i: int(count) for i, count in enumerate(counts) if count}
         like = rows.X[:1], rows.y, np.ones(1)
-        X, y, weights = self.partitions.arrays(replace(encode, n_blocks=n_blocks), n_blocks, like)
+        X, y, weights = self.partitions.arrays(encode, rows.X.nbytes / rows.n_rows, like)
         return rows, Dataset(table.n_rows + self.n_elsewhere, X=X, y=y, weights=weights)
 
 
