@@ -59,9 +59,10 @@ class RowBlocks:
         gain = backend.gain_from_storing(rows.cost_of_entry(dense))
         self._store = gain > 1.5 or all_stored <= _ALWAYS_STORED
         # On a CPU, keeping a small part of K does not pay: it needs short blocks, which are
-        # slower, and touching new pages takes about as long as computing their entries.
+        # slower, and touching new pages takes about as long as computing their entries. Nor is a
+        # small gain worth much of a tight budget.
         if on_cpu and self._store and gain < 4:
-            room = min(room, _KEPT_FOR_A_SMALL_GAIN)
+            room = min(room // 4, _KEPT_FOR_A_SMALL_GAIN)
             self._store = all_stored <= max(2 * room, _ALWAYS_STORED)
         if on_cpu and not self._store and rows.n_rows * self._mapped_bytes > 2 * room:
             room = 0

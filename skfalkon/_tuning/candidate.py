@@ -130,7 +130,7 @@ class Candidate:
     def n_bytes(self, n_rows: int) -> float:
         """About the most memory that a fit has a use for: its kernel entries and its system."""
         n_centers = min(n_rows, self._n_centers(n_rows))
-        return 4 * n_rows * n_centers + 16 * n_centers**2
+        return 8 * n_rows * n_centers + 16 * n_centers**2
 
     def set_up_work(self, n_rows: int) -> float:
         """The same for what comes before its descent."""

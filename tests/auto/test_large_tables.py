@@ -17,6 +17,7 @@ from skfalkon._auto.whole import Allowance, allowance
 from skfalkon._data import PackedRows
 from skfalkon._tables import fit_packed
 from skfalkon._tuning import UNCHANGED, Clock, Study
+from skfalkon._tuning.descent.warps import Warps
 from skfalkon._validation import Trial, Verdict
 from tests.auto.tables import orders
 
@@ -71,7 +72,11 @@ def test_it_tunes_on_a_sample_and_fits_all_rows(cv, monkeypatch):
 
 @pytest.mark.usefixtures("brief", "small_samples")
 @pytest.mark.parametrize("bent", [False, True])
-def test_a_large_table_keeps_only_warps_that_help(bent):
+def test_a_large_table_keeps_only_warps_that_help(bent, monkeypatch):
+    """Every descent ends at a cube root, which suits only the columns that were cubed."""
+    knots = np.linspace(-1.5, 1.5, 31)
+    learned = {"warp": [(knots**3, knots)] * 2}
+    monkeypatch.setattr(Warps, "constructor_values", lambda *arguments: learned)
     random = np.random.default_rng(0)
     values = random.uniform(-1, 1, (3000, 2))
     y = np.sin(2 * values.sum(axis=1)) + 0.01 * random.normal(size=3000)
