@@ -27,7 +27,7 @@ from .._tables import TableEncoder, outputs_of, positions_of
 from .._tuning import Candidate, Clock
 from .._tuning.limits import rows_within, tuning_within
 from .._validation import Dataset, Scorer, mean_by_row, measure_of
-from .._validation.folds import encode_table, quietly, table_fold
+from .._validation.folds import encode_table, quietly
 from .aims import wants_threshold
 from .explaining import Explaining
 from .later import Horizon, LaterBlend, LaterTuner, Timeline, named_time, time_output
@@ -189,7 +189,7 @@ class BaseAuto(
         model = clone(model).set_params(memory_limit=whole.memory_for_fits(len(splits)))
         times, recipes = self._possible_times(rows), recipes_for(size, model)
         recipes, splits = tuning_within(recipes, splits, own_splits, reading)
-        folds = [table_fold(table, split, self.encoder_, measure) for split in splits]
+        folds = [whole.fold(split, len(splits)) for split in splits]
         scorer = self._scorer(table.take(np.concatenate([t for _, t in splits])), measure)
         descents = sum(recipe.descent_work(rows.n_rows) for recipe in recipes)
         maybe_later = clock.task("stretches of time", descents if times else 0)

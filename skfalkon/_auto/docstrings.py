@@ -34,7 +34,8 @@ n_jobs : int, default=None
 device : str or list of str, default="auto"
     As in `FalkonRegressor`.
 memory_limit : int, str or None, default=None
-    Working memory for each device, beyond the table and its encoded copies.
+    Bytes for the encoded table, the tuning's rows and the fits, beyond X itself; on a GPU, for the
+    device. With None, the fits on a CPU take 1.5 GB or the encoded table's size. See :doc:`/auto`.
 random_state : int, RandomState instance or None, default=None
     Seeds the splits, the minibatches and the centres.
 verbose : int, default=0

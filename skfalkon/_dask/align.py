@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from dask.highlevelgraph import HighLevelGraph
 
@@ -131,14 +132,21 @@ def side_by_side(
     return Lazy(HighLevelGraph.from_collections(name, layer, collections), list(layer))
 
 
+def _concatenated(pieces: Sequence[Any]) -> Any:
+    """Frames or series as one. A column that any has as categories is that, of whatever types."""
+    whole = pd.concat(pieces)
+    if whole.ndim == 1:
+        return whole
+    names = {name for piece in pieces for name in piece.select_dtypes("category")}
+    return whole.astype(dict.fromkeys(names, "category")) if names else whole
+
+
 def stacked(pieces: Sequence[Any]) -> Any:
     """Local chunks of rows as one, of the kind that they are."""
     if pieces[0] is None:
         return None
     if hasattr(pieces[0], "iloc"):
-        from dask.dataframe.dispatch import concat
-
-        return concat(list(pieces))
+        return _concatenated([piece for piece in pieces if len(piece)] or pieces[:1])
     return sp.vstack(pieces, format="csr") if sp.issparse(pieces[0]) else np.concatenate(pieces)
 
 

@@ -35,7 +35,9 @@ class PackedRows:
             numbers = np.empty(shape)
         else:
             with tempfile.TemporaryFile() as file:
-                numbers = np.memmap(file, np.float64, "w+", shape=shape)
+                # Writing raises if the disk is full, where a mapped page would end the process.
+                np.zeros(shape).tofile(file)
+                numbers = np.memmap(file, np.float64, "r+", shape=shape)
         return cls(
             numbers, np.empty((n_rows, -(-len(is_flag) // 8)), np.uint8), places, len(is_flag)
         )

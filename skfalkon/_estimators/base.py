@@ -221,7 +221,7 @@ class BaseFalkon(ShortRepr, VersionedState, BaseEstimator, metaclass=ABCMeta):
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             Targets.
         sample_weight : array-like of shape (n_samples,), default=None
-            Weights that are not negative. A weight of 2 acts as a repeated row.
+            Weights that are not negative. In the loss, a weight of 2 counts as a repeated row.
         X_val : {array-like, sparse matrix} of shape (n_val, n_features), default=None
             Rows to score after each iteration, into `validation_scores_`. The fit stops
             after 5 iterations without a better score, and keeps the best coefficients. With

@@ -14,5 +14,6 @@ from .views import (
     fit_packed,
     output_groups,
     outputs_of,
+    packed,
     positions_of,
 )

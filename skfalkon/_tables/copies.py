@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from .._data.copies import find_copies, firsts_of
 from .._data.duplicates import first_equal_row
 from .columns import Column, Table, as_frame, read_table
-from .reading.levels import level_of
+from .reading.levels import NUMBER, level_of
 
 # Longer cells than this are usually free text, which recurs only as a copy.
 _LONGEST_LEVEL = 25
@@ -30,12 +30,16 @@ def _holds_text(column: Column) -> bool:
     )
 
 
+def _plain(text: str) -> str:
+    """Texts that differ only in case or spaces are encoded alike, so they are copies too."""
+    return " ".join(text.casefold().split())
+
+
 def _as_numbers(column: Column, random: np.random.Generator) -> np.ndarray:
     """A number for each of the column's `values`. Text gets a random one, and a gap NaN."""
     values = column.values
     if _holds_text(column):
-        # Texts that differ only in case or spaces are encoded alike, so they are copies too.
-        texts = [" ".join(str(cell).casefold().split()) for cell in values]
+        texts = [_plain(str(cell)) for cell in values]
         codes = pd.factorize(np.array(texts, dtype=object))[0]
         return random.standard_normal(len(values))[codes]
     if values.dtype.kind in "mM":
@@ -75,17 +79,36 @@ def first_equal_cells(X: Any) -> np.ndarray:
     return firsts_of(firsts)
 
 
-def hashed_rows(X: Any) -> np.ndarray:
-    """For each row of a raw table, a hash of its cells that is the same in any process."""
-    hashes = np.zeros((table := read_table(X)).n_rows, np.uint64)
-    for column in table.columns:
-        if (kind := (values := column.values).dtype.kind) == "O":
-            texts = (level_of(cell).encode(errors="replace") for cell in values)
-            values = np.fromiter(map(zlib.crc32, texts), np.int64)
-        # One partition's integers may be another's floats, since a gap makes floats of them.
-        values = values.astype(np.float64) if kind in "biuf" else values
-        hashes = pd.util.hash_array(hashes + column.by_row(pd.util.hash_array(values)))
-    return hashes
+def _as_floats(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """A float for each of `values`, whatever type a part has them in; and which stand for words."""
+    values = column.values
+    if values.dtype.kind in "mM":
+        values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
+    if values.dtype.kind != "O":
+        return values.astype(np.float64), np.zeros(len(values), bool)
+    texts = [_plain(level_of(cell)) for cell in values]
+    words = np.array([bool(text) and not NUMBER.fullmatch(text) for text in texts])
+    numbers = (
+        zlib.crc32(text.encode(errors="replace")) if is_word else float(text or "nan")
+        for text, is_word in zip(texts, words, strict=True)
+    )
+    return np.fromiter(numbers, np.float64), words
+
+
+def hashed_rows(X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of a raw table, a hash of all its cells, and one of those that are words.
+
+    They are the same in any process, and for cells that differ only in type, case or spaces.
+    """
+    of_cells, of_words = np.zeros((2, (table := read_table(X)).n_rows), np.uint64)
+    for place, column in enumerate(table.columns):
+        numbers, words = _as_floats(column)
+        hashes = pd.util.hash_array(numbers.view(np.uint64) + np.uint64(place + 1))
+        hashes[np.isnan(numbers)] = 0
+        of_cells += column.by_row(hashes)
+        if words.any():
+            of_words += column.by_row(hashes * words)
+    return of_cells, of_words
 
 
 def copies_in(X: Any, y: Any) -> np.ndarray | None:

@@ -50,6 +50,15 @@ def fit_packed(encoder: TableEncoder, X: Any, y: Any, most_bytes: float) -> Pack
     return encoder._layout.packed(table, [each.rows for each in fitted], crossed, most_bytes)
 
 
+def packed(encoder: TableEncoder, X: Any, most_bytes: float) -> PackedRows:
+    """The same for `transform`."""
+    out = PackedRows.empty(count_rows(X), encoder._layout.flags, most_bytes)
+    frame = sp.csr_array(X) if sp.issparse(X) else as_later_frame(X)
+    for rows in out.blocks():
+        out[rows] = encoder.transform(part_of(frame, rows))
+    return out
+
+
 def outputs_of(encoder: TableEncoder) -> list[Output]:
     """What each output column is, and what it is made of."""
     return encoder._layout.outputs(list(encoder.column_to_kind_), encoder.column_to_kind_)

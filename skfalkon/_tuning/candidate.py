@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from .._data import Moments
+from .._data import LocalRows
 from .._estimators import BaseFalkon
 from .._estimators.fitting import Parameters, automatic_n_centers
 from .._estimators.input import read
@@ -87,10 +87,11 @@ class Candidate:
 
     def _untuned_values(self, rows: Dataset) -> Values:
         """The model's defaults, as if the encoder's scales had counted the rows' weights."""
-        plain = Moments.of(rows.X, np.ones(rows.n_rows)).variance
+        local = LocalRows(rows.X, np.zeros(rows.n_rows))
+        plain = local.moments()[0].variance
         gamma = 1 / (plain.sum() or 1)
         if rows.weights is not None:
-            gamma *= plain / Moments.of(rows.X, rows.weights).spread ** 2
+            gamma *= plain / replace(local, sample_weight=rows.weights).moments()[0].spread ** 2
         return {"alpha": self.model.alpha, "gamma": gamma}
 
     def best_neighbour(self, judge: Callable[[Factors], Verdict]) -> Factors:

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from .._data.structure import Split
 from .._estimators import BaseFalkon
 from .._estimators.input import Measure
-from .._tables import KnownTargets, TableEncoder, fit_packed
+from .._tables import KnownTargets, TableEncoder, fit_packed, packed
 from .dataset import Dataset
 
 Train = TypeVar("Train")
@@ -59,10 +59,18 @@ def quietly() -> Iterator[None]:
 
 
 def table_fold(
-    table: Dataset, split: Split, encoder: TableEncoder, measure: Measure
+    table: Dataset,
+    split: Split,
+    encoder: TableEncoder,
+    measure: Measure,
+    packed_into: float | None = None,
 ) -> Fold[Dataset]:
-    """Both sides are encoded once, into the columns of the `encoder` of the whole table."""
+    """Both sides are encoded once, into the columns of the `encoder` of the whole table.
+
+    If `packed_into` gives a number of bytes, the test rows are `PackedRows`.
+    """
     own, (train, test) = clone(encoder), map(table.take, split)
     with quietly():
         train = encode_table(train, own, measure)
-        return Fold(split, train, replace(test, X=own.transform(test.X)))
+        X = own.transform(test.X) if packed_into is None else packed(own, test.X, packed_into)
+        return Fold(split, train, replace(test, X=X))

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 
 from .._compat import cached_property, is_plain_scorer, take_rows, takes_weights
+from .._data import PackedRows
 from .._estimators import BaseFalkon
 from .._estimators.input import loss_of
 from .._estimators.input.measures import Fences, Measure
@@ -157,7 +158,9 @@ class Scorer:
     #: The threshold of all rows or of each, once that is known.
     thresholds: np.ndarray | float | None = None
 
-    def predict(self, model: BaseFalkon, X: np.ndarray) -> np.ndarray:
+    def predict(self, model: BaseFalkon, X: np.ndarray | PackedRows) -> np.ndarray:
+        if isinstance(X, PackedRows):
+            return np.concatenate([self.predict(model, X[rows]) for rows in X.blocks()])
         if self.classes is None:
             return np.reshape(model.predict(X), (len(X), -1))
         # A class that the model's training rows lacked is given half a row's share.

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
 
-from skfalkon import AutoFalkonRegressor, FalkonRegressor, TableEncoder
+from skfalkon import AutoFalkonClassifier, AutoFalkonRegressor, FalkonRegressor, TableEncoder
 from skfalkon._auto import growth
 from skfalkon._auto.recipes import TableSize, recipe_of
 from skfalkon._auto.whole import Allowance, allowance
@@ -71,6 +71,15 @@ def test_it_tunes_on_a_sample_and_fits_all_rows(cv, monkeypatch):
 
 
 @pytest.mark.usefixtures("brief", "small_samples")
+@pytest.mark.parametrize("cv", [None, 2])
+def test_a_sample_keeps_a_rare_class_and_its_share(cv):
+    rare = np.arange(len(X)) % 400 == 0
+    model = AutoFalkonClassifier(cv=cv, scoring="roc_auc", random_state=0)
+    assert model.fit(X.assign(sign=rare), rare).best_score_ > 0.9
+    assert np.nanmean(model.oof_predictions_[:, 1]) < 0.02
+
+
+@pytest.mark.usefixtures("brief", "small_samples")
 @pytest.mark.parametrize("bent", [False, True])
 def test_a_large_table_keeps_only_warps_that_help(bent, monkeypatch):
     """Every descent ends at a cube root, which suits only the columns that were cubed."""
@@ -85,7 +94,8 @@ def test_a_large_table_keeps_only_warps_that_help(bent, monkeypatch):
 
 
 @pytest.mark.usefixtures("brief")
-def test_the_encoded_table_is_never_held_whole_under_a_lower_limit(monkeypatch):
+@pytest.mark.parametrize("cv", [None, 2])
+def test_the_encoded_table_is_never_held_whole_under_a_lower_limit(cv, monkeypatch):
     monkeypatch.setattr(allowance, "_FEWEST_TUNED", 1000)
     monkeypatch.setattr(growth, "_MOST_CENTERS", 50)
     monkeypatch.setattr(growth, "_PATIENCE", 0)
@@ -94,7 +104,7 @@ def test_the_encoded_table_is_never_held_whole_under_a_lower_limit(monkeypatch):
         columns="item"
     )
     table = table.astype(dict.fromkeys(table.columns[1:], "category"))
-    model = AutoFalkonRegressor(memory_limit="20MB", random_state=0)
+    model = AutoFalkonRegressor(cv=cv, memory_limit="20MB", random_state=0)
     tracemalloc.start()
     try:
         model.fit(table, y)

@@ -99,17 +99,30 @@ def test_pairs_are_counted_in_all_partitions(encode):
     assert np.corrcoef(column(ours, rows, "a_and_b_target"), targets)[0, 1] > 0.95
 
 
-@pytest.mark.parametrize("tie", ["none", "copies", "groups", "order"])
+@pytest.mark.parametrize(
+    "tie", ["none", "copies", "jitter", "jittered classes", "case", "groups", "order"]
+)
 def test_no_encoded_row_is_shown_its_own_target_nor_that_of_its_kin(encode, tie):
     """The codes and words recur only within a row's kin, or say nothing of other rows' targets."""
     random, params, model = np.random.default_rng(0), {}, regressor()
-    kin = random.permutation(6000) % 1500
+    # With classes, jitter is known only if most rows of the sample have a copy there.
+    kin = random.permutation(6000) % (500 if tie == "jittered classes" else 1500)
     words = np.array([f"w{number}" for number in range(700)])[random.integers(700, size=(1500, 4))]
     table = pd.DataFrame({"code": [f"c{k}" for k in kin], "note": list(map(" ".join, words[kin]))})
-    table["x"] = random.normal(size=1500)[kin] if tie == "copies" else random.normal(size=6000)
+    alone = tie in ("none", "groups", "order")
+    table["x"] = random.normal(size=6000) if alone else random.normal(size=1500)[kin]
     y = random.normal(size=6000) if tie in ("none", "order") else random.normal(size=1500)[kin]
-    if tie == "groups":
-        params["groups"] = dd.from_pandas(pd.Series(kin), 4)
+    if tie.startswith("jitter"):
+        for name in "abcdx":
+            table[name] = random.normal(size=1500)[kin] + 1e-3 * random.normal(size=6000)
+    if tie in ("jittered classes", "case"):
+        y, model = y > 0, AutoFalkonClassifier(random_state=0)
+    if tie == "case":
+        table.loc[3000:, "code"] = table["code"].str.upper()
+    elif tie == "groups":  # One partition has them as text, and another as floats.
+        params["groups"] = np.r_[
+            kin[:1500].astype(str).astype(object), kin[1500:3000] / 1, kin[3000:]
+        ]
     elif tie == "order":
         model.set_params(cv=TimeSeriesSplit(2))
     encoder, sample, (rows, targets) = encode(model, *split(table, y), **params)
@@ -187,6 +200,30 @@ def test_a_classifier_knows_a_class_that_a_sample_would_miss():
     assert model.score(rows, targets) == model.score(X, labels) > 0.85
 
 
+def test_the_sample_gives_a_rare_class_its_true_share():
+    model = AutoFalkonClassifier(random_state=0).fit(*split(X, np.arange(len(X)) % 200 == 0))
+    assert np.nanmean(model.oof_predictions_[:, 1]) == pytest.approx(0.005, abs=0.004)
+
+
+@pytest.mark.parametrize("place", [0, -1])
+def test_a_row_of_totals_is_left_out(encode, place):
+    y = Y + 10
+    y[place] = y.sum() - y[place]
+    with pytest.warns(UserWarning, match="holds the totals"):
+        *_, (_, targets) = encode(regressor(), *split(X, y))
+    assert_allclose(np.sort(targets), np.sort(np.delete(y, place)))
+
+
+def test_partitions_may_have_categories_of_other_types(encode):
+    parts = [
+        pd.DataFrame({"zip": cells}, dtype="category")
+        for cells in ([None] * 700, [1, 2] * 350, ["2", "3"] * 350)
+    ]
+    table = dd.from_map(lambda i: parts[i], range(3), meta=parts[1][:0], enforce_metadata=False)
+    encoder, *_ = encode(regressor(), table, Y[:2100])
+    assert list(encoder.output_to_input_) == ["zip_missing", "zip_1", "zip_2", "zip_3"]
+
+
 def test_a_forecast_gets_the_trend_of_all_partitions():
     random = np.random.default_rng(0)
     days, shop = np.sort(random.integers(1000, size=5000)), random.integers(40, size=5000)
@@ -242,6 +279,7 @@ def test_bad_input_is_refused():
         (regressor(), (rows, Y[:-1]), ValueError, "inconsistent numbers of samples"),
         (regressor(), (rows[rows["price"] < 0], y[rows["price"] < 0]), ValueError, "0 rows"),
         (regressor(), (rows, y, 0 * y), ValueError, "zero for every row"),
+        (regressor(), (rows, y, -1), ValueError, "Negative"),
         (regressor(), (rows, None), ValueError, "requires y"),
         (regressor(), (rows["price"], y), ValueError, "to_frame"),
         (regressor(), (sparse, Y[:2000]), TypeError, "sparse chunks"),

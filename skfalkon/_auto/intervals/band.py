@@ -66,10 +66,10 @@ class Errors(NamedTuple):
 
 
 def errors_of(
-    rows: Dataset, held_out: HeldOutRows, random: np.random.Generator
+    rows: Dataset, held_out: HeldOutRows, most: float, random: np.random.Generator
 ) -> tuple[list[Errors], np.ndarray]:
-    """Each target's errors on a sample of the held-out rows, and which of those it has."""
-    some = random.permutation(len(held_out.places))[:_MOST_ERRORS]
+    """Each target's errors on at `most` so many held-out rows, and which of those it has."""
+    some = random.permutation(len(held_out.places))[: int(min(most, _MOST_ERRORS))]
     places = held_out.places[some]
     # A row that several splits tested on must not teach the size of its own error.
     distinct, repeats = np.unique(places, return_inverse=True)

@@ -23,6 +23,8 @@ from .widening import widened, widths
 # A refit keeps its tuning's intervals if it has this share of the rows, and if its targets' spread
 # differs by no more than this factor.
 _LEAST_ROWS, _MOST_RESPREAD = 0.5, 1.25
+# Fitting a band holds about so many copies of the rows that it learns from.
+_COPIES_IN_A_BAND = 4
 
 
 class Intervals(Predicting):
@@ -34,9 +36,10 @@ class Intervals(Predicting):
         self, whole: WholeTable, first: Blend, later: LaterBlend | None, seed: int, clock: Clock
     ) -> dict[str, Any]:
         random, aim = np.random.default_rng(seed), aim_of(self)
+        most = whole.allowance.most_tuned(whole.n_columns, _COPIES_IN_A_BAND)
         start = FalkonRegressor(device="cpu", random_state=seed)
         spread, rows = _spread(whole.rows), replace(whole.rows, weights=whole.rows.given_weights)
-        errors, shifts = _shifted(errors_of(rows, first.held_out, random)[0], aim)
+        errors, shifts = _shifted(errors_of(rows, first.held_out, most, random)[0], aim)
         bands, later_bands = [Band.of(each, start, clock).plain() for each in errors], []
         found = {"n_rows": whole.n_rows, "spread": spread, "shifts": shifts, "bands": bands}
         if later is not None:
@@ -44,7 +47,7 @@ class Intervals(Predicting):
             trends = horizon.trend_in(held_out.predictions, rows.X[held_out.places])
             growths = self._growth(horizon, rows.X[held_out.places])
             rows = replace(rows, X=horizon.timeless(rows.X), groups=later.stretches)
-            far, some = errors_of(rows, held_out, random)
+            far, some = errors_of(rows, held_out, most, random)
             far, offset = _shifted(far, aim)
             # The first blend's models bring their shift with them.
             found["offset"] = offset - shifts * self.later_weights_[self.weights_ > 0].sum()

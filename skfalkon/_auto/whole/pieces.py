@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from sklearn.base import is_classifier
 
 from ..._data import PackedRows
+from ..._data.copies import firsts_of
 from ..._estimators import BaseFalkon
 from ..._estimators.input import Tally, as_at_fit, is_weightless
 from ..._estimators.input.tasks import task_type
@@ -21,10 +23,15 @@ from ..._tables import TableEncoder, class_places, encoded_blocks, hashed_rows
 from ..._tables.parts import Crossing, Part
 from ..._tables.targets import FOLDS
 from ..._validation import Dataset
+from .samples import reweighted
 from .table import Change, Grouping
 
-# Each row's place in the table, and hashes: of its cells, of its group, and one that is its own.
-_MARKS = np.dtype([("place", "i8"), ("cells", "u8"), ("group", "u8"), ("own", "u8")])
+# Each row's place in the table, and hashes: of its group, its cells, those of them that are words,
+# those with its target, and one that is its own.
+_HASHES = "group", "cells", "words", "words_and_target", "own"
+_MARKS = np.dtype([("place", np.int64), *((name, np.uint64) for name in _HASHES)])
+# Under this share of the rows is too little to go by.
+_SELDOM = 0.005
 
 
 class Piece(NamedTuple):
@@ -40,15 +47,31 @@ class Piece(NamedTuple):
 
 
 class Chances(NamedTuple):
-    """The chance that a row is drawn: one for all, or one for each of the `classes`."""
+    """The chance that a row is drawn is `share`, unless there are `classes` with their own."""
 
-    shares: np.ndarray
+    share: float
     classes: np.ndarray | None = None
+    of_classes: np.ndarray = np.empty(0)
 
     def drawn(self, piece: Piece) -> Piece:
-        """Higher chances draw the same rows, and more."""
-        places = 0 if self.classes is None else class_places(self.classes, piece.table.y)
-        return piece.take(piece.marks["own"] / 2.0**64 <= self.shares[places])
+        """Higher chances draw the same rows, and more. Weights make up for a class's own."""
+        chances: Any = self.share
+        if self.classes is not None:
+            chances = self.of_classes[class_places(self.classes, piece.table.y)]
+            piece = piece._replace(table=reweighted(piece.table, self.share / chances))
+        return piece.take(piece.marks["own"] / 2.0**64 <= chances)
+
+
+class Survey(NamedTuple):
+    """A partition's targets: tallied by weight, and by the rows that have any.
+
+    Of numbers there is also their sum, and the `ends`: the first row and the last two.
+    """
+
+    tally: Tally
+    counts: Tally
+    ends: np.ndarray
+    total: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -58,6 +81,8 @@ class PieceReader:
     model: BaseFalkon
     starts: np.ndarray
     seed: int
+    #: The places of any rows that hold the totals of the others.
+    totals: tuple[int, ...] = ()
     #: Makes the targets and weights that are fitted, once those of all rows have been tallied.
     coding: Change | None = None
     #: Which rows count, if there is no time for all.
@@ -67,11 +92,12 @@ class PieceReader:
         y = task_type(self.model).check_y(as_at_fit(self.model, y), "y")
         return y, np.zeros(len(y)) if is_weightless(weights) else check_weights(weights, y)
 
-    def tallies(self, i: int, pieces: tuple[Any, ...]) -> tuple[Tally, Tally]:
-        """That of the weights, and that of the rows which have any."""
+    def survey(self, i: int, pieces: tuple[Any, ...]) -> Survey:
         (y, weights), tally = self._labels(*pieces[1:3]), task_type(self.model).tally
         counted = np.ones(len(y)) if weights is None else np.sign(weights)
-        return tally(y, weights), replace(tally(y, counted), n_rows=int(counted.sum()))
+        counts = replace(tally(y, counted), n_rows=int(counted.sum()))
+        numbers = np.zeros(len(y)) if is_classifier(self.model) else y.astype(np.float64)
+        return Survey(tally(y, weights), counts, np.r_[numbers[:1], numbers[-2:]], numbers.sum(0))
 
     def __call__(self, i: int, pieces: tuple[Any, ...]) -> Piece:
         """The partition's rows that count."""
@@ -83,41 +109,74 @@ class PieceReader:
             )
         y, weights = self._labels(*pieces[1:3])
         marks = np.zeros(len(y), _MARKS)
-        marks["place"], marks["cells"] = self.starts[i] + np.arange(len(y)), hashed_rows(X)
+        marks["place"] = self.starts[i] + np.arange(len(y))
+        marks["cells"], marks["words"] = hashed_rows(X)
         if groups is not None:
-            marks["group"] = hashed_rows(groups.reshape(len(y), -1))
-        whole = marks["cells"] + pd.util.hash_array(hashed_rows(y.reshape(len(y), -1)))
+            marks["group"] = hashed_rows(groups.reshape(len(y), -1))[0]
+        of_target = pd.util.hash_array(hashed_rows(y.reshape(len(y), -1))[0])
+        marks["words_and_target"], whole = marks["words"] + of_target, marks["cells"] + of_target
         repeats = pd.Series(whole).groupby(whole, sort=False).cumcount().to_numpy(np.uint64)
         salt = pd.util.hash_array(np.array([i << 32 | self.seed]))
         marks["own"] = pd.util.hash_array(pd.util.hash_array(whole + salt) + repeats)
         table = Dataset(len(y), groups=groups, X=X, y=y, weights=weights)
         piece = Piece(table if self.coding is None else self.coding(table), marks)
+        piece = piece.take(~np.isin(marks["place"], self.totals))
         if (weights := piece.table.weights) is not None:
             piece = piece.take(weights > 0)
         return piece if self.chances is None else self.chances.drawn(piece)
 
 
+def _key_of_copies(sample: Piece) -> str:
+    """The hash that keeps copies together, and as few other rows as can be.
+
+    A copy may have jitter in its numbers, but it has its original's words and target. A sample
+    lacks most rows' copies, so a hash that parts nearly all other rows is used even if it has none.
+    """
+    table, marks = sample
+    if table.classes is None:
+        n_targets, n_keys = (
+            len(np.unique(table.y, axis=0)),
+            len(np.unique(marks["words_and_target"])),
+        )
+        if n_targets > max(table.n_rows / 2, (1 - _SELDOM) * n_keys):
+            return "words_and_target"
+    if table.copies is not None:
+        jittered = marks["cells"] != marks["cells"][firsts_of(table.copies)]
+        return "words" if jittered.mean() > _SELDOM else "cells"
+    return "cells" if len(np.unique(marks["cells"])) > (1 - _SELDOM) * table.n_rows else "own"
+
+
 @dataclass(frozen=True)
 class Dealer:
-    """Deals rows into the folds of the target encodings, as a `Structure` does in memory."""
+    """Deals rows into the folds of the target encodings, by their order, groups or copies."""
 
     #: The number of rows, if they are in time order.
     n_ordered: int | None
-    #: The sorted hashes of the sample's groups. They are dealt out in turn, as they may be few.
-    groups: np.ndarray | None
-    #: Whether equal rows are copies, and so stay together.
-    by_cells: bool
+    #: The sorted hashes of the sample's groups, and their folds. Others go with their neighbours.
+    groups: tuple[np.ndarray, np.ndarray] | None
+    #: The hash that a row shares with its copies.
+    key: str
     #: An encoder, and groups for its rows, if those are to stay together in place of any others.
     regrouping: tuple[TableEncoder, Grouping] | None = None
+
+    @classmethod
+    def of(cls, sample: Piece, n_rows: int, seed: int) -> "Dealer":
+        """For a table of so many rows, whose sample has been searched for copies."""
+        (table, marks), groups = sample, None
+        hashes, firsts = np.unique(marks["group"], return_index=True)
+        if len(hashes) > 1:
+            groups = hashes, table.blind_parts(FOLDS, np.random.default_rng(seed))[firsts]
+        return cls(n_rows if table.ordered else None, groups, _key_of_copies(sample))
 
     def __call__(self, piece: Piece) -> np.ndarray:
         marks = piece.marks
         if self.n_ordered is not None:
             return np.asarray(marks["place"] * FOLDS // self.n_ordered)
         if self.groups is not None:
-            return np.asarray(self.groups.searchsorted(marks["group"]) % FOLDS)
+            hashes, folds = self.groups
+            return np.asarray(folds.take(hashes.searchsorted(marks["group"]), mode="clip"))
         # A sample has the rows with the lowest hashes of their own, whose last digits are random.
-        folds = (marks["cells" if self.by_cells else "own"] % np.uint64(FOLDS)).astype(np.intp)
+        folds = (marks[self.key] % np.uint64(FOLDS)).astype(np.intp)
         if self.regrouping is None or not len(folds):
             return folds
         encoder, grouping = self.regrouping

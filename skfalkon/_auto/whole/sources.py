@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from numbers import Real
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -18,25 +18,26 @@ from ..._dask import computed, is_dask
 from ..._data.structure import group_numbers
 from ..._estimators.input import Tally, as_at_fit, from_foreign, require_y
 from ..._estimators.input.tasks import task_type
+from ..._estimators.input.validation import check_weights
 from ..._tables import TableEncoder
 from ..._tables.parts import Crossing, Reduce, recount
+from ..._tables.totals import totals_among_targets, weights_without
 from ..._validation import Dataset, measure_of
 from ..._validation.folds import encode_table, quietly
 from ..growth import LARGE, Capacity
 from ..reading import labelled_table
 from .allowance import Allowance
-from .pieces import Chances, Dealer, Piece, PieceEncoder, PieceReader, applied
+from .pieces import Chances, Dealer, Piece, PieceEncoder, PieceReader, Survey, applied
+from .samples import class_chances
 from .table import SAMPLE_ROWS, Change, Grouping, WholeTable
 
 if TYPE_CHECKING:
     from ..._dask.partitions import Partitions
 
-# A sample has about this many rows of a rare class, or all of them, so that it has every class.
-_ROWS_OF_A_CLASS = 20
 # This many of each partition's targets show how they are spelled.
 _SPELLED = 200
-# If a larger share of a sample's rows have equals that are no copies, rows are equal by nature.
-_SELDOM_EQUAL = 0.005
+# In the search for a row of totals, so many equal rows stand for all but the table's ends.
+_STAND_INS = 1000
 
 
 class Source:
@@ -46,6 +47,8 @@ class Source:
         self.table, self.tally, self.groups = table, tally, groups
         #: The number of rows that were given, and the place among those of each of the table's.
         self.n_given, self.places = table.n_rows, np.arange(table.n_rows)
+        #: Marks the table's rows that are used.
+        self.kept = np.ones(table.n_rows, bool)
         #: The rows that count, but are not in the table.
         self.n_elsewhere = 0
 
@@ -62,8 +65,13 @@ class Source:
         return WholeTable.of(table, encoder, allowance)
 
 
-def _merged(first: tuple[Tally, ...], second: tuple[Tally, ...]) -> tuple[Tally, ...]:
-    return tuple(map(Tally.merge, first, second))
+def _totals(surveys: list[Survey], n_rows: int) -> tuple[int, ...]:
+    """The places of the rows whose targets are the totals of the others. The user is told."""
+    first, last = surveys[0].ends[:1], np.concatenate([each.ends[1:] for each in surveys[-2:]])[-2:]
+    rest = sum(each.total for each in surveys) - first.sum(0) - last.sum(0)
+    y = np.r_[first, np.full((_STAND_INS, *first.shape[1:]), rest / _STAND_INS), last]
+    weights_without(totals := totals_among_targets(y), None, len(y))
+    return tuple(row and row - len(y) + n_rows for row in totals)
 
 
 def _first_targets(i: int, pieces: tuple[Any, ...]) -> np.ndarray:
@@ -75,13 +83,16 @@ def _all_pieces(i: int, pieces: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class DaskSource(Source):
-    """Its `table` is a uniform sample of about `size` rows, in their order."""
+    """Its `table` is a sample of about `size` rows, in their order."""
 
     def __init__(self, partitions: "Partitions", reader: PieceReader, size: int) -> None:
         from ..._dask.align import stacked
 
+        surveys = partitions.gather(reader.survey)
+        tally = reduce(Tally.merge, (each.tally for each in surveys))
+        self._counts = reduce(Tally.merge, (each.counts for each in surveys))
+        reader = replace(reader, totals=_totals(surveys, tally.n_rows))
         self.partitions, self.reader = partitions, reader
-        tally, self._counts = partitions.reduce(reader.tallies, _merged)
         if not self._counts.n_rows:
             raise ValueError(
                 "sample_weight is zero for every row. Give some row a positive weight."
@@ -93,7 +104,7 @@ class DaskSource(Source):
             for name in ("X", "y", "weights", "groups")
         )
         self.marks = np.concatenate([piece.marks for piece in pieces])
-        numbers = None if groups is None else group_numbers(groups)
+        numbers = None if groups is None else group_numbers(self.marks["group"])
         given = {"y": y, "sample_weight": weights}
         table = Dataset(len(y), groups=numbers, X=X, y=y, weights=weights, score_params=given)
         super().__init__(table, tally, groups)
@@ -101,10 +112,12 @@ class DaskSource(Source):
         self.n_elsewhere = self._counts.n_rows - table.n_rows
 
     def _chances(self, size: int) -> Chances:
-        counts, share = self._counts, np.array([size / self._counts.n_rows])
+        counts, share = self._counts, size / self._counts.n_rows
         if counts.columns or not len(counts.labels):
             return Chances(share)
-        return Chances(np.maximum(share, _ROWS_OF_A_CLASS / counts.totals.clip(1)), counts.labels)
+        chances = class_chances(counts.totals, size)
+        rare = (chances[counts.totals > 0] > share).any()
+        return Chances(share, counts.labels, chances) if rare else Chances(share)
 
     def code(self, coding: Change) -> None:
         super().code(coding)
@@ -126,14 +139,7 @@ class DaskSource(Source):
             return super().encoded(table, encoder, allowance)
         encode_table(table, encoder, measure_of(allowance.model), packed_into=math.inf)
         recount(encoder, self.reduce_with(attrgetter("table.X")))
-        marks = self.marks[self.kept]
-        groups = np.unique(marks["group"])
-        seldom_equal = len(np.unique(marks["cells"])) > (1 - _SELDOM_EQUAL) * len(marks)
-        dealer = Dealer(
-            n_ordered=self.n_given if table.ordered else None,
-            groups=groups if len(groups) > 1 else None,
-            by_cells=seldom_equal or table.copies is not None,
-        )
+        dealer = Dealer.of(Piece(table, self.marks[self.kept]), self.n_given, self.reader.seed)
         rows = self.cross_fitted(table, encoder, allowance, dealer, None)
         return DaskTable(table, encoder, allowance, *rows, source=self, dealer=dealer)
 
@@ -198,10 +204,12 @@ def source_of(
             "A Dask X is tuned on a sample, so cv cannot name rows by their positions. Give a "
             "number or a splitter, or pass X.compute()."
         )
-    weights = None if isinstance(weights, Real) else from_foreign(weights)
+    if isinstance(weights, Real):  # One weight for all rows changes nothing that is tuned.
+        check_weights(weights, np.zeros(1))
+        weights = None
     others = {
         "y": require_y(estimator, y),
-        "sample_weight": weights,
+        "sample_weight": from_foreign(weights),
         "groups": from_foreign(groups),
     }
     with closing(Partitions(X, others)) as partitions:

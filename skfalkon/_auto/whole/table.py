@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from sklearn.base import clone
@@ -12,11 +13,11 @@ from ..._data import PackedRows
 from ..._data.structure import Split
 from ..._estimators.input import Measure
 from ..._tables import TableEncoder
-from ..._validation import Dataset, measure_of
-from ..._validation.folds import encode_table, quietly
+from ..._validation import Dataset, Fold, measure_of
+from ..._validation.folds import encode_table, quietly, table_fold
 from ..growth import LARGE, Capacity
-from ..reading import at_most
 from .allowance import Allowance
+from .samples import drawn, reweighted
 
 #: Gives a group for each of some encoded rows, or -1 for one that may be in any.
 Grouping = Callable[[np.ndarray], np.ndarray]
@@ -44,7 +45,8 @@ def _encode(
 class WholeTable:
     """`local` has the raw rows that are in this process, and `encoded` has those as numbers.
 
-    `everything` has all rows, for a Falkon estimator to fit. The sample is the local rows `seen`.
+    `everything` has all rows, for a Falkon estimator to fit. The sample is the local rows `seen`,
+    whose weights are multiplied by `factors`.
     """
 
     local: Dataset
@@ -53,6 +55,7 @@ class WholeTable:
     encoded: Dataset
     everything: Dataset
     seen: np.ndarray | None = None
+    factors: np.ndarray | float = 1.0
 
     @classmethod
     def of(cls, table: Dataset, encoder: TableEncoder, allowance: Allowance) -> "WholeTable":
@@ -79,14 +82,22 @@ class WholeTable:
     @cached_property
     def table(self) -> Dataset:
         """The sample's raw rows."""
-        return self.local if self.seen is None else self.local.take(self.seen)
+        table = self.local if self.seen is None else self.local.take(self.seen)
+        return table if np.all(self.factors == 1) else reweighted(table, np.asarray(self.factors))
 
     @cached_property
     def rows(self) -> Dataset:
-        """The sample's encoded rows, in an array."""
+        """The sample's encoded rows. They are an array, unless a caller's splits need too many."""
         rows, seen = self.encoded, slice(None) if self.seen is None else self.seen
-        weights = None if rows.weights is None else rows.weights[seen]
+        if self.seen is None and rows.n_rows > self._most_seen(0):
+            return rows
+        weights = self.table.weights if rows.weights is None else rows.weights[seen] * self.factors
         return replace(self.table, X=rows.X[seen], y=rows.y[seen], weights=weights)
+
+    def fold(self, split: Split, n_splits: int) -> Fold[Dataset]:
+        """Of the sample. Where its rows are packed, the test rows are too."""
+        room = self.allowance.for_rows / n_splits if isinstance(self.rows.X, PackedRows) else None
+        return table_fold(self.table, split, self.encoder, measure_of(self.allowance.model), room)
 
     def _most_seen(self, n_splits: int) -> int:
         most = self.allowance.most_tuned(self.n_columns, 1 + n_splits)
@@ -95,30 +106,33 @@ class WholeTable:
     def with_any_sample(self, seed: int) -> "WholeTable":
         if (most := self._most_seen(0)) >= self.local.n_rows:
             return self
-        places = np.arange(self.local.n_rows)
-        return replace(self, seen=at_most(places, most, np.random.default_rng(seed)))
+        seen, factors = drawn(self.local, np.arange(self.local.n_rows), most, seed)
+        return replace(self, seen=seen, factors=factors)
 
     def with_sample_of(
-        self, splits: list[Split], every_test: bool, seed: int
+        self, splits: list[Split], own_splits: bool, seed: int
     ) -> tuple["WholeTable", list[Split]]:
-        """With the rows of these splits of the local rows, and the same splits of that sample.
+        """With a sample of these splits of the local rows, and those splits of the sample.
 
-        They may lose training rows, and test rows too unless `every_test` counts.
+        A caller's `own_splits` keep all their test rows.
         """
         if (most := self._most_seen(len(splits))) >= self.local.n_rows:
             return self, splits
-        random, n_tested = np.random.default_rng(seed), int(_TESTED_SHARE * most)
-        splits = [
-            (at_most(a, most - n_tested, random), b if every_test else at_most(b, n_tested, random))
-            for a, b in splits
-        ]
-        seen = np.unique(np.concatenate([rows for split in splits for rows in split]))
-        splits = [(seen.searchsorted(train), seen.searchsorted(test)) for train, test in splits]
-        return replace(self, seen=seen), splits
+        n_tested = int(_TESTED_SHARE * most)
+        draw, sizes = partial(drawn, self.local, seed=seed), (most - n_tested, n_tested)
+        if own_splits:
+            return self, [(draw(a, sizes[0], reweighs=False)[0], b) for a, b in splits]
+        sides = [draw(*pair) for split in splits for pair in zip(split, sizes, strict=True)]
+        rows, factors = map(np.concatenate, zip(*sides, strict=True))
+        seen, firsts = np.unique(rows, return_index=True)
+        places = [seen.searchsorted(each) for each, _ in sides]
+        sample = replace(self, seen=seen, factors=factors[firsts])
+        return sample, list(zip(places[::2], places[1::2], strict=True))
 
     def memory_for_fits(self, n_splits: int) -> int | str | None:
         """What the table and the sample's folds leave."""
-        held = self.encoded.X.nbytes + (1 + n_splits) * self.rows.X.nbytes
+        n_seen = min(self.rows.n_rows, self._most_seen(n_splits))
+        held = self.encoded.X.nbytes + 8 * (1 + n_splits) * n_seen * self.n_columns
         return self.allowance.for_fits(self.local.n_rows * self.n_columns, held)
 
     def regrouped(self, grouping: Grouping, change: Change) -> "WholeTable":
