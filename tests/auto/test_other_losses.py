@@ -32,7 +32,7 @@ def test_a_quantile():
 @pytest.mark.usefixtures("brief")
 def test_the_last_fits_may_take_more_iterations_than_the_trials(monkeypatch):
     hurried = FalkonRegressor(loss="absolute_error", max_iter=3)
-    monkeypatch.setattr(AutoFalkonRegressor, "_model", lambda self: hurried)
+    monkeypatch.setattr(AutoFalkonRegressor, "_model", lambda self, aim: hurried)
     model = AutoFalkonRegressor("absolute_error", **ONCE).fit(TABLE[:80], RENT[:80])
     assert min(member.n_iter_ for member in model.estimators_) > 3
 

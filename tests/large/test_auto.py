@@ -105,15 +105,14 @@ def test_pairs_are_counted_in_all_partitions(encode):
 def test_no_encoded_row_is_shown_its_own_target_nor_that_of_its_kin(encode, tie):
     """The codes and words recur only within a row's kin, or say nothing of other rows' targets."""
     random, params, model = np.random.default_rng(0), {}, regressor()
-    # With classes, jitter is known only if most rows of the sample have a copy there.
-    kin = random.permutation(6000) % (500 if tie == "jittered classes" else 1500)
+    kin = random.permutation(6000) % 1500
     words = np.array([f"w{number}" for number in range(700)])[random.integers(700, size=(1500, 4))]
     table = pd.DataFrame({"code": [f"c{k}" for k in kin], "note": list(map(" ".join, words[kin]))})
     alone = tie in ("none", "groups", "order")
     table["x"] = random.normal(size=6000) if alone else random.normal(size=1500)[kin]
     y = random.normal(size=6000) if tie in ("none", "order") else random.normal(size=1500)[kin]
     if tie.startswith("jitter"):
-        for name in "abcdx":
+        for name in "abcdefgx":
             table[name] = random.normal(size=1500)[kin] + 1e-3 * random.normal(size=6000)
     if tie in ("jittered classes", "case"):
         y, model = y > 0, AutoFalkonClassifier(random_state=0)

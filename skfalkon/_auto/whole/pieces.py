@@ -62,7 +62,7 @@ class Chances(NamedTuple):
         return piece.take(piece.marks["own"] / 2.0**64 <= chances)
 
 
-class Survey(NamedTuple):
+class TargetSurvey(NamedTuple):
     """A partition's targets: tallied by weight, and by the rows that have any.
 
     Of numbers there is also their sum, and the `ends`: the first row and the last two.
@@ -92,12 +92,14 @@ class PieceReader:
         y = task_type(self.model).check_y(as_at_fit(self.model, y), "y")
         return y, np.zeros(len(y)) if is_weightless(weights) else check_weights(weights, y)
 
-    def survey(self, i: int, pieces: tuple[Any, ...]) -> Survey:
+    def survey(self, i: int, pieces: tuple[Any, ...]) -> TargetSurvey:
         (y, weights), tally = self._labels(*pieces[1:3]), task_type(self.model).tally
         counted = np.ones(len(y)) if weights is None else np.sign(weights)
         counts = replace(tally(y, counted), n_rows=int(counted.sum()))
         numbers = np.zeros(len(y)) if is_classifier(self.model) else y.astype(np.float64)
-        return Survey(tally(y, weights), counts, np.r_[numbers[:1], numbers[-2:]], numbers.sum(0))
+        return TargetSurvey(
+            tally(y, weights), counts, np.r_[numbers[:1], numbers[-2:]], numbers.sum(0)
+        )
 
     def __call__(self, i: int, pieces: tuple[Any, ...]) -> Piece:
         """The partition's rows that count."""
@@ -133,6 +135,8 @@ def _key_of_copies(sample: Piece) -> str:
     lacks most rows' copies, so a hash that parts nearly all other rows is used even if it has none.
     """
     table, marks = sample
+    if table.copies is None and len(np.unique(marks["cells"])) <= (1 - _SELDOM) * table.n_rows:
+        return "own"  # Its rows are equal by nature.
     if table.classes is None:
         n_targets, n_keys = (
             len(np.unique(table.y, axis=0)),
@@ -140,10 +144,8 @@ def _key_of_copies(sample: Piece) -> str:
         )
         if n_targets > max(table.n_rows / 2, (1 - _SELDOM) * n_keys):
             return "words_and_target"
-    if table.copies is not None:
-        jittered = marks["cells"] != marks["cells"][firsts_of(table.copies)]
-        return "words" if jittered.mean() > _SELDOM else "cells"
-    return "cells" if len(np.unique(marks["cells"])) > (1 - _SELDOM) * table.n_rows else "own"
+    firsts = slice(None) if table.copies is None else firsts_of(table.copies)
+    return "words" if np.mean(marks["cells"] != marks["cells"][firsts]) > _SELDOM else "cells"
 
 
 @dataclass(frozen=True)

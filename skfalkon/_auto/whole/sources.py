@@ -27,7 +27,7 @@ from ..._validation.folds import encode_table, quietly
 from ..growth import LARGE, Capacity
 from ..reading import labelled_table
 from .allowance import Allowance
-from .pieces import Chances, Dealer, Piece, PieceEncoder, PieceReader, Survey, applied
+from .pieces import Chances, Dealer, Piece, PieceEncoder, PieceReader, TargetSurvey, applied
 from .samples import class_chances
 from .table import SAMPLE_ROWS, Change, Grouping, WholeTable
 
@@ -65,7 +65,7 @@ class Source:
         return WholeTable.of(table, encoder, allowance)
 
 
-def _totals(surveys: list[Survey], n_rows: int) -> tuple[int, ...]:
+def _totals(surveys: list[TargetSurvey], n_rows: int) -> tuple[int, ...]:
     """The places of the rows whose targets are the totals of the others. The user is told."""
     first, last = surveys[0].ends[:1], np.concatenate([each.ends[1:] for each in surveys[-2:]])[-2:]
     rest = sum(each.total for each in surveys) - first.sum(0) - last.sum(0)
