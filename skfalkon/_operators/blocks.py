@@ -62,8 +62,9 @@ class RowBlocks:
         # slower, and touching new pages takes about as long as computing their entries. Nor is a
         # small gain worth much of a tight budget.
         if on_cpu and self._store and gain < 4:
-            room = min(room // 4, _KEPT_FOR_A_SMALL_GAIN)
-            self._store = all_stored <= max(2 * room, _ALWAYS_STORED)
+            most = min(room // 2, 2 * _KEPT_FOR_A_SMALL_GAIN)
+            self._store = all_stored <= max(most, _ALWAYS_STORED)
+            room = min(room, _KEPT_FOR_A_SMALL_GAIN)
         if on_cpu and not self._store and rows.n_rows * self._mapped_bytes > 2 * room:
             room = 0
         # What is stored of K must leave room for the other rows to stay on a GPU.
