@@ -112,10 +112,10 @@ def test_no_encoded_row_is_shown_its_own_target_nor_that_of_its_kin(encode, tie)
     table["x"] = random.normal(size=6000) if alone else random.normal(size=1500)[kin]
     y = random.normal(size=6000) if tie in ("none", "order") else random.normal(size=1500)[kin]
     if tie.startswith("jitter"):
-        for name in "abcdefgx":
+        for name in "abcdx":
             table[name] = random.normal(size=1500)[kin] + 1e-3 * random.normal(size=6000)
     if tie in ("jittered classes", "case"):
-        y, model = y > 0, AutoFalkonClassifier(random_state=0)
+        y, model = np.where(y > 0, "yes", "no").astype(object), AutoFalkonClassifier(random_state=0)
     if tie == "case":
         table.loc[3000:, "code"] = table["code"].str.upper()
     elif tie == "groups":  # One partition has them as text, and another as floats.
@@ -130,6 +130,7 @@ def test_no_encoded_row_is_shown_its_own_target_nor_that_of_its_kin(encode, tie)
             assert np.corrcoef(column(encoder, encoder.transform(table), name), y)[0, 1] > 0.1
         for X_rows, truth in (rows, targets), (sample.X[:], sample.y):
             values = column(encoder, X_rows, name)
+            truth = truth == "yes" if truth.dtype == object else truth
             assert not values.any() or abs(np.corrcoef(values, truth)[0, 1]) < 0.1
     if tie == "order":  # The first tenth has no earlier rows to learn from.
         assert not column(encoder, rows, "code_target")[np.isin(targets, y[:600])].any()

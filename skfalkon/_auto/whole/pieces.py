@@ -128,7 +128,13 @@ class PieceReader:
         return piece if self.chances is None else self.chances.drawn(piece)
 
 
-def _key_of_copies(sample: Piece) -> str:
+def by_words(share: float, common: np.ndarray, piece: Piece) -> Piece:
+    """All rows of this share of the hashes of words, but for the `common` ones."""
+    words = piece.marks["words"]
+    return piece.take((words / 2.0**64 <= share) & ~np.isin(words, common))
+
+
+def key_of_copies(sample: Piece) -> str:
     """The hash that keeps copies together, and as few other rows as can be.
 
     A copy may have jitter in its numbers, but it has its original's words and target. A sample
@@ -137,13 +143,10 @@ def _key_of_copies(sample: Piece) -> str:
     table, marks = sample
     if table.copies is None and len(np.unique(marks["cells"])) <= (1 - _SELDOM) * table.n_rows:
         return "own"  # Its rows are equal by nature.
-    if table.classes is None:
-        n_targets, n_keys = (
-            len(np.unique(table.y, axis=0)),
-            len(np.unique(marks["words_and_target"])),
-        )
-        if n_targets > max(table.n_rows / 2, (1 - _SELDOM) * n_keys):
-            return "words_and_target"
+    keys = marks["words_and_target"]
+    n_targets, n_keys = len(np.unique(keys - marks["words"])), len(np.unique(keys))
+    if n_targets > max(table.n_rows / 2, (1 - _SELDOM) * n_keys):
+        return "words_and_target"
     firsts = slice(None) if table.copies is None else firsts_of(table.copies)
     return "words" if np.mean(marks["cells"] != marks["cells"][firsts]) > _SELDOM else "cells"
 
@@ -168,7 +171,7 @@ class Dealer:
         hashes, firsts = np.unique(marks["group"], return_index=True)
         if len(hashes) > 1:
             groups = hashes, table.blind_parts(FOLDS, np.random.default_rng(seed))[firsts]
-        return cls(n_rows if table.ordered else None, groups, _key_of_copies(sample))
+        return cls(n_rows if table.ordered else None, groups, key_of_copies(sample))
 
     def __call__(self, piece: Piece) -> np.ndarray:
         marks = piece.marks

@@ -27,7 +27,17 @@ from ..._validation.folds import encode_table, quietly
 from ..growth import LARGE, Capacity
 from ..reading import labelled_table
 from .allowance import Allowance
-from .pieces import Chances, Dealer, Piece, PieceEncoder, PieceReader, TargetSurvey, applied
+from .pieces import (
+    Chances,
+    Dealer,
+    Piece,
+    PieceEncoder,
+    PieceReader,
+    TargetSurvey,
+    applied,
+    by_words,
+    key_of_copies,
+)
 from .samples import class_chances
 from .table import SAMPLE_ROWS, Change, Grouping, WholeTable
 
@@ -38,6 +48,8 @@ if TYPE_CHECKING:
 _SPELLED = 200
 # In the search for a row of totals, so many equal rows stand for all but the table's ends.
 _STAND_INS = 1000
+# If more of a sample's rows than this have the same words, a copy hardly moves their levels' means.
+_COMMON = 20
 
 
 class Source:
@@ -82,12 +94,21 @@ def _all_pieces(i: int, pieces: tuple[Any, ...]) -> tuple[Any, ...]:
     return pieces
 
 
+def _joined(pieces: list[Piece]) -> Piece:
+    from ..._dask.align import stacked
+
+    X, y, weights, groups = (
+        stacked([getattr(piece.table, name) for piece in pieces if piece.table.n_rows])
+        for name in ("X", "y", "weights", "groups")
+    )
+    marks = np.concatenate([piece.marks for piece in pieces])
+    return Piece(Dataset(len(y), groups=groups, X=X, y=y, weights=weights), marks)
+
+
 class DaskSource(Source):
     """Its `table` is a sample of about `size` rows, in their order."""
 
     def __init__(self, partitions: "Partitions", reader: PieceReader, size: int) -> None:
-        from ..._dask.align import stacked
-
         surveys = partitions.gather(reader.survey)
         tally = reduce(Tally.merge, (each.tally for each in surveys))
         self._counts = reduce(Tally.merge, (each.counts for each in surveys))
@@ -97,17 +118,10 @@ class DaskSource(Source):
             raise ValueError(
                 "sample_weight is zero for every row. Give some row a positive weight."
             )
-        pieces = partitions.gather(replace(reader, chances=self._chances(size)))
-        pieces = [piece for piece in pieces if piece.table.n_rows]
-        X, y, weights, groups = (
-            stacked([getattr(piece.table, name) for piece in pieces])
-            for name in ("X", "y", "weights", "groups")
-        )
-        self.marks = np.concatenate([piece.marks for piece in pieces])
-        numbers = None if groups is None else group_numbers(self.marks["group"])
-        given = {"y": y, "sample_weight": weights}
-        table = Dataset(len(y), groups=numbers, X=X, y=y, weights=weights, score_params=given)
-        super().__init__(table, tally, groups)
+        table, self.marks = _joined(partitions.gather(replace(reader, chances=self._chances(size))))
+        numbers = None if table.groups is None else group_numbers(self.marks["group"])
+        given = {"y": table.y, "sample_weight": table.weights}
+        super().__init__(replace(table, groups=numbers, score_params=given), tally, table.groups)
         self.n_given, self.places = tally.n_rows, self.marks["place"]
         self.n_elsewhere = self._counts.n_rows - table.n_rows
 
@@ -134,12 +148,26 @@ class DaskSource(Source):
             partial(applied, self.reader, prepare, function), merge
         )
 
+    def _dealer(self, sample: Piece, has_targets: bool) -> Dealer:
+        """If the sample shows no copies, rows that share their words are drawn together to see."""
+        dealer, table = Dealer.of(sample, self.n_given, self.reader.seed), sample.table
+        if not has_targets or dealer.key != "cells" or dealer.groups or table.ordered:
+            return dealer
+        words, counts = np.unique(sample.marks["words"], return_counts=True)
+        draw = partial(by_words, table.n_rows / self.n_given, words[counts > _COMMON])
+        found = self.partitions.gather(partial(applied, self.reader, draw, Piece._make))
+        if not (pieces := [piece for piece in found if piece is not None and piece.table.n_rows]):
+            return dealer
+        table, marks = _joined(pieces)
+        key = key_of_copies(Piece(table := table.with_copies(), marks))
+        return dealer if table.copies is None else replace(dealer, key=key)
+
     def encoded(self, table: Dataset, encoder: TableEncoder, allowance: Allowance) -> WholeTable:
         if not self.n_elsewhere:
             return super().encoded(table, encoder, allowance)
         encode_table(table, encoder, measure_of(allowance.model), packed_into=math.inf)
         recount(encoder, self.reduce_with(attrgetter("table.X")))
-        dealer = Dealer.of(Piece(table, self.marks[self.kept]), self.n_given, self.reader.seed)
+        dealer = self._dealer(Piece(table, self.marks[self.kept]), bool(encoder.schema_["targets"]))
         rows = self.cross_fitted(table, encoder, allowance, dealer, None)
         return DaskTable(table, encoder, allowance, *rows, source=self, dealer=dealer)
 
