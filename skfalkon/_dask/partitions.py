@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.sizeof import sizeof
 
+from .._compat import cached_property
 from .align import header, side_by_side
 from .chunks import Chunks, Merge, unique_name
 
@@ -50,8 +51,9 @@ class Partitions:
     def close(self) -> None:
         self._chunks.release()
 
-    @property
+    @cached_property
     def most_centers(self) -> float:
+        """It asks every worker, and so only once."""
         return self._chunks.most_centers()
 
     def gather(self, function: Callable[[int, Pieces], Any]) -> list[Any]:

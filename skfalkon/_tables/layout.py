@@ -1,13 +1,11 @@
 """Places and names the columns' outputs, and writes them into one dense array."""
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._data import PackedRows
-from .columns import Column, Table
+from .columns import Column
 from .kinds.base import Coding, Placed, Writer
 from .linear import LinearScore
 from .outputs import Output
@@ -90,19 +88,6 @@ class Layout:
     def flags(self) -> np.ndarray:
         """Marks the outputs that are only ever 0 or 1."""
         return np.array([output.kind == "indicator" for output in self._outputs], bool)
-
-    def packed(
-        self,
-        table: Table,
-        read: Sequence[Any],
-        crossed: Sequence[np.ndarray],
-        most_bytes: float = math.inf,
-    ) -> PackedRows:
-        """The same for all of them."""
-        out = PackedRows.empty(table.n_rows, self.flags, most_bytes)
-        for rows in out.blocks():
-            out[rows] = self.cross_fitted(table.columns, read, crossed, rows)
-        return out
 
     def _cross_fit(self, out: np.ndarray, crossed: Sequence[np.ndarray]) -> None:
         """Overwrite the "target" outputs, with a block for each column or pair that has any."""

@@ -47,7 +47,11 @@ def check_columns(encoder: TableEncoder, header: Any) -> None:
 def fit_packed(encoder: TableEncoder, X: Any, y: Any, most_bytes: float) -> PackedRows:
     """`fit_transform`, into rows that take no more than so many bytes of memory for numbers."""
     table, fitted, crossed = encoder._fit(X, y)
-    return encoder._layout.packed(table, [each.rows for each in fitted], crossed, most_bytes)
+    layout, read = encoder._layout, [each.rows for each in fitted]
+    out = PackedRows.empty(table.n_rows, layout.flags, most_bytes)
+    for rows in out.blocks():
+        out[rows] = layout.cross_fitted(table.columns, read, crossed, rows)
+    return out
 
 
 def packed(encoder: TableEncoder, X: Any, most_bytes: float) -> PackedRows:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ..._compat import cached_property
 from ..._estimators import BaseFalkon
 from ..._runtime import CPU, resolve_devices
 from ..._runtime.memory import parse_size
@@ -24,7 +25,7 @@ class Allowance:
 
     model: BaseFalkon
 
-    @property
+    @cached_property
     def _on_cpu(self) -> bool:
         return resolve_devices(self.model.device)[0] == CPU
 

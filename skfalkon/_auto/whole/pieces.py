@@ -128,8 +128,11 @@ class PieceReader:
         return piece if self.chances is None else self.chances.drawn(piece)
 
 
-def by_words(share: float, common: np.ndarray, piece: Piece) -> Piece:
+def by_words(
+    reader: PieceReader, share: float, common: np.ndarray, i: int, pieces: tuple[Any, ...]
+) -> Piece:
     """All rows of this share of the hashes of words, but for the `common` ones."""
+    piece = reader(i, pieces)
     words = piece.marks["words"]
     return piece.take((words / 2.0**64 <= share) & ~np.isin(words, common))
 

@@ -58,7 +58,7 @@ class Source:
     def __init__(self, table: Dataset, tally: Tally, groups: Any) -> None:
         self.table, self.tally, self.groups = table, tally, groups
         #: The number of rows that were given, and the place among those of each of the table's.
-        self.n_given, self.places = table.n_rows, np.arange(table.n_rows)
+        self.n_given, self.places = tally.n_rows, np.arange(table.n_rows)
         #: Marks the table's rows that are used.
         self.kept = np.ones(table.n_rows, bool)
         #: The rows that count, but are not in the table.
@@ -122,7 +122,7 @@ class DaskSource(Source):
         numbers = None if table.groups is None else group_numbers(self.marks["group"])
         given = {"y": table.y, "sample_weight": table.weights}
         super().__init__(replace(table, groups=numbers, score_params=given), tally, table.groups)
-        self.n_given, self.places = tally.n_rows, self.marks["place"]
+        self.places = self.marks["place"]
         self.n_elsewhere = self._counts.n_rows - table.n_rows
 
     def _chances(self, size: int) -> Chances:
@@ -154,13 +154,14 @@ class DaskSource(Source):
         if not has_targets or dealer.key != "cells" or dealer.groups or table.ordered:
             return dealer
         words, counts = np.unique(sample.marks["words"], return_counts=True)
-        draw = partial(by_words, table.n_rows / self.n_given, words[counts > _COMMON])
-        found = self.partitions.gather(partial(applied, self.reader, draw, Piece._make))
-        if not (pieces := [piece for piece in found if piece is not None and piece.table.n_rows]):
+        share, common = table.n_rows / self.n_given, words[counts > _COMMON]
+        pieces = self.partitions.gather(partial(by_words, self.reader, share, common))
+        if not any(piece.table.n_rows for piece in pieces):
             return dealer
         table, marks = _joined(pieces)
-        key = key_of_copies(Piece(table := table.with_copies(), marks))
-        return dealer if table.copies is None else replace(dealer, key=key)
+        if (table := table.with_copies()).copies is None:
+            return dealer
+        return replace(dealer, key=key_of_copies(Piece(table, marks)))
 
     def encoded(self, table: Dataset, encoder: TableEncoder, allowance: Allowance) -> WholeTable:
         if not self.n_elsewhere:

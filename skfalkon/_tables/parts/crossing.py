@@ -163,10 +163,8 @@ class Crossing:
         out = PackedRows.empty(len(folds), layout.flags)
         for block in blocks_of(self.encoder, X) if len(folds) else ():
             columns, n_rows = self.encoder._later_columns(block)
-            read, rows = (
-                list(map(_read, layout.codings, columns)),
-                slice(first, first := first + n_rows),
-            )
+            read, rows = list(map(_read, layout.codings, columns)), slice(first, first + n_rows)
+            first += n_rows
             crossed = self._crossed(read, folds[rows])
             out[rows] = layout.cross_fitted(columns, read, crossed, slice(n_rows))
         return out
