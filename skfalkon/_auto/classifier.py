@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from .._constructors import with_constructor
+from .._dask import is_dask
 from .._estimators import FalkonClassifier
 from .._estimators.input import Classification, Tally
 from .._tuning import Clock
@@ -26,6 +27,10 @@ def _with_classes(task: Classification, table: Dataset) -> Dataset:
     y = task.classes[classes := np.asarray(rows.y, np.intp)]
     given = table.score_params | {"y": y}
     return replace(table, y=y, weights=rows.sample_weight, classes=classes, score_params=given)
+
+
+def _labels(classes: np.ndarray, threshold: float | None, probabilities: np.ndarray) -> np.ndarray:
+    return np.asarray(classes[chosen_classes(probabilities, threshold)])
 
 
 @with_table_docs
@@ -113,9 +118,6 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         same = self.classes_.tolist() == self.tuning_["targets"]
         self.threshold_ = errors["threshold"] if same else None
 
-    def _labels(self, encoded: np.ndarray) -> np.ndarray:
-        return np.asarray(self.classes_[chosen_classes(self._predicted(encoded), self.threshold_)])
-
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.
 
@@ -130,7 +132,11 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
             The likeliest class; or with a `threshold_`, the second of the two classes where its
             probability is at least that.
         """
-        return self._by_block(AutoFalkonClassifier._labels, X)
+        probabilities: Any = self.predict_proba(X)
+        labels = partial(_labels, self.classes_, self.threshold_)
+        if is_dask(X):
+            return probabilities.map_blocks(labels, drop_axis=1, meta=self.classes_[:0])
+        return labels(probabilities)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate the probabilities of the classes.
@@ -164,5 +170,5 @@ class AutoFalkonClassifier(ClassifierMixin, BaseAuto):
         score : float
             The share of rows whose label is right.
         """
-        predicted, y, weights = self._with_truth(AutoFalkonClassifier._labels, X, y, sample_weight)
+        predicted, y, weights = self._with_truth(X, y, sample_weight)
         return Classification.among(self.classes_, None, "log_loss").accuracy(y, predicted, weights)

@@ -170,5 +170,5 @@ class AutoFalkonRegressor(MultiOutputMixin, RegressorMixin, Intervals, BaseAuto)
         score : float
             R², averaged over the targets.
         """
-        predicted, y, weights = self._with_truth(Intervals._predicted, X, y, sample_weight)
+        predicted, y, weights = self._with_truth(X, y, sample_weight)
         return r2_of(self, y, predicted, weights)

@@ -255,6 +255,18 @@ def test_a_memory_map_workers_and_a_bar_change_nothing(tmp_path, capsys):
     assert "100%" in capsys.readouterr().err
 
 
+@brief
+def test_labels_and_scores_follow_a_subclasses_predictions():
+    class Contrary(AutoFalkonClassifier):
+        def predict_proba(self, X):
+            return super().predict_proba(X)[:, ::-1]
+
+    X, y = curve(100)
+    plain, contrary = (kind(**ONCE).fit(X, y > 0) for kind in (AutoFalkonClassifier, Contrary))
+    assert_array_equal(contrary.predict(X), ~plain.predict(X))
+    assert contrary.score(X, y > 0) == pytest.approx(1 - plain.score(X, y > 0))
+
+
 def test_what_it_cannot_take_is_refused_and_the_old_model_stays(fitted):
     (X, y), table = curve(50), flats(5)[0]
     before = fitted.predict(table)

@@ -31,6 +31,9 @@ class Predicting:
     _horizon: dict[str, Any] | None
 
     @abstractmethod
+    def predict(self, X: Any) -> np.ndarray: ...
+
+    @abstractmethod
     def _member_output(self, estimator: Any, encoded: np.ndarray) -> np.ndarray:
         """What one of `estimators_` adds to the blend, before its weight."""
 
@@ -85,11 +88,12 @@ class Predicting:
         if is_dask(X):
             from ..._dask.output import lazy_output
 
-            return lazy_output(*self._for_partitions(method, X), X)
+            predict = partial(self._for_workers(X)._by_block, method)
+            return lazy_output(predict, method(self, self.estimators_[0].centers_[:1]), X)
         return np.concatenate([method(self, block) for block in encoded_blocks(self.encoder_, X)])
 
-    def _for_partitions(self, method: Method, X: Any) -> tuple[Callable[[Any], Any], np.ndarray]:
-        """That function of a partition, with today's model on a worker's device; and an output."""
+    def _for_workers(self, X: Any) -> "Predicting":
+        """A copy of today's model for the partitions of X, on the devices of whoever holds them."""
         from ..._dask.align import header
 
         check_columns(self.encoder_, header(X))
@@ -99,17 +103,18 @@ class Predicting:
             member.device_ = "auto"
         # A worker needs nothing of how the model was fitted, such as a caller's splits and scorer.
         vars(model).update(cv=None, scoring=None, tuning=None, tuning_=None, _out_of_fold=None)
-        return partial(model._by_block, method), method(self, self.estimators_[0].centers_[:1])
+        return model
 
-    def _with_truth(self, method: Method, X: Any, y: Any, weights: Any) -> list[Any]:
-        """The method's outputs, y and the weights, in this process and in one order."""
+    def _with_truth(self, X: Any, y: Any, weights: Any) -> list[Any]:
+        """The predictions, y and the weights, in this process and in one order."""
+        predicted = self.predict(X)
         if not is_dask(X):
-            return [self._by_block(method, X), computed(y), computed(weights)]
+            return [predicted, computed(y), computed(weights)]
         from ..._dask.output import predictions_and_truth
 
-        check_is_fitted(self, "estimators_")
+        like = np.empty((0, *predicted.shape[1:]), predicted.dtype)
         truth = map(from_foreign, (y, weights))
-        return predictions_and_truth(*self._for_partitions(method, X), X, *truth)
+        return predictions_and_truth(self._for_workers(X).predict, like, X, *truth)
 
 
 def additions_of(model: Predicting) -> tuple[Horizon | None, Recall | None]:
